@@ -1,0 +1,1 @@
+"""Dask clusters on workstations and batch systems."""

@@ -1,0 +1,1 @@
+"""Analyses: labelled data in, a Dataset out."""

@@ -1,0 +1,98 @@
+"""How many threads and how much memory a computation may use."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import dask.base
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from ensketch_storage.errors import InputError
+
+Memory = int | float | str | None
+
+_limits: ContextVar[tuple[int | None, int | None]] = ContextVar("limits", default=(None, None))
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Tasks that run at once, the bytes they and this process may hold, and those held already."""
+
+    threads: int
+    memory: int
+    held: int
+    remote: bool = False
+
+    @property
+    def free(self) -> int:
+        return self.memory - self.held
+
+    @property
+    def per_task(self) -> int:
+        return self.free // self.threads
+
+
+@contextmanager
+def limits(workers: int | None = None, memory: Memory = None) -> Iterator[None]:
+    """Bound everything computed inside the block. None keeps the enclosing bound."""
+    if workers is not None and (not isinstance(workers, Integral) or workers < 1):
+        raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    outer_workers, outer_memory = _limits.get()
+    token = _limits.set((workers or outer_workers, _bytes(memory) or outer_memory))
+    try:
+        yield
+    finally:
+        _limits.reset(token)
+
+
+def _bytes(memory: Memory) -> int | None:
+    if memory is None:
+        return None
+    try:
+        size = parse_bytes(memory)
+    except (ValueError, OverflowError):
+        size = 0
+    if size <= 0:
+        raise InputError(f"memory must be a size such as '4GB', not {memory!r}.")
+    return size
+
+
+def active_client() -> Any:
+    """The `distributed` client that Dask would compute on, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    return getattr(dask.base.get_scheduler(), "__self__", None)
+
+
+def local_threads() -> int:
+    return _limits.get()[0] or dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def budget() -> Budget:
+    """The budget in force: the client's workers if there is one, else this process."""
+    memory = _limits.get()[1]
+    held = psutil.Process().memory_info().rss
+    client = active_client()
+    workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+    if not workers:
+        spare = psutil.virtual_memory().available * 3 // 4
+        return Budget(local_threads(), memory or held + spare, held, remote=bool(client))
+    threads = sum(worker["nthreads"] for worker in workers)
+    whole_machine = psutil.virtual_memory().total
+    # Dask spills from 60% of a worker's limit and pauses it at 80%.
+    per_thread = min(
+        (0.75 * (worker["memory_limit"] or whole_machine) - _IDLE_WORKER) / worker["nthreads"]
+        for worker in workers
+    )
+    held += _IDLE_WORKER * len(workers)
+    total = held + int(per_thread * threads)
+    return Budget(threads, min(total, memory or total), held, remote=True)
+
+
+_IDLE_WORKER = 170_000_000  # a worker process with NumPy, SciPy and Zarr imported

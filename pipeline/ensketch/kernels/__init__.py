@@ -1,0 +1,1 @@
+"""Arithmetic on blocks in memory: NumPy and SciPy only."""

@@ -1,0 +1,1 @@
+"""Sources in, sketch stores out."""
