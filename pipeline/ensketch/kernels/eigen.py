@@ -1,0 +1,123 @@
+"""Leading eigenpairs of a covariance: directly, or from products with it, a block at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Products = Callable[[Array], tuple[Array, Array]]
+"""For columns V, the pair X·V and Xᵀ·X·V."""
+
+_SLAB = 4096  # rows converted to float64 at a time
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The leading singular triplets of X, with estimates of what is left of their error."""
+
+    values: Array  # squared singular values
+    axes: Array  # orthonormal columns
+    scores: Array  # X·axes
+    axis_error: Array  # 1 − correlation with the exact axis
+    value_error: Array  # relative
+    steps: int
+
+    @property
+    def error(self) -> float:
+        return float(max(self.axis_error.max(initial=0), self.value_error.max(initial=0)))
+
+
+def inner(left: Array, right: Array) -> Array:
+    """leftᵀ·right in float64, without a float64 copy of either."""
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for start in range(0, len(left), _SLAB):
+        slab = left[start : start + _SLAB].astype("f8", copy=False)
+        total += slab.T @ (slab if right is left else right[start : start + _SLAB])
+    return total
+
+
+def leading(gram: Array, count: int) -> tuple[Array, Array]:
+    """Up to `count` eigenpairs of a Gram matrix, largest first, less those that are round-off."""
+    size = len(gram)
+    if count < size // 4:
+        values, vectors = scipy.linalg.eigh(gram, subset_by_index=(size - count, size - 1))
+    else:
+        values, vectors = np.linalg.eigh(gram)
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    real = values > 1e-12 * values.max(initial=0)
+    return values[real], vectors[:, real]
+
+
+def signs(axes: Array) -> Array:
+    """±1 for each column, which makes its largest entry positive."""
+    return np.where(axes.max(axis=0) >= -axes.min(axis=0), 1, -1).astype(axes.dtype)
+
+
+def orthonormal(block: Array, against: Array | None = None) -> Array:
+    """An orthonormal basis of the block's columns, outside the span of `against`."""
+    noise = 100 * np.finfo(block.dtype).eps ** 2
+    for floor in (noise, 0.25):  # what a second round still shrinks was never new
+        lengths = np.sqrt(np.einsum("ij,ij->j", block, block, dtype="f8"))
+        block = block / np.where(lengths > 0, lengths, 1).astype(block.dtype)
+        if against is not None:
+            block -= against @ (against.T @ block)
+        values, vectors = leading(inner(block, block), block.shape[1])
+        new = values > floor
+        block = block @ (vectors[:, new] / np.sqrt(values[new])).astype(block.dtype)
+    return block
+
+
+def iterate(products: Products, start: Array, count: int, tolerance: float, steps: int) -> Modes:
+    """Restarted block Lanczos from the columns of `start`: one call of `products` a step.
+
+    Whether or not it converges, the scores are uncorrelated and `values` are their sums of squares.
+    """
+    width = start.shape[1]
+    basis = orthonormal(start)
+    del start
+    scores, images = products(basis)
+    step = 1
+    while True:
+        values, rotation = leading(inner(scores, scores), 2 * width)
+        beyond = values[min(width, len(values)) - 1] if len(values) > count else 0.0
+        scores = scores @ rotation
+        basis = basis @ rotation.astype(basis.dtype)
+        images = images @ rotation.astype(basis.dtype)
+        residuals = images[:, :width] - basis[:, :width] * values[:width].astype(basis.dtype)
+        residuals -= basis @ (basis.T @ residuals)
+        errors = _errors(values[:width], residuals, count, beyond)
+        done = step >= steps or all(error.max(initial=0) <= tolerance for error in errors)
+        if done or not (block := orthonormal(residuals, basis)).size:
+            return Modes(values[:count], basis[:, :count].copy(), scores[:, :count], *errors, step)
+        del residuals
+        new_scores, new_images = products(block)
+        scores = np.hstack([scores, new_scores])
+        basis = np.hstack([basis, block])
+        images = np.hstack([images, new_images])
+        del block, new_images
+        step += 1
+
+
+def _errors(values: Array, residuals: Array, count: int, beyond: float) -> tuple[Array, Array]:
+    """Perturbation estimates, with the spectrum outside the basis taken to lie at `beyond`.
+
+    An axis leaks out of the basis by residual / gap, and turns towards a neighbour inside it by
+    the overlap of their residuals.
+    """
+    wanted = values[:count]
+    overlaps = inner(residuals[:, :count], residuals)
+    squares = overlaps.diagonal()
+    half_gap = (wanted - beyond) / 2
+    # The rise of an eigenvalue of a 2 × 2 matrix, which stays finite as the gap closes.
+    rise = squares / np.maximum(half_gap + np.sqrt(half_gap**2 + squares), np.finfo(float).tiny)
+    leak = np.divide(rise, squares, out=np.zeros_like(rise), where=squares > 0)
+    # Equal eigenvalues have no axes of their own to find.
+    apart = np.maximum(np.abs(wanted[:, None] - values), 1e-3 * wanted[:, None])
+    turn = overlaps * leak[:, None] / apart
+    np.fill_diagonal(turn, 0)
+    tangent_squared = rise * leak + (turn**2).sum(axis=1)
+    return 1 - 1 / np.sqrt(1 + tangent_squared), rise / wanted
