@@ -1,10 +1,13 @@
 """The `ensketch` command: its subcommands and exit statuses."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from ensketch.cli.stopping import Stopped, stoppable
+from ensketch_clusters.errors import ClusterError
 from ensketch_storage.errors import InputError
 
 _COMMANDS = {
@@ -17,6 +20,9 @@ _COMMANDS = {
     "dimension": "Estimate the attractor's correlation dimension.",
     "bcm": "Train BCM neurons.",
     "regimes": "Test for regimes and label the samples.",
+    "report": "Write a sketch's results as one HTML page.",
+    "run": "Project, analyse and report in one go.",
+    "submit": "Run another command as a batch job.",
 }
 
 app = App(name="ensketch", help="Sketch and analyse climate ensembles that do not fit in memory.")
@@ -25,16 +31,36 @@ for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """0 done, 1 failed, 2 bad call or input, 3 a pair lies outside the ε that was asked for."""
+    """0 done, 1 failed, 2 bad call or input, 3 a pair lies outside the ε that was asked for.
+
+    A signal gives 128 plus its number.
+    """
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        with stoppable(_how_to_resume(arguments)):
+            status = app(
+                arguments, exit_on_error=False, print_error=False, result_action="return_value"
+            )
+    except Stopped as stop:
+        return stop.status
     except (CycloptsError, InputError) as error:
-        return _fail(error, 2)
-    except (OSError, MemoryError) as error:
-        return _fail(error, 1)
+        return _fail(str(error), 2)
+    except (OSError, MemoryError, ClusterError) as error:
+        return _fail(f"{str(error) or 'Out of memory.'}\n{_how_to_resume(arguments)}".strip(), 1)
+    except Exception:
+        return _fail(f"internal error\n{traceback.format_exc()}", 1)
     return int(status or 0)
 
 
-def _fail(error: BaseException, status: int) -> int:
-    print(f"ensketch: {error}", file=sys.stderr)
+def _how_to_resume(arguments: Sequence[str]) -> str:
+    if not arguments or arguments[0] not in ("project", "run"):
+        return ""
+    without = ", without --overwrite" * ("--overwrite" in arguments)
+    return f"Finished work is kept. To resume, run the same command again{without}."
+
+
+def _fail(message: str, status: int) -> int:
+    from ensketch_storage.location import redact
+
+    print(f"ensketch: {redact(message)}", file=sys.stderr)
     return status

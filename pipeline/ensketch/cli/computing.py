@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
+
+from ensketch_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ensketch_clusters.settings import Settings
 
 
 @Parameter(name="*", group="Computing")
@@ -16,6 +21,14 @@ class Computing:
     """Tasks that run at once. Default: one for each core."""
     memory: str | None = None
     """The whole run's memory budget, such as 4GB."""
+    cluster: str | None = None
+    """Start a cluster: local, slurm, pbs, lsf, sge, or your YAML file."""
+    jobs: int | None = None
+    """The number of worker jobs on a batch cluster."""
+    cluster_option: Annotated[tuple[str, ...], Parameter(negative="")] = ()
+    """KEY=VALUE, over the preset or file, such as queue=compute. May be repeated."""
+    scheduler: str | None = None
+    """Use a running Dask scheduler: its address or its scheduler file."""
     json: Annotated[bool, Parameter(negative="")] = False
     """Print one JSON object on stdout."""
 
@@ -25,8 +38,41 @@ class Computing:
         from ensketch.graphs.budget import limits
         from ensketch.graphs.progress import show_progress
 
-        with limits(self.workers, self.memory), show_progress(True):
+        with limits(self.workers, self.memory), show_progress(True), self._client():
             yield
+
+    def cluster_settings(self) -> "Settings":
+        """Those of --cluster, sized by --workers where nothing more exact was said."""
+        from ensketch_clusters.settings import load
+
+        assert self.cluster
+        options: dict[str, Any] = {"jobs": self.jobs}
+        for option in self.cluster_option:
+            key, equals, value = option.partition("=")
+            if not equals:
+                raise InputError(f"--cluster-option takes KEY=VALUE, not {option!r}.")
+            options[key.strip()] = value
+        settings = load(self.cluster, options)
+        if settings.system == "local":
+            size = {"cores": self.workers, "memory": self.memory}
+            return load(self.cluster, size | options)
+        if self.workers and settings.jobs is None:
+            cores = min(self.workers, settings.job["cores"])
+            memory = settings.job["memory"] * cores // settings.job["cores"]
+            shrunk = {"cores": cores, "memory": memory, "jobs": -(-self.workers // cores)}
+            return load(self.cluster, options | shrunk)
+        return settings
+
+    def _client(self) -> AbstractContextManager[object]:
+        if self.cluster and self.scheduler:
+            raise InputError("--cluster starts a cluster and --scheduler joins one: give only one.")
+        if not self.cluster and (self.jobs is not None or self.cluster_option):
+            raise InputError("--jobs and --cluster-option need --cluster.")
+        if not (self.cluster or self.scheduler):
+            return nullcontext()
+        from ensketch_clusters.connecting import join, start
+
+        return closing(join(self.scheduler) if self.scheduler else start(self.cluster_settings()))
 
     def show(self, facts: Mapping[str, Any], text: str) -> None:
         """Print `facts` under --json, else `text`."""

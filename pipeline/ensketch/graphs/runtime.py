@@ -73,6 +73,14 @@ def reduce_tasks(
 
 def compute(*collections: Any) -> tuple[Any, ...]:
     """`dask.compute` within the limits in force."""
+    if client := active_client():
+        from distributed import futures_of
+
+        from ensketch_clusters.watchdog import watching
+
+        futures = client.compute(list(collections))
+        with watching(client, lambda: client.cancel(futures_of(futures))):
+            return tuple(client.gather(futures))
     if dask.base.get_scheduler():
         return tuple(dask.compute(*collections))
     with _own_threads() as pool:
@@ -124,18 +132,17 @@ def _run_on_client(
 ) -> list[Any]:
     from distributed import as_completed
 
+    from ensketch_clusters.watchdog import watching
+
     futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
     wanted, finished = futures[: len(keys)], as_completed(futures)
     del futures  # a leaf that is watched for progress alone is freed once it has been seen
-    try:
+    with watching(client, lambda: client.cancel([*wanted, *finished.futures])):
         for future in finished:
             if future.status != "finished":
                 future.result()
             advance(sizes.get(future.key, 0))
         return list(client.gather(wanted))
-    except BaseException:
-        client.cancel([*wanted, *finished.futures])
-        raise
 
 
 @cache

@@ -1,0 +1,121 @@
+"""Jobs and clusters on dask-jobqueue, which no other file imports."""
+
+import asyncio
+import itertools
+import shlex
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dask_jobqueue.lsf import LSFCluster
+from dask_jobqueue.pbs import PBSCluster
+from dask_jobqueue.sge import SGECluster
+from dask_jobqueue.slurm import SLURMCluster
+from distributed import Security
+
+from ensketch_clusters import scripts
+from ensketch_clusters.errors import ClusterError
+from ensketch_clusters.janitor import Janitor
+from ensketch_clusters.keeper import Keeper
+from ensketch_clusters.settings import Settings
+
+_CLUSTERS: dict[str, Any] = {
+    "slurm": SLURMCluster,
+    "pbs": PBSCluster,
+    "lsf": LSFCluster,
+    "sge": SGECluster,
+}
+
+
+@dataclass(frozen=True)
+class DriverJob:
+    """`python -m module arguments…` as one batch job of the size that `job` gives."""
+
+    system: str
+    job: Mapping[str, Any]
+    module: str
+    arguments: Sequence[str]
+
+    def script(self) -> str:
+        return str(self._job().job_script())
+
+    def submit(self) -> tuple[str, Path]:
+        """Queue it, and return the job's id and its log."""
+        scripts.folder(self.job["log-directory"]).mkdir(parents=True, exist_ok=True)
+        job = self._job()
+        try:
+            asyncio.run(job.start())
+        except _SUBMIT_ERRORS as error:
+            raise ClusterError(_refusal(job, error)) from None
+        return job.job_id, scripts.log_path(self.job, "driver", job.job_id)
+
+    def _job(self) -> Any:
+        command = shlex.join([*scripts.python(self.job, self.module), *self.arguments])
+        body = scripts.body(self.system, self.job, "driver", command)
+
+        class Job(_CLUSTERS[self.system].job_cls):  # type: ignore[misc]
+            def job_script(self) -> str:
+                return _script(self, body)
+
+        return Job(name="driver", **scripts.header_options(self.system, self.job, "driver"))
+
+
+def start_cluster(settings: Settings, security: Security, janitor: Janitor) -> Any:
+    """A dask-jobqueue cluster whose `keeper` replaces jobs that end while there is work."""
+    system, job = settings.system, settings.job
+    base = _CLUSTERS[system]
+    keys = security.get_tls_config_for_role("worker")
+    keeper = Keeper(settings, janitor, base.job_cls.cancel_command)
+    numbers = itertools.count()
+
+    class Job(base.job_cls):  # type: ignore[misc,name-defined]
+        def job_script(self) -> str:
+            command = scripts.worker_command(
+                job, settings.dask_config, self.scheduler, self.name, keys
+            )
+            return _script(self, scripts.body(system, job, "worker", command))
+
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except _SUBMIT_ERRORS as error:
+                keeper.refused(_refusal(self, error))
+            else:
+                keeper.submitted(self.job_id)
+
+    class Cluster(base):  # type: ignore[valid-type,misc]
+        job_cls = Job
+
+        def _new_worker_name(self, worker_number: int) -> str:
+            # Never reused: Dask would cancel a replacement that waits under a lost job's name.
+            return f"job{next(numbers)}"
+
+    scripts.folder(job["log-directory"]).mkdir(parents=True, exist_ok=True)
+    scheduler = {"dashboard_address": "127.0.0.1:0", **(job["scheduler-options"] or {})}
+    if not scheduler.keys() & {"host", "interface"}:
+        # Left to itself, Dask listens everywhere and finds its address through a public one.
+        where = "interface" if job["interface"] else "host"
+        scheduler[where] = job["interface"] or socket.gethostbyname(socket.gethostname())
+    cluster = Cluster(
+        security=security,
+        scheduler_options={"interface": None, **scheduler},
+        **scripts.header_options(system, job, "worker"),
+    )
+    cluster.keeper = keeper
+    return cluster
+
+
+_SUBMIT_ERRORS = (RuntimeError, OSError, ValueError)
+
+
+def _script(job: Any, body: str) -> str:
+    return f"{job.shebang}\n{job.job_header}\n\n{body}\n"
+
+
+def _refusal(job: Any, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return f"{job.submit_command} was not found: this machine cannot submit such jobs."
+    reason = " ".join(str(error).rpartition("stderr:\n")[2].split()).rstrip(".")
+    return f"{job.submit_command} refused the job: {reason or 'it gave no reason'}."

@@ -1,0 +1,181 @@
+"""Start a cluster, or join one, and make its client Dask's default."""
+
+import atexit
+import getpass
+import logging
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any, ClassVar
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Nanny, Security
+from distributed.system import MEMORY_LIMIT
+
+from ensketch_clusters import scripts
+from ensketch_clusters.errors import ClusterError
+from ensketch_clusters.keys import temporary_keys
+from ensketch_clusters.settings import Settings, load
+from ensketch_storage.errors import InputError
+
+_JOIN_SECONDS = 10
+
+
+def connect(
+    target: str | os.PathLike[str] = "local",
+    *,
+    jobs: int | None = None,
+    cores: int | None = None,
+    memory: str | int | None = None,
+    walltime: str | None = None,
+    queue: str | None = None,
+    account: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Client:
+    """A Dask client, which everything that follows computes on. Closing it ends what it started.
+
+    `target` is a preset ("local", "slurm", "pbs", "lsf", "sge"), a YAML file, or a running
+    scheduler's address or scheduler file. `cores` and `memory` are those of one job, or of the
+    whole local cluster. `options` sets any other key, such as {"interface": "ib0"}.
+
+        with es.connect("slurm", jobs=8, queue="compute"):
+            es.project("tas_*.nc", eps=0.1, store="tas.zarr")
+    """
+    named = {"jobs": jobs, "cores": cores, "memory": memory, "walltime": walltime}
+    named |= {"queue": queue, "account": account}
+    overrides = {**(options or {}), **{k: v for k, v in named.items() if v is not None}}
+    target = os.fspath(target)
+    if target.endswith(".json") or (":" in target and not Path(target).exists()):
+        if overrides:
+            raise InputError(
+                f"{', '.join(overrides)} cannot be set for a cluster that runs already."
+            )
+        return join(target)
+    return start(load(target, overrides))
+
+
+def join(scheduler: str) -> Client:
+    """Its keys, if it has any, come from distributed.comm.tls in Dask's configuration."""
+    if scheduler.endswith(".json") and not Path(scheduler).is_file():
+        raise InputError(f"The scheduler file {scheduler} does not exist.")
+    where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
+    try:
+        return Client(**where, timeout=_JOIN_SECONDS)
+    except TypeError:
+        raise InputError(
+            f"{scheduler} needs its TLS keys, under distributed.comm.tls in Dask's configuration."
+        ) from None
+    except (ValueError, KeyError):
+        raise InputError(f"{scheduler} is not an address such as tls://node7:8786.") from None
+    except OSError as error:
+        raise ClusterError(f"No scheduler accepted us at {scheduler}: {error}.") from None
+
+
+class _OwningClient(Client):
+    """Closes the cluster and removes the keys too."""
+
+    owned: ExitStack
+
+    def close(self, timeout: Any = 5) -> None:
+        atexit.unregister(self.close)
+        with getattr(self, "owned", ExitStack()):
+            super().close(timeout)  # type: ignore[no-untyped-call]
+
+
+def start(settings: Settings) -> Client:
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(settings.dask_config))
+        cluster = (_start_local if settings.system == "local" else _start_batch)(settings, stack)
+        client = _OwningClient(cluster)  # type: ignore[no-untyped-call]
+        client.owned = stack.pop_all()
+    atexit.register(client.close)  # also keeps a client that was not assigned to a name alive
+    port = cluster.scheduler.http_server.port
+    print(
+        f"Dashboard: http://127.0.0.1:{port}/status; from another machine, first run "
+        f"ssh -N -L {port}:127.0.0.1:{port} {_user()}{socket.gethostname()}",
+        file=sys.stderr,
+    )
+    return client
+
+
+class _Nanny(Nanny):
+    """Its worker does not import the user's script again, which thus needs no __main__ guard."""
+
+    _starting: ClassVar[int] = 0
+    _real_spec: ClassVar[ModuleSpec | None] = None
+
+    async def instantiate(self) -> Any:
+        # multiprocessing leaves alone a main module that was run as a package's __main__.
+        main = sys.modules["__main__"]
+        if not _Nanny._starting:
+            _Nanny._real_spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+        _Nanny._starting += 1
+        try:
+            return await super().instantiate()
+        finally:
+            _Nanny._starting -= 1
+            if not _Nanny._starting:
+                main.__spec__ = _Nanny._real_spec
+
+
+def _start_local(settings: Settings, stack: ExitStack) -> Any:
+    job = {**settings.job, "cores": settings.job["cores"] or CPU_COUNT}
+    count = scripts.processes(job)
+    spill = job["local-directory"]
+    security, _ = stack.enter_context(temporary_keys(None))
+    try:
+        cluster = LocalCluster(
+            n_workers=count,
+            threads_per_worker=job["cores"] // count,
+            memory_limit=(job["memory"] or MEMORY_LIMIT) // count,
+            local_directory=spill and str(scripts.folder(spill)),
+            security=security,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+            worker_class=_Nanny,
+        )
+    except RuntimeError as error:
+        raise ClusterError(f"The workers did not start: {error.__cause__ or error}") from error
+    stack.callback(_close, cluster)
+    return cluster
+
+
+def _start_batch(settings: Settings, stack: ExitStack) -> Any:
+    from ensketch_clusters.batch import start_cluster
+
+    shared = scripts.folder(settings.job["shared-temp-directory"])
+    security: Security
+    security, janitor = stack.enter_context(temporary_keys(shared))
+    try:
+        cluster = start_cluster(settings, security, janitor)
+    except RuntimeError as error:
+        raise ClusterError(f"The scheduler did not start: {error.__cause__ or error}") from error
+    stack.callback(_close, cluster)
+    cluster.scale(jobs=1 if settings.jobs is None else settings.jobs)
+    cluster.sync(_settled, cluster)
+    if cluster.keeper.trouble and not cluster.keeper.live:
+        raise ClusterError(cluster.keeper.trouble)
+    cluster.loop.add_callback(cluster.keeper.keep, cluster)
+    return cluster
+
+
+async def _settled(cluster: Any) -> None:
+    await cluster
+
+
+def _close(cluster: Any) -> None:
+    # SpecCluster asserts that each job reports itself closed, which dask-jobqueue's never do.
+    with suppress(AssertionError):
+        cluster.close()
+
+
+def _user() -> str:
+    with suppress(OSError, KeyError):
+        return f"{getpass.getuser()}@"
+    return ""

@@ -1,0 +1,106 @@
+"""Keep a batch cluster at its size: Dask does not replace a job that ends."""
+
+import asyncio
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from ensketch_clusters import scripts
+from ensketch_clusters.janitor import Janitor
+from ensketch_clusters.settings import Settings
+from ensketch_clusters.systems import live_jobs
+
+_LOOK_SECONDS = 0.25
+_ASK_SECONDS = (1.0, 30.0)  # the batch system is shared: ask ever less often while nothing changes
+_SPARE_TRIES = 2
+
+
+class Keeper:
+    """`trouble` says why jobs fail, and `gave_up` that no more will be submitted."""
+
+    def __init__(self, settings: Settings, janitor: Janitor, cancel_command: str) -> None:
+        self.settings, self._janitor, self._cancel_command = settings, janitor, cancel_command
+        self.trouble: str | None = None
+        self.gave_up = False
+        self.waiting: list[str] = []
+        self.live: set[str] = set()
+        self._worked: set[str] = set()
+        self._failures = 0
+
+    def promised(self, jobs: int) -> list[dict[str, int]]:
+        """The workers that so many jobs will bring, in the scheduler's words."""
+        job = self.settings.job
+        count = scripts.processes(job)
+        worker = {"nthreads": job["cores"] // count, "memory_limit": job["memory"] // count}
+        return [worker] * (count * jobs)
+
+    def submitted(self, job_id: str) -> None:
+        self.live.add(job_id)
+        self._tell_janitor()
+
+    def refused(self, reason: str) -> None:
+        self.trouble = reason
+
+    async def keep(self, cluster: Any) -> None:
+        pause, asked, absent_before = _ASK_SECONDS[0], 0.0, set[str]()
+        while cluster.status.name == "running":
+            names = (str(worker.name) for worker in cluster.scheduler.workers.values())
+            present = {name.partition("-")[0] for name in names}
+            if present - self._worked:
+                self._worked |= present
+                self._failures, self.gave_up = 0, False
+            absent = set(cluster.worker_spec) - present
+            if absent != absent_before:
+                pause, absent_before = _ASK_SECONDS[0], absent
+            if not absent:
+                self.waiting = []
+            elif time.monotonic() - asked > pause:
+                await self._account_for(absent, cluster)
+                pause, asked = min(1.25 * pause, _ASK_SECONDS[1]), time.monotonic()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _account_for(self, absent: set[str], cluster: Any) -> None:
+        await cluster  # every job in the plan has now been offered to the batch system
+        ids = {name: cluster.workers[name].job_id for name in absent & set(cluster.workers)}
+        listed = await asyncio.to_thread(live_jobs, self.settings.system)
+        if listed is None or cluster.status.name != "running":
+            return
+        self.waiting = [why for job_id in ids.values() if (why := listed.get(job_id))]
+        ended = {name: job_id for name, job_id in ids.items() if job_id not in listed}
+        self.live -= set(ended.values())
+        self._tell_janitor()
+        if self.gave_up or not cluster.scheduler.tasks:
+            return  # an idle notebook must not spend its owner's allocation for ever
+        size = len(cluster.worker_spec)
+        for name, job_id in ended.items():
+            if name not in self._worked:
+                self._failures += 1
+                self.trouble = self._last_words(job_id) if job_id else self.trouble
+            if self._failures >= size + _SPARE_TRIES:
+                self.gave_up = True
+                print(f"No more worker jobs will be submitted. {self.trouble}", file=sys.stderr)
+                break
+            if job_id:
+                print(f"Worker job {job_id} ended; submitting another.", file=sys.stderr)
+            cluster.worker_spec.pop(name, None)
+        if len(cluster.worker_spec) < size:
+            cluster.scale(jobs=size)
+
+    def _last_words(self, job_id: str) -> str:
+        log = scripts.log_path(self.settings.job, "worker", job_id)
+        with suppress(OSError, IndexError):
+            lines = log.read_text(errors="replace").strip().splitlines()
+            last = ([line for line in lines if "error" in line.lower()] or lines)[-1]
+            return f"Job {job_id} ended before its workers connected; {log} says: {last.strip()}"
+        return f"Job {job_id} ended before its workers connected, and wrote nothing to {log}."
+
+    def _tell_janitor(self) -> None:
+        self._janitor.run_last([self._cancel_command, *sorted(self.live)] if self.live else [])
+
+
+def expected_workers(client: Any) -> list[dict[str, Any]]:
+    """The workers to plan for. A batch cluster's may all be in the queue still."""
+    if keeper := getattr(client.cluster, "keeper", None):
+        return list(keeper.promised(len(client.cluster.worker_spec)))
+    return list(client.scheduler_info(n_workers=-1)["workers"].values())

@@ -1,0 +1,86 @@
+"""One real local cluster: who may reach it, how its stalls end, and what it leaves behind."""
+
+import operator
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import dask.array
+import psutil
+import pytest
+from distributed import Client, Security
+
+import ensketch as es
+from ensketch.graphs.runtime import compute, map_tasks
+from ensketch_clusters import watchdog
+from ensketch_clusters.errors import ClusterError
+
+
+def listening(process):
+    family = [process, *process.children(recursive=True)]
+    sockets = [item for member in family for item in member.net_connections("inet")]
+    return {item.laddr for item in sockets if item.status == psutil.CONN_LISTEN}
+
+
+def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
+    monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 0.1)
+    before = listening(psutil.Process())
+    with es.connect("local", cores=1, options={"stall-timeout": "1s"}) as client:
+        address, key = client.scheduler.address, Path(client.security.tls_client_key)
+        assert map_tasks("where", lambda _: os.getpid(), [0]) != [os.getpid()]
+
+        with subtests.test("it is private"):
+            opened = listening(psutil.Process()) - before
+            assert len(opened) >= 4
+            assert {item.ip for item in opened} == {"127.0.0.1"}
+            assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+            port = client.cluster.scheduler.http_server.port
+            assert f"ssh -N -L {port}:127.0.0.1:{port} " in capfd.readouterr().err
+
+        with subtests.test("a client without the keys is refused"):
+            with pytest.raises(es.InputError, match="needs its TLS keys"):
+                es.connect(address)
+            # This one trusts the scheduler, so it is the scheduler that refuses.
+            stranger = Security.temporary()
+            stranger.tls_ca_file = client.security.tls_ca_file
+            for scheme, security in (("tcp", None), ("tls", stranger)):
+                with pytest.raises(OSError, match=r"Timed out|closed"):
+                    Client(address.replace("tls", scheme), security=security, timeout=0.3)
+            Client(address, security=client.security, timeout=5, set_as_default=False).close()
+
+        with subtests.test("a long task is no stall"):
+            assert map_tasks("slow", time.sleep, [1.5]) == [None]
+
+        with subtests.test("paused workers end the run"):
+            client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1))
+            while all(w.status.name != "paused" for w in client.cluster.scheduler.workers.values()):
+                time.sleep(0.05)
+            with pytest.raises(ClusterError, match="1 of 1 workers are paused for lack of memory"):
+                compute(dask.array.ones(4).sum())
+
+        with subtests.test("lost workers end the run"):
+            (nanny,) = client.cluster.workers.values()
+            client.loop.call_later(0.3, nanny.close)
+            with pytest.raises(ClusterError, match="All workers were lost"):
+                map_tasks("never", operator.neg, [1])
+
+    assert not key.parent.exists()
+    assert listening(psutil.Process()) == before
+
+
+def test_a_script_needs_no_main_guard_and_kill_9_leaves_no_keys(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, ensketch as es\n"
+        "client = es.connect('local', cores=1)\n"
+        "print(client.submit(lambda: 6 * 7).result(), client.security.tls_client_key, flush=True)\n"
+        "os.kill(os.getpid(), 9)\n"
+    )
+    said = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    answer, key = said.stdout.split()
+    assert answer == "42"
+    deadline = time.monotonic() + 5
+    while Path(key).parent.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

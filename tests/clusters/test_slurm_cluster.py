@@ -1,0 +1,38 @@
+"""Worker jobs on a real Slurm."""
+
+import operator
+import subprocess
+import threading
+import time
+
+import pytest
+
+import ensketch as es
+from ensketch.graphs.runtime import map_tasks
+from ensketch_clusters.errors import ClusterError
+from ensketch_clusters.systems import live_jobs
+
+
+def test_a_job_that_slurm_refuses_is_reported_at_once(slurm):
+    with pytest.raises(ClusterError, match=r"sbatch refused the job: .*invalid partition"):
+        es.connect(slurm, queue="nowhere")
+    assert not list((slurm.parent / "keys").iterdir())
+
+
+def test_jobs_that_cannot_start_end_the_run_with_their_last_words(slurm):
+    broken = {"job-script-prologue": ["echo module: not found", "exit 1"]}
+    with es.connect(slurm, options=broken), pytest.raises(ClusterError, match="module: not found"):
+        map_tasks("never", operator.neg, [1])
+
+
+def test_waiting_in_the_queue_is_shown_and_is_no_stall(slurm, capfd):
+    with es.connect(slurm, queue="closed", options={"stall-timeout": "1s"}) as client:
+        (job,) = client.cluster.keeper.live
+        release = ["scontrol", "update", f"job={job}", "partition=tests"]
+        threading.Timer(3, subprocess.run, [release]).start()
+        assert map_tasks("late", operator.neg, [1]) == [-1]
+    assert "Waiting for workers: 1 job(s) in the queue" in capfd.readouterr().err
+    deadline = time.monotonic() + 10
+    while job in live_jobs("slurm"):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
