@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget
+from ensketch.graphs.progress import format_size
 from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
 from ensketch.kernels.eigen import Array, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
@@ -79,21 +80,42 @@ def principal_axes(matrix: Matrix, q: int, rows: Array | None = None) -> Princip
         images, scores = add_up(partial(_products, mean, columns))
         return np.vstack(scores), images
 
-    start = np.random.default_rng(0).standard_normal((k, q + max(16, q // 2)))
+    width = q + max(16, q // 2)
+    if (needed := (8 + 2 * budget().threads) * 8 * k * width) > (free := budget().free):
+        raise InputError(
+            f"{q} principal axes of {k:,} features need {format_size(needed)} of memory, and "
+            f"{format_size(free)} is free; project the data to a smaller k first."
+        )
+    start = np.random.default_rng(0).standard_normal((k, width))
     modes = iterate(products, start, q, _TOLERANCE, _STEPS)
     return _principal(mean, modes.axes, modes.values, squares - sums @ sums / n, n)
 
 
+def principal_scores(matrix: Matrix, q: int) -> tuple[Array, float]:
+    """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
+    matrix = held(matrix)
+    if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
+        gram = _gram(matrix, matrix.mean(axis=0, dtype="f8"))
+        values, vectors = leading(gram, q)
+        return vectors * np.sqrt(values), float(np.trace(gram)) / (len(matrix) - 1)
+    principal = principal_axes(matrix, q)
+    return principal.scores(matrix), principal.total
+
+
 def _from_samples(matrix: Array, q: int) -> Principal:
     mean = matrix.mean(axis=0, dtype="f8")
-    slabs = _slabs(matrix.T)
+    gram = _gram(matrix, mean)
+    values, vectors = leading(gram, q)
+    axes = np.vstack([(matrix[:, part] - mean[part]).T @ vectors for part in _slabs(matrix.T)])
+    return _principal(mean, axes / np.sqrt(values), values, np.trace(gram), len(matrix))
+
+
+def _gram(matrix: Array, mean: Array) -> Array:
     gram = np.zeros((len(matrix), len(matrix)))
-    for columns in slabs:
+    for columns in _slabs(matrix.T):
         centred = matrix[:, columns] - mean[columns]
         gram += centred @ centred.T
-    values, vectors = leading(gram, q)
-    axes = np.vstack([(matrix[:, columns] - mean[columns]).T @ vectors for columns in slabs])
-    return _principal(mean, axes / np.sqrt(values), values, np.trace(gram), len(matrix))
+    return gram
 
 
 def _principal(mean: Array, axes: Array, values: Array, total: float, n: int) -> Principal:

@@ -9,9 +9,10 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Products = Callable[[Array], tuple[Array, Array]]
-"""For columns V, the pair X·V and Xᵀ·X·V."""
+Products = Callable[[Array], tuple[Array, ...]]
+"""For columns V: X·V, Xᵀ·X·V, and any other linear images of V that the caller will want."""
 
+_ROUND_OFF = 1e-9  # of the largest eigenvalue: below it, modes are those of float32's rounding
 _SLAB = 4096  # rows converted to float64 at a time
 
 
@@ -22,6 +23,7 @@ class Modes:
     values: Array  # squared singular values
     axes: Array  # orthonormal columns
     scores: Array  # X·axes
+    images: tuple[Array, ...]  # Xᵀ·X·axes, and the caller's other images
     axis_error: Array  # 1 − correlation with the exact axis
     value_error: Array  # relative
     steps: int
@@ -77,29 +79,33 @@ def iterate(products: Products, start: Array, count: int, tolerance: float, step
     Whether or not it converges, the scores are uncorrelated and `values` are their sums of squares.
     """
     width = start.shape[1]
-    basis = orthonormal(start)
+    known = [orthonormal(start)]
     del start
-    scores, images = products(basis)
+    known += products(known[0])
     step = 1
     while True:
-        values, rotation = leading(inner(scores, scores), 2 * width)
-        beyond = values[min(width, len(values)) - 1] if len(values) > count else 0.0
-        scores = scores @ rotation
-        basis = basis @ rotation.astype(basis.dtype)
-        images = images @ rotation.astype(basis.dtype)
-        residuals = images[:, :width] - basis[:, :width] * values[:width].astype(basis.dtype)
-        residuals -= basis @ (basis.T @ residuals)
+        values, rotation = leading(inner(known[1], known[1]), 2 * width)
+        for number in range(len(known)):  # one at a time, as they may be large
+            known[number] = known[number] @ rotation.astype(known[number].dtype)
+        residuals = _residuals(known[0], known[2], values[:width])
+        beyond = values[:width][-1] if len(values) > count else 0.0
         errors = _errors(values[:width], residuals, count, beyond)
         done = step >= steps or all(error.max(initial=0) <= tolerance for error in errors)
-        if done or not (block := orthonormal(residuals, basis)).size:
-            return Modes(values[:count], basis[:, :count].copy(), scores[:, :count], *errors, step)
+        if done or not (block := orthonormal(residuals, known[0])).size:
+            axes, scores, *images = (each[:, :count].copy() for each in known)
+            return Modes(values[:count], axes, scores, tuple(images), *errors, step)
         del residuals
-        new_scores, new_images = products(block)
-        scores = np.hstack([scores, new_scores])
-        basis = np.hstack([basis, block])
-        images = np.hstack([images, new_images])
-        del block, new_images
+        more = [block, *products(block)]
+        del block
+        for number in range(len(known)):
+            known[number] = np.hstack([known[number], more.pop(0)])
         step += 1
+
+
+def _residuals(basis: Array, images: Array, values: Array) -> Array:
+    residuals = images[:, : len(values)] - basis[:, : len(values)] * values.astype(basis.dtype)
+    residuals -= basis @ (basis.T @ residuals)
+    return np.asarray(residuals)
 
 
 def _errors(values: Array, residuals: Array, count: int, beyond: float) -> tuple[Array, Array]:
@@ -120,4 +126,5 @@ def _errors(values: Array, residuals: Array, count: int, beyond: float) -> tuple
     turn = overlaps * leak[:, None] / apart
     np.fill_diagonal(turn, 0)
     tangent_squared = rise * leak + (turn**2).sum(axis=1)
-    return 1 - 1 / np.sqrt(1 + tangent_squared), rise / wanted
+    resolved = wanted > _ROUND_OFF * wanted.max(initial=0)
+    return resolved * (1 - 1 / np.sqrt(1 + tangent_squared)), resolved * rise / wanted

@@ -1,0 +1,92 @@
+"""The distances between all rows of a matrix, or a sample of them, counted panel by panel."""
+
+from functools import partial
+from itertools import combinations_with_replacement, product
+from operator import add
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from ensketch.graphs.budget import budget
+from ensketch.graphs.principal import Matrix
+from ensketch.graphs.runtime import Needs, compute, reduce_tasks
+from ensketch.kernels.eigen import Array
+from ensketch.kernels.pair_counts import PairCounts, count_pairs
+
+_PANEL_ROWS = 2048
+_PANEL_BYTES = 64_000_000
+_GROUP_BYTES = 450_000_000
+_ANCHORS = 256
+
+
+def pair_counts(
+    matrix: Matrix, series: Array, window: int, share: float = 1.0, seed: int = 0
+) -> PairCounts:
+    """Count pairs by distance, but for those of one series that are within `window` rows.
+
+    With `share` < 1, every pair has that chance of being counted.
+    """
+    n, row_bytes = matrix.shape[0], matrix.shape[1] * matrix.dtype.itemsize
+    allowed = budget()
+    # A task holds two panels twice over, and about 16 bytes for each of their pairs.
+    room = max(allowed.per_task // 2, 8_000_000)
+    rows = min(_PANEL_ROWS / share**0.5, (room / 32 / share) ** 0.5)
+    rows = max(2, min(rows, min(_PANEL_BYTES, room // 8) // row_bytes))
+    count = int(np.ceil(n / rows))
+    edges = np.linspace(0, n, count + 1).astype(int)
+    chunks = (tuple(np.diff(edges).tolist()), -1)
+    lazy = isinstance(matrix, da.Array)
+    panels = matrix.rechunk(chunks) if lazy else da.from_array(matrix, chunks, name=False)
+    graph = dict(panels.__dask_graph__())
+    clock = np.arange(n) + window * np.cumsum(np.r_[0, series[1:] != series[:-1]])
+    clocks = np.split(clock, edges[1:-1])
+
+    def tile(i: int, j: int) -> Needs:
+        build = partial(_tile, (clocks[i], clocks[j]), share, [seed, i, j])
+        return Needs(build, [(panels.name, i, 0), (panels.name, j, 0)], [graph])
+
+    # Dask keeps a panel until its last use, so a round meets only as many as memory holds.
+    at_once = max(1, int(min(_GROUP_BYTES, allowed.free // 6) // (rows * row_bytes)))
+    groups = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
+    total = PairCounts(0, 0, np.zeros(0, "i8"))
+    for left, right in combinations_with_replacement(groups, 2):
+        tiles = [tile(i, j) for i, j in product(left, right) if i <= j]
+        sizes = [int(2 * rows * row_bytes)] * len(tiles)
+        total += reduce_tasks("pair-distances", partial(_count, window), tiles, add, sizes)
+    return total
+
+
+def _tile(
+    clocks: tuple[Array, Array], share: float, seed: list[int], panels: list[Array]
+) -> tuple[Any, ...]:
+    if share >= 1:
+        return (*panels, clocks)
+    rng = np.random.default_rng(seed)
+    left, right = (rng.random(len(panel)) < share**0.5 for panel in panels)
+    return panels[0][left], panels[1][right], (clocks[0][left], clocks[1][right])
+
+
+def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairCounts:
+    left, right, clocks = tile
+    if not (len(left) and len(right)):
+        return PairCounts(0, 0, np.zeros(0, "i8"))
+    return count_pairs(left, right, clocks, window)
+
+
+def decorrelation_lag(matrix: Matrix, segments: Array) -> int:
+    """The first of the lags 1, 2, 4… at which rows are half as far apart, squared, as they get."""
+    longest = int(np.unique(segments, return_counts=True)[1].max())
+    lags = 2 ** np.arange(max(longest // 4, 1).bit_length())
+    starts = np.flatnonzero(segments[: -lags[-1]] == segments[lags[-1] :])
+    if len(lags) < 2:
+        return 1
+    row_bytes = matrix.shape[1] * matrix.dtype.itemsize
+    affordable = min(_PANEL_BYTES * 4, budget().free // 4) // (row_bytes * (len(lags) + 1))
+    picked = np.random.default_rng(0).permutation(starts)[: np.clip(affordable, 4, _ANCHORS)]
+    wanted, where = np.unique(picked[:, None] + np.r_[0, lags], return_inverse=True)
+    rows = compute(matrix[wanted])[0]
+    squares = [np.square(rows[later] - rows[first], dtype="f8").sum(1) for first, *later in where]
+    # The upper quartile, so that repeated samples do not pass for memory.
+    separation = np.quantile(squares, 0.75, axis=0)
+    return int(lags[np.argmax(separation >= separation.max() / 2)])

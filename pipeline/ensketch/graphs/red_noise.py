@@ -1,0 +1,59 @@
+"""The red-noise test, its surrogates spread over tasks."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from ensketch.graphs.budget import budget
+from ensketch.graphs.principal import Matrix, held, principal_axes
+from ensketch.graphs.runtime import map_tasks
+from ensketch.kernels.eigen import Array
+from ensketch.kernels.lagged import Windows
+from ensketch.kernels.red_noise import RedNoise, excess, persistence, surrogate_excess
+
+_VALUES = 500_000  # in one surrogate, unless that leaves fewer channels than:
+_LEAST_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How far each mode stands above red noise, in the data and in each surrogate."""
+
+    observed: Array  # by rank
+    surrogates: Array  # surrogate × rank
+    rank: Array  # for each of the caller's modes
+
+
+def trial(
+    matrix: Matrix,
+    series: Array,
+    windows: Windows,
+    segments: Array,
+    vectors: Array,
+    surrogates: int,
+    seed: int,
+) -> Trial:
+    """Test the modes with time series `vectors`, found from `series`, the channels of `matrix`."""
+    follows = np.r_[False, segments[1:] == segments[:-1]]
+    channels = max(_LEAST_CHANNELS, _VALUES // len(series))
+    if min(matrix.shape[0] - 1, matrix.shape[1]) > min(channels, series.shape[1]):
+        # Channels chosen for their variance would be narrow-band even in red noise. Those chosen
+        # for the variance of their innovations say nothing of the order in time.
+        lag_one, lag_zero = persistence(series, follows)
+        memory = float(lag_one.sum() / lag_zero.sum())
+        innovations = held(matrix[1:] - memory * matrix[:-1])
+        series = principal_axes(innovations, channels, follows[1:]).scores(matrix)
+    principal = principal_axes(series, series.shape[1])
+    series = principal.scores(series) / np.sqrt(principal.total)
+
+    count = vectors.shape[1]
+    observed, tested = excess(series.astype("f4"), windows, follows, count)
+    overlap = np.zeros((count, count))
+    overlap[:, : tested.shape[1]] = (vectors.T @ tested) ** 2
+    seeds = np.c_[np.full(surrogates, seed), np.arange(surrogates)]
+    batches = np.array_split(seeds, min(surrogates, 4 * budget().threads))
+    run = partial(surrogate_excess, RedNoise.fit(series, follows), windows, count)
+    ratios = map_tasks("surrogates", run, batches, [4 * series.size * len(b) for b in batches])
+    return Trial(observed, np.vstack(ratios), linear_sum_assignment(overlap, maximize=True)[1])
