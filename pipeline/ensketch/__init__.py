@@ -18,7 +18,7 @@ _HOMES = {
     "min_dim": "ensketch.kernels.bounds",
     "mssa": "ensketch.analyses.mssa",
     "open_ensemble": "ensketch.ensemble.opening",
-    "open_sketch": "ensketch.sketch",
+    "open_sketch": "ensketch.stored",
     "plan": "ensketch.planning",
     "project": "ensketch.projecting",
     "regimes": "ensketch.analyses.regimes",

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask.base
@@ -68,6 +70,19 @@ def active_client() -> Any:
     if "distributed" not in sys.modules:
         return None
     return getattr(dask.base.get_scheduler(), "__self__", None)
+
+
+def on_driver(wanted: bool = True) -> AbstractContextManager[object]:
+    """Compute on this process's threads: what is in its memory is not worth sending back out."""
+    elsewhere = wanted and dask.base.get_scheduler()
+    return dask.config.set(scheduler="threads") if elsewhere else nullcontext()
+
+
+def scratch_folder() -> TemporaryDirectory[str]:
+    """For work too large for memory. A cluster's nodes share the working folder, not /tmp."""
+    return TemporaryDirectory(
+        prefix=".ensketch-scratch-", dir=Path.cwd() if active_client() else None
+    )
 
 
 def local_threads() -> int:

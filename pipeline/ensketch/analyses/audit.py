@@ -1,0 +1,57 @@
+"""An independent check of a sketch against its source."""
+
+from math import ceil, comb, sqrt
+from numbers import Integral
+from typing import Any
+
+import xarray as xr
+
+from ensketch.graphs.budget import Memory, limits
+from ensketch.kernels.bounds import check_fraction
+from ensketch.kernels.operators import check_seed
+from ensketch.projecting import as_sketch
+from ensketch.projecting.auditing import audit_separately
+from ensketch_storage.errors import InputError
+
+
+def audit(
+    sketch: Any,
+    pairs: int | str = 100_000,
+    *,
+    eps: float | None = None,
+    seed: int = 0,
+    source: Any = None,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.Dataset:
+    """Compare projected with exact float64 squared distances, in one pass over the source.
+
+    Parameters
+    ----------
+    sketch
+        A Sketch or the path of one.
+    pairs
+        How many pairs to check, or "all". They lie among the fewest samples that have so many.
+    eps
+        The tolerance, by default the sketch's own.
+    seed
+        Chooses the samples, independently of the projection's own audit.
+    source
+        Where the data is, if it has moved.
+    """
+    if pairs != "all" and (not isinstance(pairs, Integral) or int(pairs) < 1):
+        raise InputError(f'pairs must be a whole number of at least 1, or "all", not {pairs!r}.')
+    if eps is not None:
+        check_fraction("eps", eps)
+    check_seed(seed)
+    with limits(workers, memory):
+        sketch = as_sketch(sketch)
+        if sketch.n_samples < 2:
+            raise InputError("Distances need at least 2 samples, and this sketch has 1.")
+        total = comb(sketch.n_samples, 2)
+        wanted = total if pairs == "all" else min(int(pairs), total)
+        count = ceil((1 + sqrt(1 + 8 * wanted)) / 2)
+        result = audit_separately(sketch, sketch.ensemble(source), count, wanted, 2**64 + seed, eps)
+    result.attrs["eps_requested"] |= eps is not None
+    sketch.save("audit", result)
+    return result

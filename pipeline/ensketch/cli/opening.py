@@ -1,0 +1,75 @@
+"""The flags that say how to read the source and how to project it."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from ensketch_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ensketch.ensemble.model import Ensemble
+
+Switch = Annotated[bool, Parameter(negative="")]
+Repeatable = Annotated[list[str] | None, Parameter(negative="")]
+Words = Annotated[list[str] | None, Parameter(negative="", consume_multiple=True)]
+
+
+@Parameter(name="*", group="Reading")
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    var: Repeatable = None
+    """The variable, or several: tas,pr."""
+    sample_dims: Repeatable = None
+    """The dimensions that hold samples: member,time."""
+    members: str | None = None
+    """A regular expression that finds the member in a file's path, or "file"."""
+    sel: Repeatable = None
+    """A subset, as time=1950:2000, plev=50000 or member=r1,r2. May be repeated."""
+    weights: str = "auto"
+    """auto, none, or a file of weights or cell areas."""
+    anomaly: Repeatable = None
+    """mean, month, dayofyear, ensemble-mean or trend, or several: month,trend."""
+    base_period: str | None = None
+    """The dates to which the anomaly is fitted: 1961:1990."""
+    standardize: Switch = False
+    """Scale each cell to unit variance."""
+    equal_variance: bool = True
+    """Scale each of several variables to the same total variance."""
+    missing: Literal["drop", "mean"] = "drop"
+    """What to do with cells that are missing at some times."""
+    duplicates: Literal["agree", "first", "last"] = "agree"
+    """Which of two values for one time step to keep."""
+    sparse: Switch = False
+    """Absent chunks hold the fill value on purpose."""
+
+    def open(self, source: list[str]) -> "Ensemble":
+        from ensketch.ensemble.opening import open_ensemble
+
+        keywords: dict[str, Any] = asdict(self)
+        keywords["weights"] = None if self.weights.lower() == "none" else self.weights
+        keywords["sel"] = {}
+        for text in self.sel or []:
+            dim, equals, value = text.partition("=")
+            if not (equals and value) or dim in keywords["sel"]:
+                raise InputError(
+                    f"--sel takes each dimension once, as in time=1950:2000, not {text!r}."
+                )
+            keywords["sel"][dim.strip()] = value
+        return open_ensemble(source, **keywords)
+
+
+@Parameter(name="*", group="Projecting")
+@dataclass(frozen=True, kw_only=True)
+class Projecting:
+    eps: float | None = None
+    """The most that a squared distance may change, as a fraction. Default: 0.1."""
+    k: Annotated[int | None, Parameter(name="--k", alias="-k")] = None
+    """The number of dimensions, in place of the one that eps needs."""
+    kind: Literal["fourier", "gaussian", "unit-gaussian", "rademacher"] = "fourier"
+    """The random matrix."""
+    seed: int = 0
+    """Its seed."""
+
+
+OPENING, PROJECTING = Opening(), Projecting()

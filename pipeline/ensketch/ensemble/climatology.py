@@ -1,0 +1,170 @@
+"""The terms that each kind of anomaly fits, named so that new samples can find theirs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.ensemble import times
+from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.selection import select_times
+from ensketch_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ensketch.kernels.anomaly import Anomaly
+
+_RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
+
+
+@dataclass(frozen=True)
+class Climatology:
+    """How samples map to terms. The coefficients are fitted elsewhere."""
+
+    steps: Sequence[str]
+    dated: bool
+    resolution: int = 0
+    """The span of time within which members count as simultaneous."""
+    calendar: str = "noleap"
+    origin: float = 0
+    span: float = 1
+    """The trend's variable is (time − origin) / span, in days of `calendar` if there are dates."""
+
+    @classmethod
+    def of(cls, samples: Samples, steps: Sequence[str]) -> Self:
+        resolution, calendar, origin, span = 0, "noleap", 0.0, 1.0
+        if "ensemble-mean" in steps and samples.dated:
+            stamps, same_run = samples.step_keys[samples.steps], np.diff(samples.runs) == 0
+            fine = (unit for unit in _RESOLUTIONS if np.diff(stamps // unit)[same_run].all())
+            resolution = next(fine, 1_000_000)
+        if "trend" in steps:
+            calendar = (samples.dated and samples.calendar) or calendar
+            elapsed = _elapsed(samples, calendar)
+            origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
+        return cls(list(steps), samples.dated, resolution, calendar, origin, span)
+
+    def terms(self, samples: Samples) -> list[tuple[list[str], Any]]:
+        """For each step: the names of its terms, and their sparse samples × terms design."""
+        from scipy import sparse
+
+        terms = []
+        for step in self.steps:
+            if step == "trend":
+                slope = (_elapsed(samples, self.calendar) - self.origin) / self.span
+                design = sparse.csr_array(np.c_[np.ones(len(samples)), slope])
+                terms.append((["trend offset", "trend slope"], design))
+            else:
+                names, codes = self._groups(step, samples)
+                entries = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+                terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
+        return terms
+
+    def names(self, samples: Samples) -> list[str]:
+        return [name for names, _ in self.terms(samples) for name in names]
+
+    def design(self, samples: Samples, known: Sequence[str]) -> Any:
+        """Sparse samples × `known` terms, for samples that took no part in the fit."""
+        from scipy import sparse
+
+        if "trend" in self.steps and samples.dated != self.dated:
+            raise InputError(
+                "The sketch has a trend removed, so new samples need times like its own."
+            )
+        places = {name: place for place, name in enumerate(known)}
+        names = self.names(samples)
+        if unknown := [name for name in names if name not in places]:
+            raise InputError(
+                f"The sketch's climatology has no {unknown[0]}, which the new samples need."
+            )
+        entries = np.ones(len(names)), [places[name] for name in names], np.arange(len(names) + 1)
+        own = sparse.hstack([design for _, design in self.terms(samples)], format="csr")
+        design = own @ sparse.csr_array(entries, (len(names), len(known)))
+        return design.sorted_indices()
+
+    def fit(self, samples: Samples, kept: NDArray[np.int64], options: Options) -> "Anomaly":
+        """The map that removes these terms, fitted to the rows `kept`."""
+        from scipy import sparse
+
+        from ensketch.kernels.anomaly import Anomaly, Step
+
+        present = np.zeros(len(samples))
+        present[kept] = 1
+        steps = []
+        for step, (names, design) in zip(self.steps, self.terms(samples), strict=True):
+            base = present if step == "ensemble-mean" else present * _in_base(samples, options)
+            design, basis = (
+                sparse.diags_array(rows, format="csr") @ design for rows in (present, base)
+            )
+            needed, counts = (abs(each).sum(axis=0) for each in (design, basis))
+            if (
+                options.base_period
+                and (lacking := np.flatnonzero((needed > 0) & (counts == 0))).size
+            ):
+                period = choice_text(options.base_period)
+                raise InputError(f"The base period {period} has no sample for {names[lacking[0]]}.")
+            if step != "trend" and needed.max() < 2:
+                raise InputError(
+                    f'anomaly="{step}" would leave only zeros: no two samples share a term of it.'
+                )
+            steps.append(Step(design, basis))
+        return Anomaly(steps)
+
+    def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
+        if step == "mean":
+            return [step], np.zeros(len(samples), np.intp)
+        if step == "ensemble-mean":
+            return self._simultaneous(samples)
+        if not samples.dated:
+            raise InputError(f'anomaly="{step}" needs dates, and these samples have none.')
+        keys = samples.step_keys // times.MONTH % 12 + 1
+        if step == "dayofyear":
+            keys = np.concatenate(
+                [times.day_of_year(c.keys, str(c.calendar)) for c in samples.clocks]
+            )
+        distinct, codes = np.unique(keys[samples.steps], return_inverse=True)
+        return [f"{step} {key}" for key in distinct], codes
+
+    def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
+        keys = samples.step_keys
+        if samples.independent:
+            keys = np.zeros(len(keys), int)
+        elif samples.dated and self.resolution:
+            keys = keys // self.resolution * self.resolution
+        moments, moment = np.unique(keys, return_inverse=True)
+        text = [str(key) for key in moments]
+        if samples.dated and self.resolution:
+            digits = _RESOLUTIONS[self.resolution]
+            text = [
+                times.iso_date(key)[: digits + max(0, len(str(key // times.YEAR)) - 4)]
+                for key in moments
+            ]
+        others = [v.values for k, v in samples.run_labels.items() if k not in samples.member_dims]
+        of_run = [
+            "".join(f" {each[run]}" for each in others) for run in range(samples.runs[-1] + 1)
+        ]
+        starts, start = np.unique(of_run, return_inverse=True)
+        pairs, codes = np.unique(
+            start[samples.runs] * len(text) + moment[samples.steps], return_inverse=True
+        )
+        return [
+            f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs
+        ], codes
+
+
+def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:
+    keys = samples.step_keys
+    if samples.independent or keys.dtype.kind not in "iufm":
+        raise InputError('anomaly="trend" needs a time axis, and these samples have none.')
+    return (times.elapsed_days(keys, calendar) if samples.dated else keys.astype(float))[
+        samples.steps
+    ]
+
+
+def _in_base(samples: Samples, options: Options) -> NDArray[np.bool_]:
+    inside = np.full(len(samples.step_keys), options.base_period is None)
+    if options.base_period:
+        clock = times.Clock(samples.step_keys, "standard" if samples.dated else None)
+        inside[select_times(clock, options.base_period, samples.step_name)] = True
+    return inside[samples.steps]

@@ -1,0 +1,97 @@
+"""New samples, put on the grid of data that was opened before."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensketch.ensemble import conventions
+from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.opening import assembled, holders_of
+from ensketch.ensemble.options import Options
+from ensketch.ensemble.parts import Part, read_part
+from ensketch_storage.discovery import open_sources
+from ensketch_storage.errors import InputError
+from ensketch_storage.source import Source
+
+
+def conform(
+    new: Any, fields: Sequence[Field], trained: Options, storage_options: dict[str, Any] | None
+) -> Ensemble:
+    if isinstance(new, Ensemble):
+        options = replace(new.options, anomaly=[], base_period=None, standardize=False)
+        sources = new.sources
+    else:
+        options = Options(duplicates=trained.duplicates, sparse=trained.sparse)
+        sources = open_sources(_labelled(new, fields), storage_options)
+    parts = []
+    for field in fields:
+        offered = {name for each in sources for name in conventions.data_variables(each)}
+        renamed = len(fields) == len(offered) == 1 and not any(
+            field.name in s.variables for s in sources
+        )
+        name = offered.pop() if renamed else field.name
+        parts.append(
+            [_part(each, name, field, options, trained) for each in holders_of(name, sources)]
+        )
+    return assembled(fields, parts, options)
+
+
+def _part(source: Source, name: str, field: Field, options: Options, trained: Options) -> Part:
+    """Whatever is not the field's grid, or a level that was chosen from it, holds samples."""
+    variable, grid = source.variables[name], field.grid
+    roles = {dim: conventions.role_of(dim, source) for dim in variable.dims}
+    sampled = [
+        dim
+        for dim, role in roles.items()
+        if dim not in grid.dims
+        and dim not in grid.coords
+        and (role in conventions.SAMPLE_ROLES or dim in trained.sample_dims)
+    ]
+    spare = [dim for dim in roles if dim not in (*sampled, *grid.dims, *trained.sel)]
+    sampled += spare[
+        : max(
+            0,
+            len(roles)
+            - len(sampled)
+            - len(grid.dims)
+            - len(set(roles) & set(trained.sel) - {*grid.dims, *sampled}),
+        )
+    ]
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    own = dict(zip(variable.dims, variable.shape, strict=True))
+    cells = {
+        dim: each
+        for dim, each in trained.sel.items()
+        if dim in own and dim not in sampled and own[dim] != sizes.get(dim)
+    }
+    return read_part(source, name, replace(options, sel=options.sel | cells), False, sampled)
+
+
+def _labelled(new: Any, fields: Sequence[Field]) -> Any:
+    """A plain array, of flattened samples or of maps, as a Dataset on the fields' dimensions."""
+    if (
+        isinstance(new, list | tuple)
+        and len(new)
+        and isinstance(new[0], int | float | list | tuple)
+    ):
+        new = np.asarray(new)
+    if isinstance(new, xr.DataArray | xr.Dataset) or not hasattr(new, "shape"):
+        return new
+    values = new if hasattr(new, "dask") else np.asanyarray(new)
+    d, shape = sum(field.grid.size for field in fields), fields[0].grid.shape
+    if len(fields) == 1 and values.shape[-len(shape) :] == shape:
+        maps = [values.reshape(-1, *shape)]
+    elif values.ndim in (1, 2) and values.shape[-1] == d:
+        maps = split_cells(fields, values.reshape(-1, d))
+    else:
+        raise InputError(
+            f"New samples must have {d} features or the shape {shape}, and these have the shape {values.shape}."
+        )
+    return [
+        xr.DataArray(part, dims=("sample", *field.grid.dims), name=field.name)
+        for field, part in zip(fields, maps, strict=True)
+    ]

@@ -1,0 +1,114 @@
+"""One variable's part of the state vector: its grid, weights and mask."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ensketch.ensemble.grid import Grid
+from ensketch.graphs.matrix import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    name: str
+    grid: Grid
+    attrs: Mapping[str, str]
+    weights: NDArray[np.float64]
+    """What multiplies each cell's values, scaling included. Broadcasts to the grid."""
+    weighting: str
+    used: NDArray[np.bool_]
+    """Broadcasts to the grid."""
+    fill: NDArray[np.float64] | None = None
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        return np.broadcast_to(self.used, self.grid.shape)
+
+    @property
+    def n_used(self) -> int:
+        return int(self.used.sum()) * (self.grid.size // self.used.size)
+
+    def columns(self, offset: int) -> Columns:
+        return Columns(self.grid.shape, offset, np.where(self.used, self.weights, 0), self.fill)
+
+    def to_dataset(self) -> xr.Dataset:
+        arrays = {"cell_weight": self.weights, "cell_used": self.used, "cell_fill": self.fill}
+        variables = {
+            key: (
+                [d for d, size in zip(self.grid.dims, array.shape, strict=True) if size > 1],
+                array.squeeze(),
+            )
+            for key, array in arrays.items()
+            if array is not None
+        }
+        facts = {"name": self.name, "weighting": self.weighting, "origin": self.grid.origin}
+        shape = {"dims": list(self.grid.dims), "shape": list(self.grid.shape)}
+        return xr.Dataset(
+            variables, self.grid.coords, {**facts, **shape, "attrs": dict(self.attrs)}
+        )
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        facts = dataset.attrs
+        coords = {str(name): dataset.variables[name].to_base_variable() for name in dataset.coords}
+        grid = Grid(tuple(facts["dims"]), tuple(facts["shape"]), coords, facts["origin"])
+        arrays = {name: grid.spread(dataset.variables[name]) for name in dataset.data_vars}
+        weights, used, fill = arrays["cell_weight"], arrays["cell_used"], arrays.get("cell_fill")
+        return cls(facts["name"], grid, facts["attrs"], weights, facts["weighting"], used, fill)
+
+
+def split_cells(fields: Sequence[Field], values: NDArray[Any]) -> list[NDArray[Any]]:
+    """(…, all cells) as (…, *grid) for each field."""
+    edges = np.cumsum([field.grid.size for field in fields])[:-1]
+    parts = zip(fields, np.split(values, edges, axis=-1), strict=True)
+    return [part.reshape(*values.shape[:-1], *field.grid.shape) for field, part in parts]
+
+
+def flat_mask(fields: Sequence[Field]) -> NDArray[np.bool_]:
+    return np.concatenate([field.mask.ravel() for field in fields])
+
+
+def flat_weights(fields: Sequence[Field]) -> NDArray[np.float64]:
+    """What multiplies each column of X; zero where a cell is not in use."""
+    return np.concatenate([field.columns(0).weights_in(()) for field in fields])
+
+
+def on_grids(
+    fields: Sequence[Field], values: NDArray[Any], name: str, dim: str, with_units: bool = True
+) -> dict[str, xr.DataArray]:
+    """Rows over all cells as maps, NaN where masked: `name`, or `name_<variable>` for several."""
+    maps = {}
+    clashing = _clashing_names(fields)
+    for field, part in zip(fields, split_cells(fields, values), strict=True):
+        attrs = {"long_name": field.attrs.get("long_name", field.name), "variable": field.name}
+        if with_units and "units" in field.attrs:
+            attrs["units"] = field.attrs["units"]
+        own = {key: f"{key}_{field.name}" for key in (*clashing, dim, "sample")}
+        dims = (dim, *(own.get(key, key) for key in field.grid.dims))
+        coords = {
+            own.get(key, key): xr.Variable(
+                [own.get(str(d), d) for d in item.dims], item.data, item.attrs
+            )
+            for key, item in field.grid.coords.items()
+        }
+        key = name if len(fields) == 1 else f"{name}_{field.name}"
+        maps[key] = xr.DataArray(np.where(field.used, part, np.nan), coords, dims, key, attrs)
+    return maps
+
+
+def _clashing_names(fields: Sequence[Field]) -> set[str]:
+    """Names that mean different things on different variables' grids."""
+    first: dict[str, Any] = {}
+    clashing = set()
+    for grid in (field.grid for field in fields):
+        sizes = dict(zip(grid.dims, grid.shape, strict=True))
+        for name in {*grid.dims, *grid.coords}:
+            size, values = sizes.get(name), grid.coords.get(name, xr.Variable((), 0))
+            known_size, known = first.setdefault(name, (size, values))
+            if size != known_size or not values.equals(known):
+                clashing.add(name)
+    return clashing

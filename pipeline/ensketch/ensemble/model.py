@@ -1,0 +1,165 @@
+"""The Ensemble: sources seen as one samples × features matrix, of which nothing is loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.ensemble.climatology import Climatology
+from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.table import Table, abridged
+from ensketch.graphs.matrix import Matrix, Piece
+from ensketch.graphs.progress import format_size
+from ensketch.graphs.scan import Census
+from ensketch.graphs.sweep import assemble
+from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
+from ensketch_storage.source import Source
+
+if TYPE_CHECKING:
+    from ensketch.kernels.anomaly import Anomaly
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble(Table):
+    """Made by `open_ensemble`. Its mask and its empty samples are known only after a pass."""
+
+    fields: tuple[Field, ...]
+    pieces: tuple[tuple[Piece, ...], ...]
+    samples: Samples
+    kept: NDArray[np.int64]
+    """The rows that are not known to be empty."""
+    dtype: np.dtype[Any]
+    options: Options
+    sources: Sequence[Source]
+    skipped: Sequence[str] = ()
+    digest: tuple[int, ...] | None = None
+    findings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Location]:
+        """Empty if any source is an object."""
+        places = [source.location for source in self.sources]
+        return list(filter(None, places)) if all(places) else []
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.kept)
+
+    @property
+    def n_features(self) -> int:
+        """Cells that are not known to be missing."""
+        return sum(each.n_used for each in self.fields)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_samples, self.n_features
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.samples) * sum(each.grid.size for each in self.fields) * self.dtype.itemsize
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """X with all rows and all cells, before anomalies, for a pass to read."""
+        offsets = accumulate((each.grid.size for each in self.fields), initial=0)
+        columns = tuple(each.columns(at) for each, at in zip(self.fields, offsets, strict=False))
+        return Matrix(columns, self.pieces, len(self.samples), self.dtype, self.digest)
+
+    @cached_property
+    def climatology(self) -> Climatology | None:
+        steps = self.options.anomaly or ["mean"] * self.options.standardize
+        return Climatology.of(self.samples, steps) if steps else None
+
+    @cached_property
+    def anomaly(self) -> "Anomaly | None":
+        """The map from X to its anomalies, on all rows. Rows that are not kept take no part."""
+        return self.climatology and self.climatology.fit(self.samples, self.kept, self.options)
+
+    def complete_rows(self, census: Census) -> NDArray[np.int64]:
+        """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
+        kept = census.rows_with_data(len(self.samples))
+        holes = split_cells(self.fields, assemble(self.matrix, census.holes))
+        for each, counts in zip(self.fields, holes, strict=True):
+            lacking = int((each.used & (counts > len(self.samples) - len(kept))).sum())
+            if not len(kept) or (lacking and each.fill is None):
+                raise InputError(
+                    f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that the sketch "
+                    'uses; fill them, or make the sketch with missing="mean".'
+                )
+        return kept
+
+    def on_all_rows(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """Values for each kept sample as values for each row of X, zero for the empty ones."""
+        out = np.zeros((len(self.samples), *values.shape[1:]))
+        out[self.kept] = values
+        return out
+
+    @cached_property
+    def structure(self) -> str:
+        """A hash of the samples' times and of the grids, wherever the files lie."""
+        samples = self.samples
+        steps = samples.step_keys[samples.steps] if samples.clocks else np.empty(0)
+        grids = [each.grid for each in self.fields]
+        coords = [g.coords[name].values for g in grids for name in g.dims if name in g.coords]
+        return fingerprint([samples.runs, steps, *(np.array(g.shape) for g in grids), *coords])
+
+    def stamps(self) -> dict[str, str | None]:
+        """For each array that is read, text that changes when it does, or None."""
+        arrays = {piece.array.name: piece.array for pieces in self.pieces for piece in pieces}
+        stamps = {name: array.stamp() for name, array in arrays.items()}
+        return {
+            name: text and sha256(text.encode()).hexdigest()[:16] for name, text in stamps.items()
+        }
+
+    def rows(self) -> list[tuple[str, str]]:
+        samples, options = self.samples, self.options
+        origin = abridged([file.name for file in self.files], 2) or "objects in memory"
+        count = f"{len(self.files)} files: " if len(self.files) > 1 else ""
+        dims = samples.dims
+        rows = [
+            ("source", f"{count}{origin} ({format_size(self.nbytes)} as {self.dtype})"),
+            ("skipped", abridged(self.skipped)),
+            ("samples", f"{self.n_samples:,}" + (f" ({' × '.join(dims)})" if dims else "")),
+        ]
+        if "member" in samples.run_labels:
+            members = list(dict.fromkeys(map(str, samples.run_labels["member"].values)))
+            rows.append(("members", f"{len(members)}: {abridged(members, 8)}"))
+        rows.append((samples.step_name, samples.period()))
+        for each in self.fields:
+            sizes = " × ".join(
+                f"{dim} {size}" for dim, size in zip(each.grid.dims, each.grid.shape, strict=True)
+            )
+            units = f" in {each.attrs['units']}" if "units" in each.attrs else ""
+            rows.append(("variable", f"{each.name}{units} ({sizes}), weights {each.weighting}"))
+        base = f", base period {choice_text(options.base_period)}" if options.base_period else ""
+        scaled = ["each cell to unit variance"] * options.standardize
+        scaled += ["each variable to equal variance"] * self.balanced
+        rows += [
+            (
+                "subset",
+                ", ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items()),
+            ),
+            ("anomaly", ", then ".join(options.anomaly) + base),
+            ("scaled", ", then ".join(scaled)),
+        ]
+        return [(label, text) for label, text in rows if text]
+
+    @property
+    def balanced(self) -> bool:
+        return len(self.fields) > 1 and self.options.equal_variance
+
+
+def fingerprint(arrays: Sequence[NDArray[Any]]) -> str:
+    digest = sha256()
+    for array in arrays:
+        plain = array.astype(np.float64) if array.dtype.kind in "biuf" else array.astype(str)
+        digest.update(str(array.shape).encode() + plain.tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,245 @@
+"""`open_ensemble`: from sources and options to an Ensemble, reading metadata only."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ensketch.ensemble import conventions
+from ensketch.ensemble import weights as weighting
+from ensketch.ensemble.field import Field
+from ensketch.ensemble.grid import Grid, descriptive
+from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.options import Options, choices, names, period
+from ensketch.ensemble.parts import Part, read_part
+from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.stacking import stack
+from ensketch_storage.discovery import open_sources
+from ensketch_storage.errors import InputError
+from ensketch_storage.source import Source
+
+
+def open_ensemble(
+    source: Any,
+    var: str | Iterable[str] | None = None,
+    *,
+    sample_dims: str | Iterable[str] | None = None,
+    members: str | Iterable[Any] | None = None,
+    sel: Mapping[str, Any] | None = None,
+    weights: Any = "auto",
+    anomaly: str | Iterable[str] | None = None,
+    base_period: Any = None,
+    standardize: bool = False,
+    equal_variance: bool = True,
+    missing: str = "drop",
+    duplicates: str = "agree",
+    sparse: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> Ensemble:
+    """See climate data as one matrix of samples × features, without loading it.
+
+    Parameters
+    ----------
+    source
+        Paths, globs, folders or URLs of NetCDF, Zarr or .npy data; xarray, NumPy, Dask or Zarr
+        objects; or a list of these.
+    var
+        The variable, or several for one state vector. Needed only where there is a choice.
+    sample_dims
+        The dimensions that hold samples. By default those of members, forecasts and time.
+    members
+        Which files are one member: a regular expression whose match in the path is the label, a
+        label for each file, or "file". By default this follows from names and times.
+    sel
+        A subset by coordinate: a slice, a list or a value for each dimension.
+    weights
+        "auto" (√area, else √cos(latitude), else none), None, or factors as an array or a file.
+        For several variables, a dict may give each its own.
+    anomaly
+        "mean", "month", "dayofyear", "ensemble-mean" or "trend", or several, removed in turn.
+    base_period
+        The first and last date to which the anomaly is fitted, such as (1961, 1990).
+    standardize
+        Scale each cell to unit variance, at the cost of one more pass.
+    equal_variance
+        Scale each of several variables to a total variance of 1, in the same extra pass.
+    missing
+        For cells that are missing at some times: "drop" them, or fill with their "mean".
+    duplicates
+        For a repeated time step: the values must "agree", or keep the "first" or the "last".
+    sparse
+        Absent chunks hold the fill value on purpose.
+    storage_options
+        Passed to fsspec for URLs. Never stored.
+    """
+    options = Options(
+        var=names(var),
+        sample_dims=names(sample_dims),
+        members=members if members is None or isinstance(members, str) else list(map(str, members)),
+        sel=choices(sel),
+        anomaly=names(anomaly, ",+"),
+        base_period=period(base_period),
+        standardize=bool(standardize),
+        equal_variance=bool(equal_variance),
+        missing=missing,
+        duplicates=duplicates,
+        sparse=bool(sparse),
+    )
+    ensemble = from_options(source, options, weights, storage_options)
+    _ = ensemble.anomaly  # one that cannot be fitted is an error now, not after a pass
+    return ensemble
+
+
+def as_ensemble(data: Any) -> Ensemble:
+    return data if isinstance(data, Ensemble) else open_ensemble(data)
+
+
+def from_options(
+    source: Any, options: Options, weights: Any, storage_options: dict[str, Any] | None
+) -> Ensemble:
+    sources = open_sources(source, storage_options)
+    options = replace(options, var=options.var or [_only_variable(sources)])
+    holders = [holders_of(name, sources) for name in options.var]
+    unused = [each for each in sources if not any(each in own for own in holders)]
+    for other in unused:
+        _require_unrelated(other, options.var)
+    parts = [
+        [read_part(each, name, options, alone=len(own) == 1) for each in own]
+        for name, own in zip(options.var, holders, strict=True)
+    ]
+    _require_dimensions(options, [own[0] for own in parts])
+    fields = []
+    for part in (own[0] for own in parts):
+        chosen = weights.get(part.variable.name, "auto") if isinstance(weights, dict) else weights
+        if chosen is None:
+            factors, words = weighting.unweighted(part.grid)
+        elif isinstance(chosen, str) and chosen == "auto":
+            factors, words = weighting.automatic(
+                part.grid, part.source, part.variable, unused, options.sel
+            )
+        else:
+            factors, words = weighting.given(part.grid, chosen, options.sel, storage_options)
+        attrs, used = descriptive(part.variable), ~np.isnan(factors)
+        fields.append(
+            Field(part.variable.name, part.grid, attrs, np.nan_to_num(factors), words, used)
+        )
+    skipped = [each.name.rpartition("/")[2] for each in unused]
+    return replace(assembled(fields, parts, options), skipped=skipped)
+
+
+def assembled(
+    fields: Sequence[Field], parts: Sequence[Sequence[Part]], options: Options
+) -> Ensemble:
+    """Each field's parts, on its grid and in its units, as one matrix."""
+    for each, own in zip(fields, parts, strict=True):
+        _require_units(each.attrs.get("units", ""), each.grid, own)
+    stacks = [stack(own, each.grid, options) for each, own in zip(fields, parts, strict=True)]
+    samples = stacks[0][0]
+    for each, (other, _) in zip(fields[1:], stacks[1:], strict=True):
+        _require_same_samples(fields[0].name, samples, each.name, other)
+    flat = [part for own in parts for part in own]
+    dtype = np.result_type(*{conventions.float_type(part.variable) for part in flat})
+    return Ensemble(
+        tuple(fields),
+        tuple(pieces for _, pieces in stacks),
+        samples,
+        np.arange(len(samples)),
+        np.dtype(np.float32 if dtype.itemsize == 4 else np.float64),
+        options,
+        list(dict.fromkeys(part.source for part in flat)),
+    )
+
+
+def _only_variable(sources: Sequence[Source]) -> str:
+    found = {name: each for each in sources for name in conventions.data_variables(each)}
+    varying = [
+        name
+        for name, each in found.items()
+        if any(
+            conventions.role_of(d, each) in conventions.SAMPLE_ROLES
+            for d in each.variables[name].dims
+        )
+    ]
+    candidates = varying or list(found)
+    if not candidates:
+        raise InputError(f"{sources[0].name} holds no variable to project.")
+    if len(candidates) > 1:
+        where = f"{sources[0].name} holds" if len(sources) == 1 else "The sources hold"
+        raise InputError(
+            f"{where} several variables ({', '.join(candidates)}); choose with "
+            f'var="{candidates[0]}" (--var {candidates[0]}).'
+        )
+    return candidates[0]
+
+
+def holders_of(name: str, sources: Sequence[Source]) -> list[Source]:
+    if holders := [each for each in sources if name in each.variables]:
+        return holders
+    offered = dict.fromkeys(
+        each for source in sources for each in conventions.data_variables(source)
+    )
+    raise InputError(
+        f"{sources[0].name} has no variable {name!r}; it has {', '.join(offered) or 'none'}."
+    )
+
+
+def _require_unrelated(source: Source, wanted: Sequence[str]) -> None:
+    """A file without the variable may be skipped only if it is plainly about something else."""
+
+    def in_name(word: str, name: str) -> bool:
+        return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", name, re.IGNORECASE))
+
+    own = conventions.data_variables(source)
+    dims = {dim for name in own for dim in source.variables[name].dims}
+    static = not any(conventions.role_of(dim, source) in conventions.SAMPLE_ROLES for dim in dims)
+    named_for_ours = any(in_name(name, source.name.rpartition("/")[2]) for name in wanted)
+    if named_for_ours or not (static or any(in_name(name, source.name) for name in own)):
+        raise InputError(
+            f"{source.name} has no variable {wanted[0]!r}; it has {', '.join(own) or 'none'}."
+        )
+
+
+def _require_dimensions(options: Options, parts: Sequence[Part]) -> None:
+    dims = dict.fromkeys(dim for part in parts for dim in part.variable.dims)
+    axes = [axis for part in parts for axis in (*part.outer, part.step)]
+    known = {
+        *dims,
+        "member",
+        *(axis.name for axis in axes),
+        *(a.role for a in axes if a.role == "time"),
+    }
+    if unknown := [dim for dim in options.sel if dim not in known]:
+        raise InputError(f"Cannot select on {unknown[0]!r}: the dimensions are {', '.join(dims)}.")
+
+
+def _require_units(units: str, grid: Grid, parts: Sequence[Part]) -> None:
+    origin = grid.origin
+    for part in parts:
+        own = part.variable.text("units")
+        if not conventions.same_units(units, own):
+            raise InputError(
+                f"{part.variable.name} is in {units} in {origin} and in {own} in {part.source.name}."
+            )
+        units, origin = (units, origin) if units else (own, part.source.name)
+
+
+def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Samples) -> None:
+    problem = f"{name} and {other_name} must have the same samples, but"
+    if len(ours) != len(theirs):
+        raise InputError(
+            f"{problem} they have {len(ours)} and {len(theirs)}; select a common part with sel (--sel)."
+        )
+    differing = (ours.runs != theirs.runs) | (
+        ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]
+    )
+    for key in ours.run_labels.keys() & theirs.run_labels.keys() if ours.runs[-1] else ():
+        differing |= (
+            ours.run_labels[key].values[ours.runs] != theirs.run_labels[key].values[theirs.runs]
+        )
+    if differing.any():
+        row = int(differing.argmax())
+        raise InputError(
+            f"{problem} one has {ours.name(row)} where the other has {theirs.name(row)}."
+        )

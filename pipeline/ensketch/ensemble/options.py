@@ -1,0 +1,93 @@
+"""The choices that turn sources into a matrix, checked, in a form that a store can keep."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ensketch_storage.errors import InputError
+
+ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
+
+Choice = dict[str, Any]
+"""One of {"from": a, "to": b}, {"any": [a, b]} and {"only": a}."""
+
+
+@dataclass(frozen=True)
+class Options:
+    var: list[str] = field(default_factory=list)
+    sample_dims: list[str] = field(default_factory=list)
+    members: str | list[str] | None = None
+    sel: dict[str, Choice] = field(default_factory=dict)
+    anomaly: list[str] = field(default_factory=list)
+    base_period: Choice | None = None
+    standardize: bool = False
+    equal_variance: bool = True
+    missing: str = "drop"
+    duplicates: str = "agree"
+    sparse: bool = False
+
+    def __post_init__(self) -> None:
+        for step in self.anomaly:
+            _check("anomaly", step, ANOMALIES)
+        _check("missing", self.missing, ("drop", "mean"))
+        _check("duplicates", self.duplicates, ("agree", "first", "last"))
+        for name in ("var", "sample_dims", "anomaly"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise InputError(f"{name} names something twice: {', '.join(getattr(self, name))}.")
+        if self.base_period and not set(self.anomaly) - {"ensemble-mean"}:
+            raise InputError('base_period needs an anomaly to fit, such as anomaly="month".')
+
+
+def _check(option: str, value: object, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise InputError(f"{option} must be one of {', '.join(allowed)}, not {value!r}.")
+
+
+def names(given: str | Iterable[str] | None, separators: str = ",") -> list[str]:
+    """A list from one name, from several, or from text such as "member,time"."""
+    items = [] if given is None else [given] if isinstance(given, str) else list(given)
+    parts = (part.strip() for item in items for part in re.split(f"[{separators}]", str(item)))
+    return [part for part in parts if part]
+
+
+def choice(given: Any) -> Choice:
+    """From a slice, a list or a value, or from their text: "a:b", "a,b" or "a"."""
+    if isinstance(given, str) and given.count(":") == 1 and "T" not in given:
+        given = slice(*(part.strip() or None for part in given.split(":")))
+    elif isinstance(given, str) and "," in given:
+        given = names(given)
+    if isinstance(given, slice):
+        if given.step is not None:
+            raise InputError(f"A range takes no step, and {given!r} has one.")
+        return {"from": _plain(given.start), "to": _plain(given.stop)}
+    if isinstance(given, list | tuple | range) or np.ndim(given):
+        return {"any": [_plain(value) for value in given]}
+    return {"only": _plain(given)}
+
+
+def period(given: Any) -> Choice | None:
+    pair = isinstance(given, list | tuple) and len(given) == 2
+    return None if given is None else choice(slice(*given) if pair else given)
+
+
+def choices(given: Mapping[str, Any] | None) -> dict[str, Choice]:
+    return {str(dim): choice(value) for dim, value in (given or {}).items()}
+
+
+def choice_text(wanted: Choice) -> str:
+    if "from" in wanted:
+        return ":".join("" if end is None else str(end) for end in (wanted["from"], wanted["to"]))
+    return ",".join(map(str, wanted.get("any", [wanted.get("only")])))
+
+
+def _plain(value: Any) -> Any:
+    """Numbers and their text are one thing, so that a flag and a keyword give one recipe."""
+    value = getattr(value, "values", value)
+    value = value[()] if isinstance(value, np.ndarray) else value
+    if isinstance(value, Real) and not isinstance(value, np.timedelta64):
+        return f"{float(value):.15g}"
+    return None if value is None else str(value).strip()

@@ -1,0 +1,119 @@
+"""What each row of X is: its member, its time, and which rows follow one another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ensketch.ensemble.times import DAY, Clock, common_calendar, encoded_dates, iso_date
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Rows come run by run. A run is one member, or one forecast of one member."""
+
+    run_labels: Mapping[str, xr.Variable]
+    member_dims: Sequence[str]
+    """The labels that tell members apart, as against, say, a forecast's start."""
+    runs: NDArray[np.int64]
+    """Each row's run."""
+    step_name: str
+    steps: NDArray[np.int64]
+    """Each row's place in `clocks` laid end to end, or in `step_labels`."""
+    clocks: Sequence[Clock]
+    step_labels: xr.Variable | None
+    independent: bool
+    """The steps are members, not times."""
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    @cached_property
+    def step_keys(self) -> NDArray[Any]:
+        if self.step_labels is not None:
+            return self.step_labels.values
+        return np.concatenate([clock.keys for clock in self.clocks])
+
+    @property
+    def dims(self) -> list[str]:
+        return [*self.run_labels, *filter(None, [self.step_name])]
+
+    @property
+    def dated(self) -> bool:
+        return bool(self.clocks and self.clocks[0].calendar)
+
+    @cached_property
+    def calendar(self) -> str | None:
+        return common_calendar(self.step_keys, {str(clock.calendar) for clock in self.clocks})
+
+    @property
+    def series(self) -> NDArray[np.int64]:
+        """A number for each independent run."""
+        return np.arange(len(self)) if self.independent else self.runs
+
+    @cached_property
+    def _elapsed(self) -> NDArray[np.float64]:
+        if self.clocks:
+            return np.concatenate([clock.elapsed for clock in self.clocks])[self.steps]
+        numeric = self.step_keys.dtype.kind in "iuf"
+        return (self.step_keys[self.steps] if numeric else self.steps).astype(float)
+
+    @cached_property
+    def _spacing(self) -> NDArray[np.float64]:
+        return np.diff(self._elapsed)[np.diff(self.series) == 0]
+
+    def segments(self, kept: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For the rows `kept`: a number that changes with the run and at each gap in time."""
+        usual = np.median(self._spacing) if len(self._spacing) else 0
+        breaks = np.abs(np.diff(self._elapsed[kept]) - usual) > abs(usual) / 2
+        return np.cumsum(np.r_[0, breaks | (np.diff(self.series[kept]) != 0)])
+
+    @property
+    def time_step(self) -> tuple[float, str] | None:
+        if not (self.dated and len(self._spacing)):
+            return None
+        days = float(np.median(self._spacing))
+        if days >= 27.5:
+            months = round(days / 30.44)
+            if abs(days / months - 30) < 2.1:
+                return (months / 12, "years") if months % 12 == 0 else (float(months), "months")
+        return (round(days, 6), "days") if days >= 0.999 else (round(24 * days, 6), "hours")
+
+    def coordinates(self, kept: NDArray[np.int64]) -> dict[str, xr.Variable]:
+        """The rows' labels, with dates still encoded as CF numbers."""
+        coords = {name: labels[self.runs[kept]] for name, labels in self.run_labels.items()}
+        if self.dated:
+            steps = encoded_dates("sample", self.step_keys, self.calendar)
+        elif self.step_labels is None:
+            units = self.clocks[0].units
+            steps = xr.Variable("sample", self.step_keys, {"source_units": units} if units else {})
+        else:
+            steps = self.step_labels
+        if self.step_name:
+            coords[self.step_name] = steps[self.steps[kept]]
+        return coords
+
+    def period(self) -> str:
+        """The first and last time, in words."""
+        if not self.clocks:
+            return ""
+        keys = self.step_keys[self.steps]
+        if not self.dated:
+            return (
+                f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}".strip() + " (no dates)"
+            )
+        calendars = ", ".join(sorted({str(clock.calendar) for clock in self.clocks}))
+        return f"{iso_date(keys.min() // DAY * DAY)} to {iso_date(keys.max() // DAY * DAY)} ({calendars})"
+
+    def name(self, row: int) -> str:
+        several = {k: v for k, v in self.run_labels.items() if self.runs[-1]}
+        words = [f"{name}={labels.values[self.runs[row]]}" for name, labels in several.items()]
+        key = self.step_keys[self.steps[row]]
+        step = (
+            [f"{self.step_name}={iso_date(key) if self.dated else key}"] if self.step_name else []
+        )
+        return " ".join(words + step)

@@ -1,0 +1,236 @@
+"""The parts of one variable, stacked into rows: member by member, in time order, with no padding."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.members import member_labels
+from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.parts import Axis, Part
+from ensketch.ensemble.repeats import require_agreement
+from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.selection import listed, select_values
+from ensketch.ensemble.times import Clock
+from ensketch.graphs.matrix import Piece
+from ensketch_storage.discovery import natural_key
+from ensketch_storage.errors import InputError
+
+Run = tuple[Any, ...]
+"""A source's label, then (value, how often it came before) for each outer axis."""
+
+
+def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples, tuple[Piece, ...]]:
+    for part in parts:
+        _require_alike(parts[0], part)
+    clocks = [part.step.clock for part in parts]
+    name = parts[0].variable.name
+    labels = member_labels([part.source for part in parts], clocks, name, options.members)
+    parts, labels = _wanted(parts, labels, options)
+
+    holders: dict[Run, list[tuple[int, int]]] = defaultdict(list)
+    for number, (part, label) in enumerate(zip(parts, labels, strict=True)):
+        for place, values in enumerate(product(*map(_identities, part.outer))):
+            holders[label, *values].append((number, place))
+    runs = list(holders)
+    if len(parts) > 1 and parts[0].source.location:
+        runs.sort(key=_natural)
+
+    steps = _StepTable(parts)
+    orders: dict[tuple[int, ...], list[tuple[NDArray[Any], NDArray[Any]]]] = {}
+    kept: dict[int, NDArray[np.intp]] = {}
+    rows: dict[int, dict[int, NDArray[np.int64]]] = defaultdict(dict)
+    row_steps, top = [], 0
+    for run in runs:
+        numbers = tuple(number for number, _ in holders[run])
+        if numbers not in orders:
+            orders[numbers] = _in_time_order([parts[number] for number in numbers], grid, options)
+        own = np.empty(sum(len(ranks) for _, ranks in orders[numbers]), np.int64)
+        for (number, place), (positions, ranks) in zip(holders[run], orders[numbers], strict=True):
+            if not np.array_equal(kept.setdefault(number, positions), positions):
+                raise InputError(
+                    f"Only some members of {parts[number].source.name} are repeated in other files."
+                )
+            rows[number][place] = top + ranks
+            own[ranks] = steps.starts[number] + positions
+        row_steps.append(own)
+        top += len(own)
+
+    pieces = [
+        parts[number].piece(grid, kept[number], np.stack([places[at] for at in sorted(places)]))
+        for number, places in rows.items()
+        if len(kept[number])
+    ]
+    first = parts[0]
+    run_labels, member_dims = _run_labels(runs, first)
+    step_name = (
+        first.step.name if first.step.name != "sample" or first.step.labels is not None else ""
+    )
+    samples = Samples(
+        run_labels,
+        member_dims,
+        np.repeat(np.arange(len(runs)), [len(own) for own in row_steps]),
+        "sample_label" if step_name == "sample" else step_name,
+        np.concatenate(row_steps),
+        steps.clocks,
+        steps.labels,
+        not first.step.name or (first.step.role == "member" and "sample" not in first.step.name),
+    )
+    return samples, tuple(pieces)
+
+
+def _require_alike(first: Part, other: Part) -> None:
+    def shape(part: Part) -> tuple[Any, ...]:
+        outer = [axis.role or axis.name for axis in part.outer if axis.name in part.variable.dims]
+        return outer, part.step.role or part.step.name
+
+    def dated(part: Part) -> bool:
+        return bool(part.step.clock and part.step.clock.calendar)
+
+    if shape(first) != shape(other):
+        dims = [", ".join(part.variable.dims) for part in (first, other)]
+        raise InputError(
+            f"{first.source.name} and {other.source.name} hold samples along different "
+            f"dimensions: ({dims[0]}) against ({dims[1]})."
+        )
+    if dated(first) != dated(other):
+        with_dates, without = (first, other) if dated(first) else (other, first)
+        raise InputError(
+            f"{with_dates.source.name} has dates, and the {without.step.name} of "
+            f"{without.source.name} cannot be read as dates."
+        )
+
+
+def _wanted(
+    parts: Sequence[Part], labels: list[str], options: Options
+) -> tuple[list[Part], list[str]]:
+    """The parts that keep a sample once members are chosen, with the same outer axes in all."""
+    if len({len(part.outer) for part in parts}) > 1:  # only some name their member in a scalar
+        parts = [
+            replace(p, outer=tuple(a for a in p.outer if a.name in p.variable.dims)) for p in parts
+        ]
+    wanted = options.sel.get("member")
+    chosen, met = [], set()
+    for part, label in zip(parts, labels, strict=True):
+        axes = [*part.outer, part.step]
+        inner = [at for at, axis in enumerate(axes) if axis.role == "member"]
+        if wanted and label in listed(wanted):
+            met.add(label)
+        elif wanted and inner:
+            values = _values(axes[inner[0]])
+            axes[inner[0]] = axes[inner[0]][np.sort(select_values(values, wanted, "member"))]
+            met |= {
+                text
+                for text in listed(wanted)
+                if len(select_values(values, {"only": text}, "member"))
+            }
+        elif wanted and not (
+            "from" in wanted
+            and label.isdigit()
+            and len(select_values(np.array([int(label)]), wanted, "member"))
+        ):
+            continue
+        if all(map(len, axes)):
+            chosen.append((replace(part, outer=tuple(axes[:-1]), step=axes[-1]), label))
+    if unknown := [text for text in listed(wanted) if text not in met] if wanted else []:
+        known = ", ".join(sorted(set(labels), key=natural_key))
+        raise InputError(
+            f"There is no member {unknown[0]}"
+            + (f"; the files are {known}." if len(set(labels)) > 1 else ".")
+        )
+    if not chosen:
+        text = " ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items())
+        raise InputError(f"No sample of {parts[0].source.name} lies within {text}.")
+    return [part for part, _ in chosen], [label for _, label in chosen]
+
+
+def _values(axis: Axis) -> NDArray[Any]:
+    return axis.positions if axis.labels is None else axis.labels.values
+
+
+def _identities(axis: Axis) -> list[tuple[Any, int]]:
+    seen: Counter[Any] = Counter()
+    identities = []
+    for value in _values(axis):
+        identities.append((value, seen[value]))
+        seen[value] += 1
+    return identities
+
+
+def _natural(run: Run) -> list[Any]:
+    values = (natural_key(v) if isinstance(v, str) else ["", v] for v, _ in run[1:])
+    return [natural_key(run[0]), *values]
+
+
+class _StepTable:
+    """The parts' step axes end to end, each distinct clock once."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.clocks: list[Clock] = []
+        self.labels: xr.Variable | None = None
+        self.starts: list[int] = []
+        if not all(part.step.clock for part in parts):
+            values = [_values(part.step) for part in parts]
+            attrs = {} if parts[0].step.labels is None else parts[0].step.labels.attrs
+            self.labels = xr.Variable("sample", np.concatenate(values), attrs)
+            self.starts = np.cumsum([0, *map(len, values)]).tolist()
+            return
+        known: dict[Any, int] = {}
+        for clock in filter(None, (part.step.clock for part in parts)):
+            key = clock.keys.tobytes(), clock.calendar
+            if key not in known:
+                known[key] = sum(len(earlier.keys) for earlier in self.clocks)
+                self.clocks.append(clock)
+            self.starts.append(known[key])
+
+
+def _in_time_order(
+    parts: Sequence[Part], grid: Grid, options: Options
+) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """For each part of one run: the steps that are kept, and their places in the run."""
+    lengths = [len(part.step) for part in parts]
+    owner = np.repeat(np.arange(len(parts)), lengths)
+    position = np.concatenate([np.arange(length) for length in lengths])
+    order = np.arange(len(owner))
+    if len(clocks := [part.step.clock for part in parts if part.step.clock]) == len(parts):
+        keys = np.concatenate([clock.keys for clock in clocks])
+        starts = np.array([clock.keys.min() for clock in clocks])
+        order = np.lexsort((starts[owner], keys))
+        again = np.flatnonzero(np.diff(keys[order]) == 0)
+        if options.duplicates == "agree":
+            for a, b in zip(order[again], order[again + 1], strict=True):
+                require_agreement(parts[owner[a]], position[a], parts[owner[b]], position[b], grid)
+        order = np.delete(order, again + (options.duplicates != "last"))
+    rank = np.full(len(owner), -1)
+    rank[order] = np.arange(len(order))
+    ranks = np.split(rank, np.cumsum(lengths)[:-1])
+    return [(np.flatnonzero(own >= 0), own[own >= 0]) for own in ranks]
+
+
+def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable], list[str]]:
+    """A coordinate for each outer axis, and `member`."""
+    labels = {}
+    for at, axis in enumerate(part.outer, 1):
+        attrs = {} if axis.labels is None else axis.labels.attrs
+        name = "sample_label" if axis.name == "sample" else axis.name
+        labels[name] = xr.Variable("sample", np.array([run[at][0] for run in runs]), attrs)
+    inner = [name for name, axis in zip(labels, part.outer, strict=True) if axis.role == "member"]
+    from_files = [run[0] for run in runs]
+    telling = len({run[1:] for run in runs}) < len(runs) or (len(set(from_files)) > 1 and not inner)
+    if telling or (len(inner) > 1 and part.step.role != "member"):
+        columns = [from_files] * telling + [labels[name].values.astype(str) for name in inner]
+        words = ["/".join(row) for row in zip(*columns, strict=True)]
+        name = "member" if part.step.name != "member" else "file"
+        labels[name] = xr.Variable("sample", np.array(words))
+        return labels, list(dict.fromkeys([*inner, name]))
+    if len(inner) == 1 and part.step.role != "member":
+        labels.setdefault("member", labels[inner[0]])
+    elif not inner and part.step.role == "time":
+        labels["member"] = xr.Variable("sample", np.array(from_files))
+    return labels, list(dict.fromkeys([*inner, *(["member"] if "member" in labels else [])]))

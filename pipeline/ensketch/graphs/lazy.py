@@ -1,0 +1,52 @@
+"""Stored rows, and R, as Dask arrays."""
+
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from dask.task_spec import DataNode, Task
+from numpy.typing import NDArray
+
+from ensketch.kernels.operators import Rule
+from ensketch_storage.chunked import ChunkedArray, as_index
+from ensketch_storage.objects import MemoryArray
+from ensketch_storage.reading import Reading
+
+_OPERATOR_CHUNK_VALUES = 2_000_000
+
+
+def read_rows(array: ChunkedArray, rows: Any) -> NDArray[Any]:
+    out = np.empty((len(rows), array.shape[1]), array.dtype)
+    index = rows if isinstance(rows, range) else as_index(np.asarray(rows))
+    with Reading() as reading:
+        array.read([index, range(array.shape[1])], out, reading)
+    return out
+
+
+def lazy_rows(array: ChunkedArray, height: int) -> Any:
+    def node(key: Any, rows: range) -> Any:
+        if isinstance(array, MemoryArray):
+            return DataNode(key, array.values[rows.start : rows.stop])
+        return Task(key, partial(read_rows, array, rows))
+
+    return _by_rows("read-sketch", array.shape, height, array.dtype, node)
+
+
+def lazy_operator(rule: Rule, d: int) -> Any:
+    def node(key: Any, rows: range) -> Any:
+        return Task(key, rule.rows, rows.start, rows.stop)
+
+    return _by_rows(
+        "random-matrix", (d, rule.k), max(1, _OPERATOR_CHUNK_VALUES // rule.k), float, node
+    )
+
+
+def _by_rows(name: str, shape: tuple[int, ...], height: int, dtype: Any, node: Any) -> Any:
+    import dask.array
+
+    layer = f"{name}-{uuid4().hex}"
+    spans = [range(top, min(top + height, shape[0])) for top in range(0, shape[0], height)]
+    graph = {(layer, i, 0): node((layer, i, 0), rows) for i, rows in enumerate(spans)}
+    chunks = tuple(map(len, spans)), (shape[1],)
+    return dask.array.Array(graph, layer, chunks, meta=np.empty((0, 0), dtype))

@@ -1,0 +1,94 @@
+"""Each column's variance after anomalies, from one pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.graphs.budget import budget
+from ensketch.graphs.layout import Demand, TooLargeError, choose_tiling
+from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.scan import Census, Place, Scan, merged
+from ensketch.graphs.sweep import assemble, sweep, sweep_tiles, tiles_of, with_census
+from ensketch.kernels.sums import Moments
+
+if TYPE_CHECKING:
+    from ensketch.kernels.anomaly import Anomaly
+
+_ROUNDING = 1e-12  # of a column's raw spread: less variance than this is noise
+
+
+@dataclass(frozen=True)
+class _Rows:
+    kept: NDArray[np.bool_] | None
+    terms: Any
+
+    def __getitem__(self, rows: NDArray[Any]) -> "_Rows":
+        return _Rows(*(None if each is None else each[rows] for each in (self.kept, self.terms)))
+
+
+def column_variances(
+    matrix: Matrix,
+    kept: NDArray[np.int64] | None,
+    anomaly_for: Callable[[NDArray[np.int64]], "Anomaly | None"],
+) -> tuple[NDArray[np.float64], Census]:
+    """Unweighted variances over the rows `kept` or, with None, over those that hold data."""
+    everything = np.arange(matrix.n_rows)
+    anomaly = anomaly_for(everything)
+    rows = _Rows(
+        None if kept is None else np.isin(everything, kept), anomaly and anomaly.moment_terms
+    )
+    size = 8 * (3 + (rows.terms.shape[1] if anomaly else 0))
+
+    def finish(parts: dict[Place, Moments], census: Census) -> dict[Place, NDArray[Any]]:
+        own = census.rows_with_data(matrix.n_rows) if kept is None else kept
+        fitted = anomaly_for(own) if len(own) else None
+        return {place: _variance(moments, fitted) for place, moments in parts.items()}
+
+    try:
+        demand = Demand(column_bytes=16, result_bytes=2 * size)
+        parts, census = sweep("read-variances", matrix, _moments, merged, demand, rows)
+        return assemble(matrix, finish(parts, census)), census
+    except TooLargeError:
+        pass
+
+    # The sums of all columns do not fit: finish one strip of columns before starting the next.
+    tiling = choose_tiling(matrix, Demand(column_bytes=8 * size), budget())
+    tiles = list(tiles_of(matrix, tiling))
+    variances, censuses = {}, []
+    for place in dict.fromkeys(place for tile in tiles for place in tile.places):
+        own = [replace(tile, places=(place,)) for tile in tiles if place in tile.places]
+        kernel = partial(with_census, _moments)
+        parts, census = sweep_tiles("read-variances", matrix, tiling, kernel, merged, rows, own)
+        variances |= finish(parts, census)
+        censuses.append(census)
+    return assemble(matrix, variances), reduce(add, censuses)
+
+
+def _moments(scan: Scan) -> dict[Place, Moments]:
+    parts: dict[Place, Moments] = {}
+    rows = scan.per_row
+    for strip in scan:
+        for block in strip:
+            wanted = block.present if rows.kept is None else rows.kept[block.span]
+            if wanted.any():
+                values = block.values if wanted.all() else block.values[wanted]
+                terms = None if rows.terms is None else rows.terms[block.span][wanted]
+                if strip.place not in parts:
+                    parts[strip.place] = Moments.around(
+                        values[0], 0 if terms is None else terms.shape[1]
+                    )
+                parts[strip.place].add(values, terms)
+    return parts
+
+
+def _variance(moments: Moments, anomaly: "Anomaly | None") -> NDArray[np.float64]:
+    total, squares = moments.total, moments.squares
+    if anomaly:
+        total, squares = anomaly.moments(moments.term_sums, total, squares)
+    spread = squares - total**2 / moments.count
+    return np.where(spread > _ROUNDING * moments.squares, spread / moments.count, 0)

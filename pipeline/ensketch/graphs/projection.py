@@ -1,0 +1,153 @@
+"""The projection's pass: each tile leaves its share of X·R on the shelf, and the audit's rows."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.graphs.budget import budget
+from ensketch.graphs.finishing import Finishing
+from ensketch.graphs.layout import Demand, Tiling, choose_tiling
+from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.pairs import Gatherer, Probe
+from ensketch.graphs.scan import Census, Scan, Strip, Tile
+from ensketch.graphs.shelved import Shelved, shelve
+from ensketch.graphs.sweep import sweep_tiles
+from ensketch.kernels.dense import SLAB_BYTES, Dense
+from ensketch.kernels.operators import Rule
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.shelf import Crate, Parcel, Shelf
+
+CHUNK_BYTES = 8_000_000
+PRODUCT = "product"
+_CENSUS = "census"
+
+
+def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
+    dense = isinstance(rule, Dense)
+    return Demand(
+        cost=rule.cost,
+        row_bytes=rule.k * dtype.itemsize,
+        block_row_bytes=rule.k * dtype.itemsize if dense else 0,
+        column_bytes=3 * dtype.itemsize + (48 if shift else 0),
+        task_bytes=SLAB_BYTES if dense else 0,
+    )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    parcels: list[Parcel]
+    rounding: float
+    """The size of the rounding error of a shifted row; zero without the shift."""
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(self.parcels + other.parcels, max(self.rounding, other.rounding))
+
+
+@dataclass(frozen=True)
+class Projection:
+    rule: Rule
+    height: int
+    """Rows of the product that belong together, as they will in a stored chunk."""
+    shelf: Shelf
+    shift: bool = False
+    """Project each row's distance from a nearby one, and that one in float64. Anomalies are small
+    beside the values, and would otherwise be lost in float32's rounding."""
+
+    def run(
+        self,
+        matrix: Matrix,
+        tiling: Tiling,
+        probe: Probe | None = None,
+        only: Sequence[Tile] | None = None,
+    ) -> tuple[Outcome, Census]:
+        return sweep_tiles("read-project", matrix, tiling, self, Outcome.__add__, probe, only)
+
+    def __call__(self, scan: Scan) -> tuple[Outcome, Census]:
+        name = str(scan.tile.number)
+        parcels = self.shelf.intact(name)
+        if parcels is None:
+            with self.shelf.crate(name) as crate:
+                rounding = self._project(scan, crate)
+                _put_census(crate, scan.census(), rounding)
+            parcels = crate.parcels
+        census, rounding = _load_census(scan.tile, parcels[-1])
+        return Outcome(parcels[:-1], rounding), census
+
+    def _project(self, scan: Scan, crate: Crate) -> float:
+        dtype = scan.tile.dtype
+        out = np.zeros((len(scan.rows), self.rule.k), dtype)
+        offset = np.zeros((1, self.rule.k))
+        for strip in scan:
+            adders = self._bind(strip, dtype)
+            gatherer = Gatherer(scan, strip)
+            origin = None
+            for block in strip:
+                values = block.values
+                gatherer.add(block)
+                if self.shift and origin is None and block.present.any():
+                    origin = values[block.present.argmax()].copy()
+                    projected = self._exactly(strip, origin)
+                    offset += projected
+                    out[: block.span.start] -= projected
+                if origin is not None:
+                    values -= origin
+                for add, span in adders:
+                    add(values[:, span], out[block.span])
+            gatherer.leave(crate)
+        shelve(
+            crate,
+            (PRODUCT,),
+            self.height,
+            scan.rows,
+            out,
+            **({"offset": offset} if self.shift else {}),
+        )
+        if not self.shift:
+            return 0.0
+        largest = np.einsum("ij,ij->i", out, out, dtype=np.float64)[scan.present].max(initial=0)
+        return float(
+            np.finfo(dtype).eps * largest**0.5 + np.finfo(float).eps * np.linalg.norm(offset)
+        )
+
+    def _bind(self, strip: Strip, dtype: Any) -> list[tuple[Any, slice]]:
+        weights = strip.weights.astype(dtype)
+        return [(self.rule.bind(start, weights[span]), span) for start, span in strip.runs]
+
+    def _exactly(self, strip: Strip, row: NDArray[Any]) -> NDArray[np.float64]:
+        values, out = row[None].astype(np.float64), np.zeros((1, self.rule.k))
+        for add, span in self._bind(strip, np.float64):
+            add(values[:, span], out)
+        return out
+
+
+def project_in_memory(
+    matrix: Matrix, rule: Rule, design: Any, climatology: ChunkedArray | None
+) -> tuple[NDArray[Any], Census]:
+    """X·R − design·climatology for all rows, without an audit."""
+    size = rule.k * matrix.dtype.itemsize
+    demand = projection_demand(rule, matrix.dtype, design is not None)
+    demand = replace(demand, driver_bytes=matrix.n_rows * size, rows_held=True)
+    height = max(1, CHUNK_BYTES // size)
+    projection = Projection(rule, height, Shelf(), design is not None)
+    outcome, census = projection.run(matrix, choose_tiling(matrix, demand, budget()))
+    product = Shelved.of(outcome.parcels, height, rule.k)
+    rows = np.arange(matrix.n_rows)
+    return Finishing(product, rows, matrix.dtype, None, design, climatology).collect(), census
+
+
+def _put_census(crate: Crate, census: Census, rounding: float) -> None:
+    facts = json.dumps([census.digest, sorted(census.absent), rounding])
+    holes = {str(place): counts for place, counts in census.holes.items()}
+    encoded = np.frombuffer(facts.encode(), np.uint8)
+    crate.put((_CENSUS,), facts=encoded, with_data=census.with_data[0], **holes)
+
+
+def _load_census(tile: Tile, parcel: Parcel) -> tuple[Census, float]:
+    arrays = parcel.load()
+    digest, absent, rounding = json.loads(arrays["facts"].tobytes())
+    holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
+    return Census(holes, (arrays["with_data"],), frozenset(absent), tuple(digest)), rounding

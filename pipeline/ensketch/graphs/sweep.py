@@ -1,0 +1,200 @@
+"""One pass over X: a task for each tile, and a tree that adds up what they return."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.graphs.budget import budget, limits
+from ensketch.graphs.layout import Demand, Tiling, choose_tiling, typical_piece
+from ensketch.graphs.matrix import Box, Matrix, Piece, batches
+from ensketch.graphs.runtime import Needs, reduce_tasks
+from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of, merged
+from ensketch_storage.errors import InputError
+from ensketch_storage.objects import DaskArray, MemoryArray
+from ensketch_storage.reading import Reading
+
+T = TypeVar("T")
+
+
+def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
+    numbers = count()
+    for variable, layout in enumerate(tiling.layouts):
+        pieces = matrix.pieces[variable]
+        typical = typical_piece(pieces)
+        boxes = typical.boxes(typical.rows.ndim, layout.box)
+        places = [(variable, tuple((part.start, part.stop) for part in box)) for box in boxes]
+        slabs = np.array_split(np.arange(len(places)), min(layout.slabs, len(places)))
+        for bands in batches(pieces, layout.tile_rows):
+            for slab in slabs:
+                own = tuple(places[slab[0] : slab[-1] + 1])
+                columns = matrix.columns[variable]
+                yield Tile(
+                    next(numbers), columns, tuple(bands), own, layout.block_rows, matrix.dtype
+                )
+
+
+def sweep(
+    name: str,
+    matrix: Matrix,
+    kernel: Callable[[Scan], T],
+    combine: Callable[[T, T], T],
+    demand: Demand,
+    per_row: Any = None,
+) -> tuple[T, Census]:
+    """Run `kernel`, which must read its whole scan, over X.
+
+    `per_row` is an array, dense or sparse, with a row for each of X; each scan gets its part.
+    """
+    tiling = choose_tiling(matrix, demand, budget())
+    return sweep_tiles(name, matrix, tiling, partial(with_census, kernel), combine, per_row)
+
+
+def sweep_tiles(
+    name: str,
+    matrix: Matrix,
+    tiling: Tiling,
+    kernel: Callable[[Scan], tuple[T, Census]],
+    combine: Callable[[T, T], T],
+    per_row: Any = None,
+    only: Sequence[Tile] | None = None,
+) -> tuple[T, Census]:
+    """`sweep` for a cut that is already chosen, and perhaps for some of its tiles."""
+    tiles = list(tiles_of(matrix, tiling)) if only is None else only
+    items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
+    with limits(workers=tiling.threads):
+        result, census = reduce_tasks(
+            name,
+            partial(_run_tile, kernel),
+            items,
+            partial(_combine_both, combine),
+            [tile.nbytes for tile in tiles],
+        )
+    if only is None and matrix.digest not in (None, census.digest):
+        raise InputError(
+            f"The values of the source ({matrix.pieces[0][0].array.name}) have changed since it "
+            "was sketched; project it again."
+        )
+    return result, census
+
+
+def assemble(
+    matrix: Matrix, parts: Mapping[Place, NDArray[Any]], lead: tuple[int, ...] = ()
+) -> Any:
+    """Join arrays of shape (*lead, strip's columns) into one of shape (*lead, all columns)."""
+    out = np.zeros((*lead, matrix.n_columns))
+    for place, part in parts.items():
+        columns = matrix.columns[place[0]]
+        grid = out[..., columns.offset : columns.offset + columns.size].reshape(
+            *lead, *columns.shape
+        )
+        target = grid[(..., *box_of(place))]
+        target[...] = part.reshape(target.shape)
+    return out
+
+
+def digest_of(matrix: Matrix) -> tuple[int, int]:
+    return sweep("read-check", replace(matrix, digest=None), _count_blocks, add, Demand())[1].digest
+
+
+def _count_blocks(scan: Scan) -> int:
+    return sum(1 for strip in scan for _ in strip)
+
+
+def read_whole(matrix: Matrix) -> NDArray[Any]:
+    """All of a small X, without its weights."""
+    parts, _ = sweep("read", matrix, _copies, add, Demand(tile_copy=1))
+    out = np.empty((matrix.n_rows, matrix.n_columns), matrix.dtype)
+    for place, rows, values in parts:
+        cells = assemble(matrix, {place: np.ones(values.shape[1])})
+        out[np.ix_(rows, np.flatnonzero(cells))] = values
+    return out
+
+
+def _copies(scan: Scan) -> list[tuple[Place, NDArray[Any], NDArray[Any]]]:
+    return [(s.place, scan.rows[block.span], block.values.copy()) for s in scan for block in s]
+
+
+def transposed_product(matrix: Matrix, coefficients: NDArray[Any]) -> tuple[NDArray[Any], Census]:
+    """Cᵀ·X without X's weights, in float64, for C with a row for each of X."""
+    terms = coefficients.shape[1]
+    demand = Demand(
+        cost=lambda rows, width: 10_000 + width * terms * (1 + rows / 30),
+        column_bytes=4 * terms,
+        result_bytes=8 * terms,
+    )
+    parts, census = sweep("read-maps", matrix, _transposed_product, merged, demand, coefficients)
+    return assemble(matrix, parts, (terms,)), census
+
+
+def _transposed_product(scan: Scan) -> dict[Place, NDArray[Any]]:
+    parts = {}
+    for strip in scan:
+        total = parts[strip.place] = np.zeros((scan.per_row.shape[1], strip.width))
+        origin = None
+        for block in strip:
+            coefficients, values = scan.per_row[block.span], block.values
+            if origin is None and block.present.any():  # float32 sums would drown in an offset
+                origin = values[block.present.argmax()].copy()
+                total += np.outer(scan.per_row[block.span.start :].sum(axis=0), origin)
+            if origin is not None:
+                values -= origin
+            total += coefficients.T.astype(values.dtype) @ values
+    return parts
+
+
+@dataclass(frozen=True)
+class _Job:
+    tile: Tile
+    per_row: Any
+
+
+def _item(tile: Tile, per_row: Any) -> _Job | Needs:
+    """A task takes along just the part of an array in memory that it reads."""
+    ends = np.array([place[1] for place in tile.places], int).reshape(len(tile.places), -1, 2)
+    hull: Box = tuple(map(slice, ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)))
+    bands: list[Piece] = []
+    keys: dict[Any, None] = {}
+    graphs = []
+    for band in tile.bands:
+        array = band.array
+        if isinstance(array, MemoryArray):
+            array = array.narrowed(band.in_array_order(hull))
+        elif isinstance(array, DaskArray):
+            keys |= dict.fromkeys(array.keys(band.in_array_order(hull)))
+            graphs.append(array.graph)
+            array = replace(array, graph=None)
+        bands.append(replace(band, array=array))
+    job = _Job(replace(tile, bands=tuple(bands)), per_row)
+    return Needs(partial(_with_blocks, job, list(keys)), list(keys), graphs) if keys else job
+
+
+def _with_blocks(job: _Job, keys: list[Any], values: list[Any]) -> _Job:
+    blocks = dict(zip(keys, values, strict=True))
+    bands = tuple(
+        replace(band, array=replace(band.array, blocks=blocks))
+        if isinstance(band.array, DaskArray)
+        else band
+        for band in job.tile.bands
+    )
+    return replace(job, tile=replace(job.tile, bands=bands))
+
+
+def _run_tile(kernel: Callable[[Scan], T], job: _Job) -> T:
+    with Reading() as reading:
+        return kernel(Scan(job.tile, reading, job.per_row))
+
+
+def with_census(kernel: Callable[[Scan], T], scan: Scan) -> tuple[T, Census]:
+    return kernel(scan), scan.census()
+
+
+def _combine_both(
+    combine: Callable[[T, T], T], a: tuple[T, Census], b: tuple[T, Census]
+) -> tuple[T, Census]:
+    return combine(a[0], b[0]), a[1] + b[1]

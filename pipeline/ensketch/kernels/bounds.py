@@ -1,0 +1,61 @@
+"""How many dimensions keep all pairwise distances within ε (Johnson–Lindenstrauss)."""
+
+import math
+from bisect import bisect_left
+from numbers import Integral, Real
+
+from scipy.special import chdtr, chdtrc
+
+from ensketch.kernels.fourier import smooth_length
+from ensketch_storage.errors import InputError
+
+BOUNDS = ("dasgupta-gupta", "frankl-maehara", "chi2")
+CONFIDENCE = 0.99
+
+
+def min_dim(
+    n: int, eps: float = 0.1, bound: str = "dasgupta-gupta", confidence: float = CONFIDENCE
+) -> int:
+    """The least k at which `bound` keeps the squared distances of n samples within 1 ± eps.
+
+    `confidence` belongs to "chi2": the chance that a Gaussian R keeps every pair.
+
+    >>> [min_dim(2000, 0.1, bound) for bound in BOUNDS]
+    [6516, 7331, 7027]
+    """
+    check_fraction("eps", eps)
+    check_fraction("confidence", confidence)
+    if not isinstance(n, Integral) or n < 2:
+        raise InputError(f"Distances need at least 2 samples, not {n!r}.")
+    if bound == "dasgupta-gupta":
+        return math.floor(4 * math.log(n) / (eps**2 / 2 - eps**3 / 3)) + 1
+    if bound == "frankl-maehara":
+        return math.ceil(9 * math.log(n) / (eps**2 - 2 * eps**3 / 3)) + 1
+    if bound == "chi2":
+        return 1 + bisect_left(range(1, 2**62), True, key=lambda k: _holds(n, k, eps, confidence))
+    raise InputError(f"bound must be one of {', '.join(BOUNDS)}, not {bound!r}.")
+
+
+def default_dim(n: int, eps: float) -> int:
+    """The k behind `eps=`: both bounds hold, and the Fourier transform wastes nothing."""
+    least = max(min_dim(n, eps), min_dim(n, eps, "chi2"))
+    return 2 * smooth_length(-(-least // 2))
+
+
+def expected_eps(n: int, k: int) -> float:
+    """The least ε, to four decimals, that a Gaussian R keeps for all pairs at this k."""
+    return bisect_left(range(10**7), True, key=lambda e: _holds(n, k, e / 1e4, CONFIDENCE)) / 1e4
+
+
+def outside_probability(k: int, eps: float) -> float:
+    """The chance that one pair's squared distance changes by more than ε, for a Gaussian R."""
+    return float(chdtr(k, k * max(0.0, 1 - eps)) + chdtrc(k, k * (1 + eps)))
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+
+
+def _holds(n: int, k: int, eps: float, confidence: float) -> bool:
+    return max(1, math.comb(n, 2)) * outside_probability(k, eps) <= 1 - confidence

@@ -1,0 +1,70 @@
+"""The dense operators: rows of R regenerated a slab at a time and multiplied by BLAS."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy.special import ndtri
+
+from ensketch.kernels.streams import Stream, random_bytes, random_choices
+
+SLAB_BYTES = 16_000_000  # of R, and of a product, at a time
+_CACHED_ENTRIES = 1 << 16
+
+
+@cache
+def _normal_quantiles() -> NDArray[np.float64]:
+    """2^16 equally likely values. Rounding hides the last bits, which differ between builds."""
+    quantiles: NDArray[np.float64] = np.round(ndtri((np.arange(2**16) + 0.5) / 2**16) * 2**20)
+    return quantiles / 2**20
+
+
+@dataclass(frozen=True)
+class Dense:
+    kind: str
+    k: int
+    seed: int
+
+    def rows(self, start: int, stop: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        out = np.empty((stop - start, self.k), dtype)
+        self._fill(start, out)
+        return out
+
+    def cost(self, rows: int, width: int) -> float:
+        """Rough nanoseconds for a block of this shape."""
+        return 50_000 + self.k * (width * (1.3 + rows / 65) + rows / 2)
+
+    def bind(self, start: int, weights: NDArray[Any]) -> Callable[[Any, Any], None]:
+        return partial(self._add, start, weights)
+
+    def _fill(self, start: int, out: NDArray[Any]) -> None:
+        entries = out.reshape(-1)
+        levels = np.array([1.0, -1.0]) if self.kind == "rademacher" else _normal_quantiles()
+        levels = (levels / math.sqrt(self.k)).astype(out.dtype)
+        for done in range(0, len(entries), _CACHED_ENTRIES):
+            part = entries[done : done + _CACHED_ENTRIES]
+            low = start * self.k + done
+            high = low + len(part)
+            if self.kind == "rademacher":
+                part[:] = random_choices(self.seed, Stream.RADEMACHER, low, high, levels)
+            else:
+                draws = random_bytes(self.seed, Stream.GAUSSIAN, 2 * low, 2 * high).view("<u2")
+                levels.take(draws, out=part, mode="wrap")  # "wrap" skips the bounds check's copy
+        if self.kind == "unit-gaussian":
+            out /= np.sqrt(np.vecdot(out, out))[:, None]
+
+    def _add(
+        self, start: int, weights: NDArray[Any], values: NDArray[Any], out: NDArray[Any]
+    ) -> None:
+        values *= weights
+        step = max(1, SLAB_BYTES // (self.k * values.itemsize))
+        slab = np.empty((min(step, len(weights)), self.k), values.dtype)
+        product = np.empty_like(out)
+        for low in range(0, len(weights), step):
+            part = values[:, low : low + step]
+            self._fill(start + low, slab[: part.shape[1]])
+            out += np.matmul(part, slab[: part.shape[1]], out=product)

@@ -1,0 +1,101 @@
+"""From stored numbers to physical values, with zeros where data is missing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# NetCDF's default fill and CMIP's, which files often leave undeclared, in both precisions.
+SENTINELS = (9.969209968386869e36, 9.96921e36, 1e20, float(np.float32(1e20)))
+
+_TILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How one file encodes its values. `wrap` is added to negative ones of an unsigned type."""
+
+    fills: tuple[float, ...] = ()
+    scale: float = 1.0
+    offset: float = 0.0
+    wrap: int = 0
+
+
+class Cleaner:
+    """Cleans the blocks of one set of columns and counts what each column misses."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.holes: NDArray[np.uint32] | None = None
+        self._seen: list[float] = []  # markers met so far, tried first; NaN is any non-finite
+
+    def clean(
+        self, values: NDArray[Any], packing: Packing, fill: NDArray[Any] | None = None
+    ) -> tuple[NDArray[np.bool_], NDArray[np.uint64]]:
+        """Clean in place. Returns which rows hold any data, and the sum of each row's bits."""
+        markers = np.unique(np.array([*packing.fills, *SENTINELS], values.dtype)).tolist()
+        present = np.zeros(len(values), bool)
+        bit_sums = np.zeros(len(values), np.uint64)
+        self._seen = [marker for marker in self._seen if marker in markers or np.isnan(marker)]
+        columns = _TILE_BYTES // values.itemsize
+        rows = min(255, max(1, columns // self.width))  # holes are counted in single bytes
+        for top in range(0, len(values), rows):
+            for left in range(0, self.width, columns):
+                band, span = slice(top, top + rows), slice(left, left + columns)
+                tile = values[band, span]
+                good = self._blank(tile, markers)
+                _unpack(tile, packing, good)
+                bit_sums[band] += np.add.reduce(tile.view(np.uint32), axis=1, dtype=np.uint32)
+                present[band] |= True if good is None else good.any(axis=1)
+                if good is not None:
+                    self._count(~good, span)
+                    if fill is not None:
+                        np.copyto(tile, fill[span], where=~good)
+        return present, bit_sums
+
+    def _blank(self, tile: NDArray[Any], markers: list[float]) -> NDArray[np.bool_] | None:
+        """Zero the missing values. Returns where the others are, or None if that is everywhere."""
+        good = _without(tile, self._seen, None)
+        low, high = float(tile.min()), float(tile.max())
+        if not np.isfinite([low, high]).all():
+            self._seen.append(np.nan)
+            good = _without(tile, [np.nan], good)
+            low, high = float(tile.min()), float(tile.max())
+        suspects = [mark for mark in markers if low <= mark <= high and mark not in self._seen]
+        found = [marker for marker in suspects if (tile == marker).any()]
+        self._seen += found
+        return _without(tile, found, good)
+
+    def _count(self, bad: NDArray[np.bool_], span: slice) -> None:
+        if self.holes is None:
+            self.holes = np.zeros(self.width, np.uint32)
+        counts = bad.view(np.uint8)
+        self.holes[span] += np.add.reduce(counts, dtype=np.uint8) if len(bad) > 1 else counts[0]
+
+
+def _without(
+    tile: NDArray[Any], markers: list[float], good: NDArray[np.bool_] | None
+) -> NDArray[np.bool_] | None:
+    for marker in markers:
+        other = np.isfinite(tile) if np.isnan(marker) else tile != marker
+        good = other if good is None else np.logical_and(good, other, out=other)
+    if markers:
+        _keep(tile, good)
+    return good
+
+
+def _keep(tile: NDArray[Any], good: NDArray[np.bool_] | None) -> None:
+    """Multiplying the bits is quicker than a masked copy, and clears NaN too."""
+    if good is not None:
+        bits = tile.view(f"u{tile.itemsize}")
+        np.multiply(bits, good, out=bits)
+
+
+def _unpack(tile: NDArray[Any], packing: Packing, good: NDArray[np.bool_] | None) -> None:
+    if packing.wrap:
+        tile[tile < 0] += packing.wrap
+    if (packing.scale, packing.offset) != (1, 0):
+        tile *= packing.scale
+        tile += packing.offset
+        _keep(tile, good)

@@ -1,0 +1,61 @@
+"""Weighted sums over samples, accumulated block by block in float64."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying product
+
+
+def add_sums(terms: Any, values: NDArray[Any], out: NDArray[np.float64]) -> None:
+    """out += termsᵀ·values, for sparse (CSR) rows × terms."""
+    if values.shape[1] < _WIDE:
+        out += terms.T @ values
+        return
+    rows = np.repeat(np.arange(len(values)), np.diff(terms.indptr))
+    for row, term, weight in zip(rows, terms.indices, terms.data, strict=True):
+        out[term] += values[row] if weight == 1 else weight * values[row]
+
+
+@dataclass
+class Moments:
+    """Sums of each column's distance from `origin`, which keeps a large offset out of them."""
+
+    origin: NDArray[np.float64]
+    count: int
+    total: NDArray[np.float64]
+    squares: NDArray[np.float64]
+    term_counts: NDArray[np.float64]
+    term_sums: NDArray[np.float64]
+
+    @classmethod
+    def around(cls, origin: NDArray[Any], terms: int) -> Self:
+        total, squares = np.zeros((2, len(origin)))
+        sums = np.zeros((terms, len(origin)))
+        return cls(origin.astype(np.float64), 0, total, squares, np.zeros(terms), sums)
+
+    def add(self, values: NDArray[Any], terms: Any) -> None:
+        """Take in samples, with their sparse rows × terms (None if there are no terms)."""
+        step = max(1, (1 << 17) // values.shape[1])
+        for top in range(0, len(values), step):
+            shifted = values[top : top + step] - self.origin
+            self.total += shifted.sum(axis=0)
+            self.squares += np.einsum("ij,ij->j", shifted, shifted)
+            if terms is not None:
+                add_sums(terms[top : top + step], shifted, self.term_sums)
+        self.count += len(values)
+        if terms is not None:
+            self.term_counts += terms.sum(axis=0)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        shift = other.origin - self.origin
+        return Moments(
+            self.origin,
+            self.count + other.count,
+            self.total + other.total + other.count * shift,
+            self.squares + other.squares + shift * (2 * other.total + other.count * shift),
+            self.term_counts + other.term_counts,
+            self.term_sums + other.term_sums + np.outer(other.term_counts, shift),
+        )

@@ -1,0 +1,5 @@
+"""From an Ensemble to a Sketch."""
+
+from ensketch.projecting.entry import as_sketch, project
+
+__all__ = ["as_sketch", "project"]

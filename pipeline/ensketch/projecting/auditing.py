@@ -1,0 +1,147 @@
+"""Projected distances beside exact ones, for all pairs among a sample of the samples."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ensketch.ensemble.model import Ensemble
+from ensketch.graphs.budget import budget, scratch_folder
+from ensketch.graphs.pairs import HEIGHT, Gathered, Probe, gather
+from ensketch.kernels.distances import squared_distances
+from ensketch.projecting.distortion import Distortion
+from ensketch.sketch import Sketch
+from ensketch_storage.location import Location
+from ensketch_storage.shelf import Parcel, Shelf
+
+_RESOLUTION = 32  # rounding errors: a pair this far apart is measured to about half a percent
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of X, ascending, and what a pass must gather to give their exact anomalies."""
+
+    rows: NDArray[np.int64]
+    probe: Probe
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, count: int, seed: int) -> Self:
+        rows = _choose(ensemble, count, seed)
+        sums = ensemble.anomaly.for_rows(rows)[1] if ensemble.anomaly else None
+        return cls(rows, Probe.of(len(ensemble.samples), rows, sums))
+
+    def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
+        """The slots whose samples turned out to hold data; None if the sums were the wrong ones."""
+        if settled.anomaly and len(settled.kept) < len(settled.samples):
+            needed = settled.anomaly.for_rows(self.rows)[1][settled.kept]
+            gathered = self.probe.sums[settled.kept]
+            if needed.shape != gathered.shape or abs(needed - gathered).max() > 1e-12:
+                return None
+        return np.flatnonzero(np.isin(self.rows, settled.kept))
+
+
+def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:
+    """Random samples, each with the one that follows it in time where there is one."""
+    kept = ensemble.kept
+    if count >= len(kept):
+        return kept
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(kept))
+    if ensemble.anomaly:  # each term that the sample touches costs a sum over the full grid
+        design = max(
+            (step.design for step in ensemble.anomaly.steps), key=lambda each: each.shape[1]
+        )
+        term = design.indices[design.indptr[kept]]
+        order = order[np.argsort(rng.permutation(design.shape[1])[term[order]], kind="stable")]
+    firsts = order[:count]
+    series = ensemble.samples.series[kept]
+    following = np.minimum(firsts + 1, len(kept) - 1)
+    both = np.c_[firsts, np.where(series[following] == series[firsts], following, firsts)].ravel()
+    first_seen = np.sort(np.unique(both, return_index=True)[1])
+    return kept[np.sort(both[first_seen[:count]])]
+
+
+def audit_separately(
+    sketch: Sketch,
+    ensemble: Ensemble,
+    count: int,
+    pairs: int | None,
+    seed: int,
+    eps: float | None = None,
+) -> xr.Dataset:
+    """One pass of its own, for `pairs` (None: all) among `count` samples."""
+    sample = Sample.of(ensemble, count, seed)
+    positions = np.searchsorted(ensemble.kept, sample.rows)
+    with ExitStack() as stack:
+        shelf = Shelf()
+        if len(sample.rows) * ensemble.nbytes // len(ensemble.samples) > budget().free // 8:
+            shelf = Shelf(Location.of(stack.enter_context(scratch_folder())))
+        parcels = gather(ensemble.matrix, sample.probe, shelf)
+        slots = np.arange(len(sample.rows))
+        return _compare(
+            sketch,
+            ensemble,
+            sample,
+            slots,
+            parcels,
+            lambda at: sketch.take(positions[at]),
+            pairs,
+            eps,
+        )
+
+
+def audit_gathered(
+    sketch: Sketch,
+    sample: Sample,
+    slots: NDArray[np.intp],
+    parcels: Sequence[Parcel],
+    projected: NDArray[Any],
+) -> xr.Dataset:
+    """From what the projection's own pass gathered. `projected` has a row for each of `slots`."""
+    return _compare(
+        sketch, sketch.ensemble(), sample, slots, parcels, projected.__getitem__, None, None
+    )
+
+
+def _compare(
+    sketch: Sketch,
+    ensemble: Ensemble,
+    sample: Sample,
+    slots: NDArray[np.intp],
+    parcels: Sequence[Parcel],
+    projected: Callable[[Any], NDArray[Any]],
+    pairs: int | None,
+    eps: float | None,
+) -> xr.Dataset:
+    mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
+    gathered = Gathered(parcels, ensemble.matrix, mixing)
+    positions = np.searchsorted(ensemble.kept, sample.rows[slots])
+    distortion = Distortion(sketch, eps or sketch.eps)
+    height = max(64, min(HEIGHT, 8_000_000 // sketch.k))
+    groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
+    for number, later in enumerate(groups):
+        b = projected(later)
+        for earlier in groups[: number + 1]:
+            a = b if earlier is later else projected(earlier)
+            wanted = np.less.outer(earlier, later)
+            if pairs is not None:
+                wanted &= np.add.outer(earlier, later * (later - 1) // 2) < pairs
+            i, j = np.nonzero(wanted)
+            true = gathered.distances(slots[earlier], slots[later])
+            sizes = [np.linalg.norm(rows.astype(float), axis=1) for rows in (a, b)]
+            noise = (
+                np.finfo(sketch.dtype).eps * np.minimum(sizes[0][i], sizes[1][j])
+                + sketch.facts["rounding"]
+            )
+            distortion.add(
+                positions[earlier[i]],
+                positions[later[j]],
+                true[i, j],
+                squared_distances(a, b)[i, j],
+                (_RESOLUTION * noise) ** 2,
+            )
+    return distortion.to_dataset(len(slots))

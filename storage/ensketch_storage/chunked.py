@@ -1,0 +1,123 @@
+"""Arrays stored in chunks, read straight into the caller's memory."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage.errors import DamagedError
+from ensketch_storage.reading import Bytes, Reading
+
+Index = range | NDArray[np.int64]
+"""Positions along one axis, in the order wanted."""
+
+
+def as_index(positions: NDArray[Any]) -> Index:
+    """A range where the positions are evenly spaced, since ranges are read without a gather."""
+    if len(positions):
+        step = int(positions[1] - positions[0]) if len(positions) > 1 else 1
+        if step and (np.diff(positions) == step).all():
+            return range(int(positions[0]), int(positions[-1]) + step, step)
+    return positions.astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChunkedArray:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: tuple[int, ...]
+    fill: Any = None
+    """What the format says that an absent chunk holds."""
+    allow_absent: bool = False
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+        """The chunk's values, in the memory of `into` where that saves a copy. None if absent."""
+        raise NotImplementedError
+
+    def stamp(self) -> str | None:
+        """Text that changes when the values do, found without decoding them; None if unknowable."""
+        raise NotImplementedError
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        """The smallest box that is worth reading alone."""
+        return self.chunks
+
+    @property
+    def decoding_bytes(self) -> int:
+        return prod(self.chunks) * self.dtype.itemsize
+
+    def chunk_of(self, axis: int, position: int) -> int:
+        return position // self.chunks[axis]
+
+    def start_of(self, axis: int, chunk: int) -> int:
+        return chunk * self.chunks[axis]
+
+    def read(self, index: Sequence[Index], out: NDArray[Any], reading: Reading) -> None:
+        """Fill `out` with the outer product of the indexes, decoding each chunk once."""
+        index = list(index)
+        for axis, positions in enumerate(index):
+            if isinstance(positions, range) and positions.step < 0:
+                index[axis], out = positions[::-1], np.flip(out, axis)
+            elif not isinstance(positions, range) and (np.diff(positions) < 0).any():
+                index[axis], ordered = as_index(np.sort(positions)), np.empty_like(out)
+                self.read(index, ordered, reading)
+                out[...] = ordered.take(np.argsort(np.argsort(positions)), axis)
+                return
+        for spans in product(*(self._spans(axis, part) for axis, part in enumerate(index))):
+            chunk, source, target = zip(*spans, strict=True) if spans else ((), (), ())
+            self._read_chunk(chunk, source, out[(*target, ...)], reading)
+
+    def _spans(self, axis: int, positions: Any) -> Iterator[tuple[int, Any, slice]]:
+        """Each chunk that ascending positions touch, their place in it, and theirs in the output."""
+        done = 0
+        while done < len(positions):
+            chunk = self.chunk_of(axis, int(positions[done]))
+            start = self.start_of(axis, chunk)
+            end = bisect_left(positions, self.start_of(axis, chunk + 1), done)
+            part = positions[done:end]
+            if isinstance(part, range):
+                yield (
+                    chunk,
+                    slice(part[0] - start, part[-1] - start + 1, part.step),
+                    slice(done, end),
+                )
+            else:
+                yield chunk, part - start, slice(done, end)
+            done = end
+
+    def _read_chunk(
+        self, chunk: tuple[int, ...], source: tuple[Any, ...], out: NDArray[Any], reading: Reading
+    ) -> None:
+        whole = out.shape == self.chunks and out.dtype == self.dtype and out.flags.c_contiguous
+        into = (
+            out.reshape(-1).view(np.uint8)
+            if whole
+            else reading.buffer("chunk", self.decoding_bytes)
+        )
+        values = self.decode(chunk, into, reading)
+        if values is None:
+            if not self.allow_absent and self.fill != self.fill:
+                raise DamagedError(f"Chunk {chunk} of {self.name} is absent.")
+            if not self.allow_absent:
+                raise DamagedError(
+                    f"Chunk {chunk} of {self.name} is absent and would read as {self.fill or 0}; "
+                    "if the data is sparse on purpose, pass sparse=True (--sparse)."
+                )
+            reading.absent.add(f"{self.name} {chunk}")
+            out[...] = self.fill or 0
+        elif not (whole and values.flags.c_contiguous and np.may_share_memory(values, out)):
+            values = values[(*(s if isinstance(s, slice) else slice(None) for s in source), ...)]
+            for axis, positions in enumerate(source):
+                if not isinstance(positions, slice):
+                    values = values.take(positions, axis)
+            out[...] = values
+
+    def damaged(self, chunk: tuple[int, ...], cause: object) -> DamagedError:
+        return DamagedError(f"Chunk {chunk} of {self.name} is truncated or corrupt ({cause}).")

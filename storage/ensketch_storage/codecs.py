@@ -1,0 +1,63 @@
+"""Undo a chunk's compression, checking the lengths that the codecs themselves do not."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import deflate
+import google_crc32c
+import numpy as np
+
+from ensketch_storage.reading import Bytes
+
+Codec = Mapping[str, Any]
+"""A numcodecs configuration."""
+
+DECODING_ERRORS = (ValueError, RuntimeError, OSError, EOFError, struct.error, deflate.DeflateError)
+
+
+def checksum(data: Any) -> int:
+    return int(google_crc32c.value(np.frombuffer(data, np.uint8)))
+
+
+def strip_checksum(data: Bytes) -> Bytes:
+    if len(data) < 4 or checksum(data[:-4]) != int.from_bytes(data[-4:].data, "little"):
+        raise ValueError("its checksum does not match")
+    return data[:-4]
+
+
+def decode(data: Bytes, codecs: Sequence[Codec], into: Bytes) -> Bytes:
+    """Apply the codecs in order. The result has the length of `into`, and may be `into`."""
+    for number, codec in enumerate(codecs, 1):
+        data = _undo(codec, data, into, last=number == len(codecs))
+    if len(data) != len(into):
+        raise ValueError(f"{len(data)} bytes where {len(into)} belong")
+    return data
+
+
+def _undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
+    name = codec["id"]
+    if name == "crc32c" and codec.get("location", "end") == "end":
+        return strip_checksum(data)
+    if name == "zlib":  # libdeflate is several times faster than zlib; filters may widen values
+        return np.frombuffer(deflate.zlib_decompress(data, 8 * len(into) + 64), np.uint8)
+    if name == "gzip":
+        return np.frombuffer(deflate.gzip_decompress(data), np.uint8)
+    if name == "shuffle" and last:  # numcodecs would hold the GIL
+        planes = data.reshape(codec["elementsize"], -1)
+        for byte, plane in enumerate(planes):
+            into[byte :: len(planes)] = plane
+        return into
+    if name == "blosc":  # reads past the end of a short buffer without complaint
+        size, _, compressed = struct.unpack("<3I", data[4:16].data)
+        if compressed != len(data) or (last and size != len(into)):
+            raise ValueError("its Blosc header does not match its length")
+
+    import numcodecs
+
+    decoder = numcodecs.get_codec(dict(codec))
+    if last and name in ("blosc", "zstd"):
+        decoder.decode(data, into)
+        return into
+    decoded = numcodecs.compat.ensure_contiguous_ndarray(decoder.decode(data))
+    return np.frombuffer(decoded, np.uint8)

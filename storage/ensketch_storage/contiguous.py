@@ -1,0 +1,104 @@
+"""Uncompressed arrays at a known place in a file: NetCDF3, plain HDF5 and .npy."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.location import Location
+from ensketch_storage.reading import Bytes, Reading
+from ensketch_storage.source import Source, Variable, plain_dims
+
+_READ_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ContiguousArray(ChunkedArray):
+    """Its chunks are ranges of bytes of a convenient size."""
+
+    file: Location
+    offset: int
+    strides: tuple[int, ...]
+
+    @classmethod
+    def at(
+        cls,
+        file: Location,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        offset: int,
+        strides: tuple[int, ...] | None = None,
+    ) -> Self:
+        strides = strides or c_strides(shape, dtype)
+        chunks = tuple(
+            max(1, min(size, _READ_BYTES // max(1, stride)))
+            for size, stride in zip(shape, strides, strict=True)
+        )
+        return cls(
+            name=f"{name} in {file}",
+            shape=shape,
+            dtype=dtype,
+            chunks=chunks,
+            file=file,
+            offset=offset,
+            strides=strides,
+        )
+
+    def _extent(self, shape: Any) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+        return int(last + self.dtype.itemsize) if all(shape) else 0
+
+    def require(self, file_size: int) -> Self:
+        needed = self.offset + self._extent(self.shape)
+        if all(self.shape) and file_size < needed:
+            raise DamagedError(f"{self.file} is truncated: it has {file_size} of {needed} bytes.")
+        return self
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+        corner = [self.start_of(axis, number) for axis, number in enumerate(chunk)]
+        shape = [min(c, s - at) for c, s, at in zip(self.chunks, self.shape, corner, strict=True)]
+        start = self.offset + sum(at * step for at, step in zip(corner, self.strides, strict=True))
+        size = self._extent(shape)
+        data = reading.fetch(self.file, start, size, into if size == len(into) else None)
+        if len(data) < size:
+            raise self.damaged(chunk, "the file ends early")
+        return np.ndarray(shape, self.dtype, data, strides=self.strides)
+
+    def stamp(self) -> str:
+        return str(self.file.stamps())
+
+    def load(self) -> NDArray[Any]:
+        out = np.empty(self.shape, self.dtype.newbyteorder("="))
+        self.read([range(size) for size in self.shape], out, Reading())
+        return out
+
+
+def c_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    return tuple(dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def contiguous_variable(
+    name: str, dims: tuple[str, ...], attrs: dict[str, Any], array: ContiguousArray
+) -> Variable:
+    return Variable(name, dims, array.shape, array.dtype, attrs, array.load, lambda: array)
+
+
+def open_npy(file: Location) -> Source:
+    with file.fs.open(file.path) as stream:
+        try:
+            version = np.lib.format.read_magic(stream)
+            headers = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
+            shape, fortran, dtype = headers[version != (1, 0)](stream)
+        except ValueError as error:
+            raise InputError(f"{file} has no valid .npy header ({error}).") from None
+        place = partial(ContiguousArray.at, file, "data", shape, dtype, stream.tell())
+    array = place(c_strides(shape[::-1], dtype)[::-1] if fortran else None)
+    array.require(file.fs.size(file.path))
+    variable = contiguous_variable("data", plain_dims(len(shape)), {}, array)
+    return Source(str(file), {"data": variable}, location=file)

@@ -1,0 +1,154 @@
+"""An xarray Dataset as the files of a Zarr v3 group, with a checksum on each."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore
+
+from ensketch_storage.codecs import checksum
+from ensketch_storage.errors import DamagedError
+from ensketch_storage.location import Location
+
+Files = dict[str, bytes]
+METADATA = "zarr.json"
+_CHECKSUMS = "checksums"
+_CHUNK_BYTES = 64_000_000
+
+
+@dataclass(frozen=True)
+class RowArray:
+    """A matrix too large to pass through here. Tasks write its chunks, which hold whole rows."""
+
+    dims: tuple[str, str]
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    height: int
+
+
+def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | None = None) -> Files:
+    """The files of the group named "" and of those below it."""
+    held: dict[str, Any] = {}
+    store = MemoryStore(held)
+    for name, dataset in groups.items():
+        dataset = dataset.drop_encoding()
+        text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
+        dataset = dataset.assign(
+            {key: dataset[key].variable.astype(str).astype(object) for key in text}
+        )
+        encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
+        dataset.to_zarr(
+            store,
+            group=name or None,
+            mode="a",
+            encoding=encoding,
+            zarr_format=3,
+            consolidated=False,
+            write_empty_chunks=True,
+        )
+    for name, array in (large or {}).items():
+        zarr.create_array(
+            store,
+            name=name,
+            shape=array.shape,
+            chunks=(array.height, array.shape[1]),
+            dtype=array.dtype,
+            compressors=[Crc32cCodec()],  # random projections do not compress
+            fill_value=np.nan,
+            dimension_names=array.dims,
+        )
+    files = {key: value.to_bytes() for key, value in held.items()}
+    root = json.loads(files.pop(METADATA))
+    sums = {key: checksum(data) for key, data in sorted(files.items())}
+    sums[METADATA] = _attribute_checksum(root["attributes"], sums)
+    root["attributes"][_CHECKSUMS] = json.dumps(sums)
+    return files | {METADATA: consolidated(root, files)}
+
+
+def _encoding(variable: xr.Variable) -> dict[str, Any]:
+    chunks = [max(1, size) for size in variable.shape]
+    if chunks:
+        chunks[0] = -(-chunks[0] // (1 + variable.nbytes // _CHUNK_BYTES))
+    return {"chunks": tuple(chunks), "compressors": [ZstdCodec(level=1), Crc32cCodec()]}
+
+
+def _attribute_checksum(attributes: Mapping[str, Any], sums: Mapping[str, int]) -> int:
+    return checksum(json.dumps([attributes, sums], sort_keys=True).encode())
+
+
+def consolidated(root: Mapping[str, Any], files: Files) -> bytes:
+    """The root's metadata with that of every node below it, which spares xarray a listing."""
+    nodes = {
+        key.removesuffix(f"/{METADATA}"): json.loads(data)
+        for key, data in sorted(files.items())
+        if key.endswith(f"/{METADATA}")
+    }
+    for node in nodes.values():
+        if node["node_type"] == "group":
+            node["consolidated_metadata"] = _inline({})
+    return json.dumps({**root, "consolidated_metadata": _inline(nodes)}).encode()
+
+
+def _inline(nodes: Mapping[str, Any]) -> dict[str, Any]:
+    return {"kind": "inline", "must_understand": False, "metadata": nodes}
+
+
+def write(place: Location, files: Files) -> None:
+    """The root's metadata goes last: without it no reader takes the group for whole."""
+    for key in sorted(files, key=METADATA.__eq__):
+        (place / key).write(files[key])
+
+
+def read(place: Location) -> Files:
+    """All the files that `encode` made, each checked."""
+    key = METADATA
+    try:
+        root = json.loads((place / key).read())
+        attributes = dict(root["attributes"])
+        sums = json.loads(attributes.pop(_CHECKSUMS))
+        if sums.pop(key) != _attribute_checksum(attributes, sums):
+            raise ValueError
+        files = {}
+        for key, expected in sums.items():
+            files[key] = (place / key).read()
+            if checksum(files[key]) != expected:
+                raise ValueError
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        raise DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.") from None
+    root = {"zarr_format": 3, "node_type": "group", "attributes": root["attributes"]}
+    return files | {METADATA: consolidated(root, files)}
+
+
+def as_store(files: Files) -> MemoryStore:
+    return MemoryStore(
+        {key: Buffer.from_bytes(data) for key, data in files.items()}, read_only=True
+    )
+
+
+def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.Dataset:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)  # dates that need cftime
+        dataset = xr.open_zarr(
+            as_store(files), group=group or None, chunks=None, drop_variables=without
+        ).load()
+    dataset.attrs.pop(_CHECKSUMS, None)
+    text = [key for key, item in dataset.variables.items() if _is_text(item)]
+    plain = {
+        key: dataset[key].variable.copy(data=np.array(dataset[key].values.tolist(), str))
+        for key in text
+    }
+    return dataset.assign(plain).drop_encoding()
+
+
+def _is_text(variable: xr.Variable) -> bool:
+    kind = variable.dtype.kind
+    return kind == "T" or (
+        kind == "O" and all(isinstance(x, str) for x in variable.values.flat[:1])
+    )

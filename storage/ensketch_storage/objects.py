@@ -1,0 +1,156 @@
+"""Sources that are Python objects: NumPy, Dask and xarray."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage.chunked import ChunkedArray, Index
+from ensketch_storage.codecs import checksum
+from ensketch_storage.reading import Bytes, Reading
+from ensketch_storage.source import Source, Variable, plain_dims
+
+_LINKS = ("coordinates", "cell_measures", "bounds", "grid_mapping")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MemoryArray(ChunkedArray):
+    """One chunk that costs nothing to decode. It may hold just the box that a task needs."""
+
+    values: NDArray[Any]
+    corner: tuple[int, ...]
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        sizes = zip(self.shape, self.values.strides, strict=True)
+        return tuple(max(1, min(size, 1024 // max(1, abs(stride)))) for size, stride in sizes)
+
+    @property
+    def decoding_bytes(self) -> int:
+        return 0
+
+    def start_of(self, axis: int, chunk: int) -> int:
+        return self.shape[axis] if chunk else self.corner[axis]
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+        return self.values
+
+    def narrowed(self, index: Sequence[Index]) -> Self:
+        box = tuple(slice(low, high + 1) for low, high in map(_bounds, index))
+        return replace(self, values=self.values[box], corner=tuple(part.start for part in box))
+
+    def stamp(self) -> str:
+        parts = np.array_split(self.values, max(1, self.values.nbytes >> 24))
+        return str([checksum(np.ascontiguousarray(part)) for part in parts])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DaskArray(ChunkedArray):
+    """Its chunks come from other tasks, and are handed to the one that reads them."""
+
+    edges: tuple[tuple[int, ...], ...]
+    layer: str
+    graph: Any = None
+    blocks: Mapping[tuple[Any, ...], Any] = field(default_factory=dict)
+
+    def chunk_of(self, axis: int, position: int) -> int:
+        return bisect_right(self.edges[axis], position) - 1
+
+    def start_of(self, axis: int, chunk: int) -> int:
+        return self.edges[axis][chunk]
+
+    def keys(self, index: Sequence[Index]) -> list[tuple[Any, ...]]:
+        numbers = [
+            np.unique(np.searchsorted(edges, positions, "right") - 1).tolist()
+            for edges, positions in zip(self.edges, index, strict=True)
+        ]
+        return list(product([self.layer], *numbers))
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+        return _dense(self.blocks[(self.layer, *chunk)])
+
+    def stamp(self) -> None:
+        return None
+
+
+def _bounds(positions: Index) -> tuple[int, int]:
+    ends = np.array([positions[0], positions[-1]]) if isinstance(positions, range) else positions
+    return int(ends.min()), int(ends.max())
+
+
+def _dense(values: Any) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    return np.asarray(values)
+
+
+def in_memory(name: str, values: NDArray[Any]) -> MemoryArray:
+    shape, corner = values.shape, (0,) * values.ndim
+    return MemoryArray(
+        name=name, shape=shape, dtype=values.dtype, chunks=shape, values=values, corner=corner
+    )
+
+
+def _reader(name: str, data: Any) -> ChunkedArray:
+    if not hasattr(data, "dask"):
+        return in_memory(name, _dense(data))
+    return DaskArray(
+        name=name,
+        shape=data.shape,
+        dtype=data.dtype,
+        chunks=data.chunksize,
+        edges=tuple((0, *accumulate(sizes)) for sizes in data.chunks),
+        layer=data.name,
+        graph=dict(data.__dask_optimize__(data.__dask_graph__(), data.__dask_keys__())),
+    )
+
+
+def from_array(data: Any, name: str) -> Source:
+    if hasattr(data, "dask") and np.isnan(data.shape).any():
+        data = data.copy().compute_chunk_sizes()
+    dims, load, reader = plain_dims(data.ndim), partial(_dense, data), partial(_reader, name, data)
+    return Source(name, {"data": Variable("data", dims, data.shape, data.dtype, {}, load, reader)})
+
+
+def is_xarray(item: Any) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(item, xarray.DataArray | xarray.Dataset)
+
+
+def from_xarray(item: Any, name: str) -> Source:
+    if not hasattr(item, "data_vars"):
+        item = item.to_dataset(name="data" if item.name in (None, *item.coords) else item.name)
+    variables = {}
+    for key, variable in item.variables.items():
+        attrs = {link: variable.encoding[link] for link in _LINKS if link in variable.encoding}
+        attrs |= variable.attrs
+        if key in item.data_vars:
+            attrs["coordinates"] = " ".join(map(str, item[key].coords))
+        variables[str(key)] = Variable(
+            str(key),
+            tuple(map(str, variable.dims)),
+            variable.shape,
+            variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
+            attrs,
+            variable.to_numpy,
+            partial(_xarray_reader, f"{key} in {name}", variable),
+        )
+    return Source(name, variables, item.attrs)
+
+
+def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
+    if variable.chunks is None and not variable._in_memory:  # still on disk: do not load it whole
+        from dask.array.core import normalize_chunks
+
+        stored = variable.encoding.get("preferred_chunks", {})
+        sizes = [min(size, stored.get(dim, size)) for dim, size in variable.sizes.items()]
+        previous = tuple(sizes) if stored else (1, *sizes[1:])
+        chunks = normalize_chunks("auto", variable.shape, 32_000_000, variable.dtype, previous)
+        variable = variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
+    return _reader(name, variable.data)

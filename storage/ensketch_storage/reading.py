@@ -1,0 +1,54 @@
+"""What one task keeps between reads: buffers, open files and shard indexes."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage.location import Location
+
+T = TypeVar("T")
+Bytes = NDArray[np.uint8]
+
+_MOST_OPEN = 32
+
+
+class Reading(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.absent: set[str] = set()
+        self._buffers: dict[str, Bytes] = {}
+        self._kept: dict[Any, Any] = {}
+
+    def buffer(self, purpose: str, size: int) -> Bytes:
+        """Reused memory: fresh pages would cost about as much as decoding into them."""
+        if len(self._buffers.get(purpose, ())) < size or purpose not in self._buffers:
+            self._buffers.pop(purpose, None)
+            self._buffers[purpose] = np.empty(size + size // 16, np.uint8)
+        return self._buffers[purpose][:size]
+
+    def keep(self, key: Any, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            if len(self._kept) == _MOST_OPEN:
+                self.close()
+                self._kept.clear()
+            self._kept[key] = make()
+        kept: T = self._kept[key]
+        return kept
+
+    def fetch(
+        self, file: Location, start: int = 0, size: int | None = None, into: Bytes | None = None
+    ) -> Bytes:
+        """Bytes of a file, fewer than asked for if it ends early. A negative start is its tail."""
+        if not file.local:
+            stop = None if size is None or start < 0 else start + size
+            return np.frombuffer(file.read(start or None, stop), np.uint8)
+        with open(file.path, "rb") as stream:  # noqa: PTH123
+            length = os.fstat(stream.fileno()).st_size
+            start = stream.seek(max(0, length + start) if start < 0 else start)
+            size = max(0, length - start) if size is None else min(size, length)
+            target = self.buffer("fetched", size) if into is None else into
+            return target[: stream.readinto(target.data)]

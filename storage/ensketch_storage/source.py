@@ -1,0 +1,54 @@
+"""One file, store or object, described the same way whatever its format."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.location import Location
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    attrs: Mapping[str, Any]
+    load: Callable[[], NDArray[Any]]
+    """All values, undecoded: for coordinates."""
+    open: Callable[[], ChunkedArray]
+    """A reader that can be sent to workers: for data."""
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return self.load()
+
+    def text(self, attribute: str) -> str:
+        return str(self.attrs.get(attribute, "")).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    variables: Mapping[str, Variable]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    location: Location | None = None
+
+
+def plain_dims(ndim: int) -> tuple[str, ...]:
+    """Names for the axes of an array that has none."""
+    if ndim <= 2:
+        return ("sample", "feature")[2 - ndim :]
+    return ("sample", *(f"feature_{axis}" for axis in range(ndim - 1)))
+
+
+def plain_attribute(value: Any) -> Any:
+    """Text as str, and one-element arrays as their element, whatever the file made of them."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.reshape(-1)[0]
+    return value.decode(errors="replace").rstrip("\0") if isinstance(value, bytes) else value
