@@ -47,7 +47,7 @@ class Request:
             raise InputError('kind="exact" keeps every feature, so it takes no k.')
         check_seed(seed)
         eps = DEFAULT_EPS if eps is None and k is None else eps
-        return cls(eps and float(eps), k and int(k), kind, int(seed))
+        return cls(eps and float(eps), None if k is None else int(k), kind, int(seed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +139,7 @@ def why_exact(request: Request, n: int, d: int) -> str:
     if request.kind == EXACT or request.eps is None:
         return "the data is kept exact"
     needed = default_dim(n, request.eps)
-    return f"eps={request.eps:g} and n={n} need k={needed}, not less than d={d}, so the data is kept exact"
+    return f"eps={request.eps:g} and n={n} need k={needed} ≥ d={d}, so the data is kept exact"
 
 
 def plan(

@@ -75,7 +75,7 @@ class ChunkedArray:
             self._read_chunk(chunk, source, out[(*target, ...)], reading)
 
     def _spans(self, axis: int, positions: Any) -> Iterator[tuple[int, Any, slice]]:
-        """Each chunk that ascending positions touch, their place in it, and theirs in the output."""
+        """Each chunk that ascending positions touch, with their place in it and in the output."""
         done = 0
         while done < len(positions):
             chunk = self.chunk_of(axis, int(positions[done]))
@@ -113,7 +113,8 @@ class ChunkedArray:
             reading.absent.add(f"{self.name} {chunk}")
             out[...] = self.fill or 0
         elif not (whole and values.flags.c_contiguous and np.may_share_memory(values, out)):
-            values = values[(*(s if isinstance(s, slice) else slice(None) for s in source), ...)]
+            slices: Any = (*(s if isinstance(s, slice) else slice(None) for s in source), ...)
+            values = values[slices]
             for axis, positions in enumerate(source):
                 if not isinstance(positions, slice):
                     values = values.take(positions, axis)

@@ -89,7 +89,7 @@ def _labelled(new: Any, fields: Sequence[Field]) -> Any:
         maps = split_cells(fields, values.reshape(-1, d))
     else:
         raise InputError(
-            f"New samples must have {d} features or the shape {shape}, and these have the shape {values.shape}."
+            f"New samples must have {d} features or the shape {shape}, not {values.shape}."
         )
     return [
         xr.DataArray(part, dims=("sample", *field.grid.dims), name=field.name)

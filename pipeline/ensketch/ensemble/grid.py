@@ -67,7 +67,7 @@ def coordinate(source: Source, name: str) -> xr.Variable:
 
 
 def chosen_positions(source: Source, dim: str, size: int, wanted: Choice) -> NDArray[np.intp]:
-    """Positions along a dimension, which may be none. Without a coordinate, values are positions."""
+    """Positions along a dimension, perhaps none. Without a coordinate, values are positions."""
     variable = source.variables.get(dim)
     if variable is None:
         return select_values(np.arange(size), wanted, dim)
@@ -80,7 +80,7 @@ def chosen_positions(source: Source, dim: str, size: int, wanted: Choice) -> NDA
 def read_grid(
     source: Source, variable: Variable, dims: Sequence[str], sel: Mapping[str, Choice]
 ) -> tuple[Grid, dict[str, Index]]:
-    """The chosen cells on `dims`, and their positions. A single chosen value drops its dimension."""
+    """The chosen cells on `dims`, and their positions. One chosen value drops its dimension."""
     index: dict[str, Index] = {}
     for dim in dims:
         size = variable.shape[variable.dims.index(dim)]
@@ -199,7 +199,7 @@ def _matched_dims(reference: Grid, other: Grid) -> dict[str, str]:
 def _counterpart(
     name: str, ours: xr.Variable, other: Grid, names: Mapping[str, str]
 ) -> tuple[xr.Variable, xr.Variable] | None:
-    standard_name = ours.attrs.get("standard_name")
+    standard_name = ours.attrs.get("standard_name", "")
     if standard_name in _STANDARD_NAMES.values():
         theirs = other.named(standard_name)
     else:  # models put near-surface fields at 1.5 m or 2 m, but a level is a level

@@ -133,6 +133,6 @@ def _tells_apart(family: Sequence[_File], at: int) -> bool:
             return True
     if all(re.search(r"\d", each) for each in words):
         return False
-    # Words such as "control" and "historical" are one run only if one takes up where the other ends.
+    # Words such as "control" and "historical" are one run only if one follows on from the other.
     gaps = first[1:] - np.maximum.accumulate(last)[:-1]
     return bool(step.max() and (gaps > 5 * step.max()).any())

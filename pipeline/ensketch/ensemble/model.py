@@ -81,7 +81,9 @@ class Ensemble(Table):
     @cached_property
     def anomaly(self) -> "Anomaly | None":
         """The map from X to its anomalies, on all rows. Rows that are not kept take no part."""
-        return self.climatology and self.climatology.fit(self.samples, self.kept, self.options)
+        if self.climatology is None:
+            return None
+        return self.climatology.fit(self.samples, self.kept, self.options)
 
     def complete_rows(self, census: Census) -> NDArray[np.int64]:
         """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
@@ -91,8 +93,8 @@ class Ensemble(Table):
             lacking = int((each.used & (counts > len(self.samples) - len(kept))).sum())
             if not len(kept) or (lacking and each.fill is None):
                 raise InputError(
-                    f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that the sketch "
-                    'uses; fill them, or make the sketch with missing="mean".'
+                    f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
+                    'the sketch uses; fill them, or make the sketch with missing="mean".'
                 )
         return kept
 

@@ -220,7 +220,7 @@ def _require_units(units: str, grid: Grid, parts: Sequence[Part]) -> None:
         own = part.variable.text("units")
         if not conventions.same_units(units, own):
             raise InputError(
-                f"{part.variable.name} is in {units} in {origin} and in {own} in {part.source.name}."
+                f"The units differ: {units} in {origin}, and {own} in {part.source.name}."
             )
         units, origin = (units, origin) if units else (own, part.source.name)
 
@@ -229,7 +229,8 @@ def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Sam
     problem = f"{name} and {other_name} must have the same samples, but"
     if len(ours) != len(theirs):
         raise InputError(
-            f"{problem} they have {len(ours)} and {len(theirs)}; select a common part with sel (--sel)."
+            f"{problem} they have {len(ours)} and {len(theirs)}; "
+            "select a common part with sel (--sel)."
         )
     differing = (ours.runs != theirs.runs) | (
         ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]

@@ -132,7 +132,8 @@ def _sample_dims(source: Source, variable: Variable, options: Options, alone: bo
             )
             if not (wanted in dims or alike or in_files):
                 raise InputError(
-                    f"{variable.name} in {source.name} has no dimension {wanted!r}; it has {', '.join(dims)}."
+                    f"{variable.name} in {source.name} has no dimension {wanted!r}; "
+                    f"it has {', '.join(dims)}."
                 )
         return found
     if found := [dim for dim in dims if roles[dim] in SAMPLE_ROLES]:
@@ -142,19 +143,24 @@ def _sample_dims(source: Source, variable: Variable, options: Options, alone: bo
     if len(dims) > 2 and roles[dims[0]] is None:
         raise InputError(
             f"Cannot tell which dimensions of {variable.name} in {source.name} hold samples "
-            f"({', '.join(dims)}); name them, as in sample_dims={[dims[0]]} (--sample-dims {dims[0]})."
+            f"({', '.join(dims)}); name them, as in {_as_option(dims[:1])}."
         )
     return []
 
 
 def _no_features(source: Source, variable: Variable) -> InputError:
-    problem = f"{variable.name} in {source.name} has no dimension left for features ({', '.join(variable.dims)})"
+    dims = ", ".join(variable.dims)
     others = [dim for dim in variable.dims if role_of(dim, source) != "time"]
-    if not 0 < len(others) < len(variable.dims):
-        return InputError(f"{problem}; a matrix of samples × features is needed.")
+    advice = "a matrix of samples × features is needed"
+    if 0 < len(others) < len(variable.dims):
+        advice = f"to compare whole time series, pass {_as_option(others)}"
     return InputError(
-        f"{problem}; to compare whole time series, pass sample_dims={others} (--sample-dims {','.join(others)})."
+        f"{variable.name} in {source.name} has no dimension left for features ({dims}); {advice}."
     )
+
+
+def _as_option(dims: Sequence[str]) -> str:
+    return f'sample_dims="{",".join(dims)}" (--sample-dims {",".join(dims)})'
 
 
 def _axis(source: Source, variable: Variable, name: str, options: Options, step: bool) -> Axis:

@@ -64,7 +64,7 @@ class Samples:
 
     @cached_property
     def _spacing(self) -> NDArray[np.float64]:
-        return np.diff(self._elapsed)[np.diff(self.series) == 0]
+        return np.diff(self._elapsed).compress(np.diff(self.series) == 0)
 
     def segments(self, kept: NDArray[np.int64]) -> NDArray[np.int64]:
         """For the rows `kept`: a number that changes with the run and at each gap in time."""
@@ -107,7 +107,8 @@ class Samples:
                 f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}".strip() + " (no dates)"
             )
         calendars = ", ".join(sorted({str(clock.calendar) for clock in self.clocks}))
-        return f"{iso_date(keys.min() // DAY * DAY)} to {iso_date(keys.max() // DAY * DAY)} ({calendars})"
+        days = keys // DAY * DAY
+        return f"{iso_date(days.min())} to {iso_date(days.max())} ({calendars})"
 
     def name(self, row: int) -> str:
         several = {k: v for k, v in self.run_labels.items() if self.runs[-1]}

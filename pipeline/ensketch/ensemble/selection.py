@@ -48,7 +48,7 @@ def select_values(
     if longitude and abs(high - low) < 360:  # eastward, over the date line or Greenwich if need be
         east = (values - low + slack) % 360
         order = np.argsort(east, kind="stable")
-        return order[east[order] <= (high - low) % 360 + 2 * slack[order]]
+        return order.compress(east[order] <= (high - low) % 360 + 2 * slack[order])
     return np.flatnonzero((min(low, high) <= values + slack) & (values - slack <= max(low, high)))
 
 

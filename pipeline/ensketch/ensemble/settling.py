@@ -78,9 +78,9 @@ def with_census(ensemble: Ensemble, census: Census) -> Ensemble:
             raise InputError(f"Every value of {field.name} is missing.")
         if field.fill is None and 2 * lost > usable:
             raise InputError(
-                f"{lost:,} of the {usable:,} cells of {field.name} in {field.grid.origin} that have "
-                'data are missing at some times; to fill the gaps with each cell\'s mean, pass missing="mean" '
-                "(--missing mean)."
+                f"{lost:,} of the {usable:,} cells of {field.name} in {field.grid.origin} that "
+                "have data are missing at some times; to fill the gaps with each cell's mean, "
+                'pass missing="mean" (--missing mean).'
             )
         fields[number] = replace(
             field, used=field.used & ever & (~gappy | (field.fill is not None))

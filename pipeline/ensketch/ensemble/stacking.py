@@ -1,4 +1,4 @@
-"""The parts of one variable, stacked into rows: member by member, in time order, with no padding."""
+"""The parts of one variable, as rows: member by member, in time order, with no padding."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

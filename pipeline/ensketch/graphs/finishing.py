@@ -90,7 +90,7 @@ class Finishing:
         items = []
         for number in numbers:
             rows = self.kept[number * height : (number + 1) * height]
-            design = None if self.design is None else self.design[rows]
+            design: Any = None if self.design is None else self.design[rows]
             climatology = self.climatology
             if isinstance(climatology, Shelved):
                 climatology = climatology.part(design.indices)

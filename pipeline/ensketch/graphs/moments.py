@@ -59,7 +59,8 @@ def column_variances(
     # The sums of all columns do not fit: finish one strip of columns before starting the next.
     tiling = choose_tiling(matrix, Demand(column_bytes=8 * size), budget())
     tiles = list(tiles_of(matrix, tiling))
-    variances, censuses = {}, []
+    variances: dict[Place, NDArray[Any]] = {}
+    censuses = []
     for place in dict.fromkeys(place for tile in tiles for place in tile.places):
         own = [replace(tile, places=(place,)) for tile in tiles if place in tile.places]
         kernel = partial(with_census, _moments)

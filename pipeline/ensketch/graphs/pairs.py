@@ -77,7 +77,7 @@ class Gatherer:
         for label, rows, values in parts:
             for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
                 part = values[:, left : left + self.probe.segment]
-                key = (
+                key: Any = (
                     label,
                     variable,
                     left,
@@ -92,7 +92,7 @@ def gather(matrix: Matrix, probe: Probe, shelf: Shelf) -> list[Parcel]:
     share = (probe.slots >= 0).mean()
     terms = 0 if probe.sums is None else probe.sums.shape[1]
     demand = Demand(column_bytes=8 * terms, tile_copy=min(1.0, 4 * share))
-    return sweep("read-audit", matrix, partial(_gather, shelf), add, demand, probe)[0]
+    return list(sweep("read-audit", matrix, partial(_gather, shelf), add, demand, probe)[0])
 
 
 def _gather(shelf: Shelf, scan: Scan) -> list[Parcel]:
@@ -131,7 +131,7 @@ class Gathered:
                 rows, sums = (Shelved.of(held[label], HEIGHT, width) for label in (_ROWS, _SUMS))
                 self.segments.append(_Segment(rows, sums, weights[left : left + width]))
 
-    def distances(self, first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.float64]:
+    def distances(self, first: NDArray[Any], second: NDArray[Any]) -> Any:
         """Squared distances between two ascending sets of slots."""
         sides = [first] if np.array_equal(first, second) else [first, second]
         mixings = [None if self.mixing is None else self.mixing[side] for side in sides]

@@ -1,6 +1,6 @@
 """The one block reader: within a task, a tile as strips of columns, and those as clean blocks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -15,7 +15,6 @@ from ensketch.kernels.missing import Cleaner
 from ensketch_storage.reading import Reading
 
 K = TypeVar("K")
-V = TypeVar("V")
 
 Place = tuple[int, tuple[tuple[int, int], ...]]
 """A variable and a box of its grid, in a form that can be a key."""
@@ -27,12 +26,9 @@ def box_of(place: Place) -> Box:
     return tuple(slice(*ends) for ends in place[1])
 
 
-def merged(
-    a: Mapping[K, V], b: Mapping[K, V], add: Callable[[V, V], V] | None = None
-) -> dict[K, V]:
+def merged(a: Mapping[K, Any], b: Mapping[K, Any]) -> dict[K, Any]:
     """The union of two mappings, adding the values of the keys that they share."""
-    join: Any = add or (lambda x, y: x + y)
-    return {**a, **b, **{key: join(a[key], b[key]) for key in a.keys() & b.keys()}}
+    return {**a, **b, **{key: a[key] + b[key] for key in a.keys() & b.keys()}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +97,7 @@ class Scan:
         self.tile, self.reading = tile, reading
         self.batches = tile.batches()
         self.rows = np.concatenate([part.rows.ravel() for batch in self.batches for part in batch])
-        self.per_row = None if per_row is None else per_row[np.argsort(np.argsort(self.rows))]
+        self.per_row: Any = None if per_row is None else per_row[np.argsort(np.argsort(self.rows))]
         self.present = np.zeros(len(self.rows), bool)
         self.sums = np.zeros((2, len(self.rows)), np.uint64)
         self.holes: dict[Place, NDArray[np.uint32]] = {}

@@ -93,7 +93,8 @@ def assemble(
         grid = out[..., columns.offset : columns.offset + columns.size].reshape(
             *lead, *columns.shape
         )
-        target = grid[(..., *box_of(place))]
+        box: Any = (..., *box_of(place))
+        target = grid[box]
         target[...] = part.reshape(target.shape)
     return out
 

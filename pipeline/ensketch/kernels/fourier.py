@@ -25,7 +25,7 @@ def smooth_length(least: int) -> int:
     odd = (
         3**b * 5**c for b in range(least.bit_length() + 1) for c in range(least.bit_length() + 1)
     )
-    return min(factor << (-(-least // factor) - 1).bit_length() for factor in odd)
+    return int(min(factor << (-(-least // factor) - 1).bit_length() for factor in odd))
 
 
 @dataclass(frozen=True)

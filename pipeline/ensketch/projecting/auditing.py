@@ -62,7 +62,7 @@ def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:
     following = np.minimum(firsts + 1, len(kept) - 1)
     both = np.c_[firsts, np.where(series[following] == series[firsts], following, firsts)].ravel()
     first_seen = np.sort(np.unique(both, return_index=True)[1])
-    return kept[np.sort(both[first_seen[:count]])]
+    return np.sort(kept.take(both[first_seen[:count]]))
 
 
 def audit_separately(

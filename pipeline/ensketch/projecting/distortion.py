@@ -38,7 +38,7 @@ class Distortion:
         projected: NDArray[Any],
         floor: NDArray[Any],
     ) -> None:
-        """`floor` is the squared distance below which the sketch's dtype cannot tell a pair apart."""
+        """`floor` is the squared distance that the sketch's dtype can just resolve."""
         apart = ~((true <= floor) & (projected <= 4 * floor))
         with np.errstate(divide="ignore", invalid="ignore"):
             error = np.where(
@@ -100,7 +100,8 @@ class Distortion:
         counts, total = self.counts, comb(self.sketch.n_samples, 2)
         scope = f"all {total:,} pairs"
         if counts["pairs"] < total:
-            scope = f"a sample of {counts['pairs']:,} of the {total:,} pairs (among {samples:,} samples)"
+            scope = f"a sample of {counts['pairs']:,} of the {total:,} pairs"
+            scope += f" (among {samples:,} samples)"
         verdict = (
             f"{counts['violations']:,} changed by more than"
             if counts["violations"]

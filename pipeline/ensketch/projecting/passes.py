@@ -137,7 +137,9 @@ def _project(plan: Plan, audit: bool, shelf: Shelf) -> _Projected:
         projection = Projection(
             plan.rule, plan.chunk_rows, attempt / cut, bool(ensemble.climatology)
         )
-        outcome, census = projection.run(ensemble.matrix, plan.tiling, sample and sample.probe)
+        outcome, census = projection.run(
+            ensemble.matrix, plan.tiling, sample.probe if sample else None
+        )
         settled = replace(with_census(ensemble, census), digest=census.digest)
         pointless = request.k is None and not plan.exact and plan.k >= settled.n_features
         if mask_was_fixed(ensemble, census) and not pointless:
@@ -154,10 +156,9 @@ def _replanned(plan: Plan, ensemble: Ensemble, shelf: Shelf) -> Plan:
     """The plan for what is now known, with the cut of an interrupted run if there was one."""
     if shelf.folder is None:
         return plan if ensemble is plan.ensemble else plan_for(ensemble, plan.request, True)
-    earlier = shelf.intact("cut")
-    layouts = earlier and [
-        Layout(**each) for each in json.loads(earlier[0].load()["text"].tobytes())
-    ]
+    layouts = None
+    if earlier := shelf.intact("cut"):
+        layouts = [Layout(**each) for each in json.loads(earlier[0].load()["text"].tobytes())]
     if layouts or ensemble is not plan.ensemble:
         plan = plan_for(ensemble, plan.request, False, layouts)
     with shelf.crate("cut") as crate:
@@ -178,11 +179,9 @@ def _surveyed_once(ensemble: Ensemble, shelf: Shelf) -> Ensemble:
                 fill = {} if each.fill is None else {"fill": each.fill}
                 crate.put((), weights=each.weights, used=each.used, **fill)
         parcels = crate.parcels
-    fields = (
-        replace(each, **parcel.load())
-        for each, parcel in zip(ensemble.fields, parcels[1:], strict=True)
-    )
-    return replace(ensemble, fields=tuple(fields), kept=parcels[0].load()["kept"])
+    rows, *cells = (dict[str, Any](parcel.load()) for parcel in parcels)
+    fields = (replace(each, **found) for each, found in zip(ensemble.fields, cells, strict=True))
+    return replace(ensemble, fields=tuple(fields), kept=rows["kept"])
 
 
 def _finish(
