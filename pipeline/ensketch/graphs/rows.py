@@ -1,0 +1,149 @@
+"""Passes over blocks of rows. The same function serves an array in memory and one that is not."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from operator import add
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+
+from ensketch.graphs.budget import active_client, budget
+from ensketch.graphs.principal import Matrix, map_rows
+from ensketch.graphs.runtime import Needs, reduce_tasks
+from ensketch.kernels.eigen import Array
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.reading import Reading
+
+_TASK_BYTES = 64_000_000
+_READ_BYTES = 2_000_000
+_KEPT_BYTES = 600_000_000  # in this process
+
+
+def add_up(name: str, function: Callable[[Array], Array], matrix: Matrix | ChunkedArray) -> Array:
+    """The sum of `function` over blocks of rows, as a tree reduction unless the matrix is small."""
+    row_bytes = matrix.shape[1] * matrix.dtype.itemsize
+    items: list[Any]
+    if isinstance(matrix, np.ndarray):
+        if matrix.nbytes <= _TASK_BYTES or active_client():
+            return function(matrix)
+        items = [[part] for part in np.array_split(matrix, 4 * matrix.nbytes // _TASK_BYTES)]
+    elif isinstance(matrix, da.Array):
+        items = _needs(matrix, row_bytes)
+    else:
+        # Whole chunks, unless a band of them across the matrix is more than a task may hold.
+        tallest = max(1, budget().per_task // (2 * row_bytes))
+        band = min(tallest, matrix.chunks[0] * -(-_READ_BYTES // (matrix.chunks[0] * row_bytes)))
+        rows, step = range(matrix.shape[0]), band * max(1, _TASK_BYTES // (band * row_bytes))
+        items = [_Stored(matrix, rows[start : start + step], band) for start in rows[::step]]
+    return reduce_tasks(name, partial(_sum_over, function), items, add)
+
+
+def _sum_over(function: Callable[[Array], Array], blocks: Any) -> Array:
+    return reduce(add, map(function, blocks))
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """Bands of rows, each decoded into the memory of the last."""
+
+    array: ChunkedArray
+    rows: range
+    band: int
+
+    def __iter__(self) -> Iterator[Array]:
+        width = self.array.shape[1]
+        buffer = np.empty((min(self.band, len(self.rows)), width), self.array.dtype)
+        with Reading() as reading:
+            for start in range(0, len(self.rows), self.band):
+                rows = self.rows[start : start + self.band]
+                self.array.read([rows, range(width)], buffer[: len(rows)], reading)
+                yield buffer[: len(rows)]
+
+
+def _needs(matrix: da.Array, row_bytes: int) -> list[Needs]:
+    tallest = max(1, 4 * _TASK_BYTES // row_bytes)
+    if matrix.numblocks[1] > 1 and max(matrix.chunks[0]) > tallest:
+        matrix = matrix.rechunk({0: tallest // 4})
+    keys: list[Any] = matrix.__dask_keys__()
+    graph = dict(matrix.__dask_optimize__(matrix.__dask_graph__(), keys))
+    return [Needs(_side_by_side, row, [graph]) for row in keys]
+
+
+def _side_by_side(blocks: list[Array]) -> list[Array]:
+    return blocks if len(blocks) == 1 else [np.hstack(blocks)]
+
+
+def selected(matrix: Matrix, rows: Array) -> Matrix:
+    """The rows marked in a boolean array. Blocks without any are never read."""
+    if isinstance(matrix, np.ndarray):
+        return matrix if rows.all() else matrix[rows]
+    marks = [rows[start:end] for start, end in pairwise(np.cumsum([0, *matrix.chunks[0]]))]
+    counts = tuple(int(mark.sum()) for mark in marks)
+    lazy_marks = da.from_array(rows[:, None], chunks=(matrix.chunks[0], 1), name=False)
+    chunks = (counts, matrix.chunks[1])
+    chosen: da.Array = da.map_blocks(_marked, matrix, lazy_marks, chunks=chunks, meta=matrix._meta)
+    occupied: da.Array = chosen.blocks[np.flatnonzero(counts)]
+    return occupied
+
+
+def _marked(block: Array, marks: Array) -> Array:
+    return np.asarray(block[marks[:, 0]])
+
+
+def derived(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Matrix:
+    """`function` of every block, row for row: computed now if the result fits, else on each use."""
+    if isinstance(matrix, np.ndarray):
+        return stacked(name, function, matrix)
+    meta = function(np.zeros((0, matrix.shape[1]), matrix.dtype))
+    chunks = (matrix.chunks[0], (meta.shape[1],))
+    token = f"{name}-{uuid4().hex}"
+    lazy: da.Array = matrix.map_blocks(function, chunks=chunks, meta=meta, name=token)
+    client, spare = active_client(), budget().free // 3
+    if client and _TASK_BYTES < lazy.nbytes <= spare:
+        kept: da.Array = client.persist(lazy)
+        return kept
+    if lazy.nbytes > min(spare, _KEPT_BYTES):
+        return lazy
+    blocks = map_rows(name, function, matrix)
+    if lazy.nbytes <= _TASK_BYTES:
+        return np.concatenate(blocks)
+    graph = {(token, number, 0): block for number, block in enumerate(blocks)}
+    return da.Array(graph, token, chunks, meta=meta)
+
+
+def stacked(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Array:
+    """`function` of every block, joined in memory."""
+    return np.concatenate(map_rows(name, function, matrix))
+
+
+def gathered(matrix: Matrix, rows: Array) -> Array:
+    return stacked("gather", np.asarray, selected(matrix, rows))
+
+
+def thinned(rows: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most `most` of the marked rows, at random: a stride could pick one calendar month."""
+    if np.count_nonzero(rows) <= most:
+        return rows
+    chosen = np.zeros(len(rows), bool)
+    chosen[rng.choice(np.flatnonzero(rows), most, replace=False)] = True
+    return chosen
+
+
+def in_turn(
+    name: str,
+    function: Callable[[Any, int, Array], Any],
+    state: Any,
+    matrix: Matrix,
+    rng: np.random.Generator,
+) -> Any:
+    """Hand `state` from block to block in random order, as `function(state, seed, block)`."""
+    if isinstance(matrix, np.ndarray):
+        return function(state, int(rng.integers(2**31)), matrix)
+    for number in rng.permutation(matrix.numblocks[0]):
+        step = partial(function, state, int(rng.integers(2**31)))
+        (state,) = map_rows(name, step, matrix.blocks[int(number)])
+    return state

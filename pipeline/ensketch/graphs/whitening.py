@@ -1,0 +1,39 @@
+"""Whitening on the leading principal axes, and outlier screens, from a bounded sample of rows."""
+
+import numpy as np
+
+from ensketch.graphs.principal import Matrix, principal_axes
+from ensketch.graphs.rows import gathered, selected, stacked, thinned
+from ensketch.kernels.eigen import Array
+from ensketch.kernels.screening import Screen, distance_limit, with_crowds
+from ensketch.kernels.whitening import Whitening
+from ensketch_storage.errors import InputError
+
+SAMPLE_ROWS = 16_000
+
+_PROBE_ROWS, _PROBE_VALUES = 400, 10_000_000
+
+
+def fit_whitening(sample: Matrix, axes: int, rows: Array | None = None) -> Whitening:
+    principal = principal_axes(sample, axes, rows)
+    # Axes that hold only round-off would be blown up to look like data.
+    magnitude = principal.total + principal.mean @ principal.mean / len(principal.mean)
+    real = principal.variances > 100 * np.finfo(sample.dtype).eps ** 2 * magnitude
+    if not real.any():
+        raise InputError("The samples do not vary, so there is nothing to analyse.")
+    return Whitening(principal.mean, principal.axes[:, real] / np.sqrt(principal.variances[real]))
+
+
+def fit_screen(sample: Matrix, rng: np.random.Generator) -> tuple[Screen, Array]:
+    """A screen for rows like these, and which of these pass it."""
+    count, width = sample.shape
+    probes = int(np.clip(_PROBE_VALUES // width, 15, _PROBE_ROWS))
+    centre = np.median(gathered(sample, thinned(np.ones(count, bool), probes, rng)), axis=0)
+    distances = stacked("screen", Screen(centre[None], np.inf).distances, sample)
+    screen = Screen(centre[None], distance_limit(distances))
+    far = distances > screen.limit
+    passed = ~far
+    if far.any():
+        screen = with_crowds(screen, gathered(sample, thinned(far, probes, rng)), far.mean())
+        passed[far] = stacked("screen", screen.passes, selected(sample, far))
+    return screen, passed

@@ -1,0 +1,47 @@
+"""All that it takes to give a regime to a row of a sketch, old or new."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensketch.kernels.eigen import Array
+from ensketch.kernels.mixture import Mixture
+from ensketch.kernels.screening import Screen
+from ensketch.kernels.whitening import Whitening
+
+
+@dataclass(frozen=True)
+class Screened:
+    """Whitening, with a screen for outliers before it and another after."""
+
+    screen: Screen
+    whitening: Whitening
+    whitened_screen: Screen
+
+    def __call__(self, rows: Array) -> Array:
+        """The whitened rows, with a last column that is 1 for an inlier and 0 for an outlier."""
+        z = self.whitening(rows)
+        inlier = self.screen.passes(rows) & self.whitened_screen.passes(z)
+        return np.column_stack([z.clip(-1e6, 1e6), inlier]).astype("f4", copy=False)
+
+    def around(self, means: Array) -> "Screened":
+        """A row near one of these whitened means is no outlier."""
+        screen = self.screen.around(self.whitening.undone(means))
+        return Screened(screen, self.whitening, self.whitened_screen.around(means))
+
+
+@dataclass(frozen=True)
+class RegimeModel:
+    screened: Screened
+    mixture: Mixture
+    directions: Array  # direction × axis
+    valleys: Array  # where each direction's valley lies
+
+    def __call__(self, rows: Array) -> Array:
+        """Per row: label, probabilities, distances past the valleys, and the two leading axes."""
+        screened = self.screened(rows)
+        z, inlier = screened[:, :-1], screened[:, -1] > 0
+        probabilities = self.mixture.probabilities(z)
+        labels = np.where(inlier, probabilities.argmax(axis=0), -1)
+        responses = z @ self.directions.T.astype("f4") - self.valleys.astype("f4")
+        return np.column_stack([labels, probabilities.T, responses, z[:, :2]]).astype("f4")

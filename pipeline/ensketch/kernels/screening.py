@@ -1,0 +1,54 @@
+"""Telling outliers from the samples of a small, distant regime."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensketch.kernels.eigen import Array
+
+_CUT = 4.0  # robust standard deviations of the log squared distance
+_CROWD = 0.015  # a share of the samples that, lying together, is not a set of outliers
+
+
+@dataclass(frozen=True)
+class Screen:
+    """An outlier's squared distance from every centre is above the limit."""
+
+    centres: Array
+    limit: float
+
+    def distances(self, rows: Array) -> Array:
+        """Squared, to the nearest centre."""
+        shifted = (rows - centre for centre in self.centres)
+        with np.errstate(over="ignore"):
+            return np.asarray(np.min([np.vecdot(each, each) for each in shifted], axis=0))
+
+    def passes(self, rows: Array) -> Array:
+        passed = Screen(self.centres[:1], self.limit).distances(rows) <= self.limit
+        passed[~passed] = self.distances(rows[~passed]) <= self.limit
+        return passed
+
+    def around(self, centres: Array) -> "Screen":
+        return Screen(np.vstack([self.centres, centres]).astype(self.centres.dtype), self.limit)
+
+
+def distance_limit(distances: Array) -> float:
+    """Infinite if half of the rows are equally far out, as when most are identical."""
+    logs = np.log(np.maximum(distances.astype("f8"), 1e-300))
+    middle = np.median(logs)
+    spread = 1.4826 * np.median(np.abs(logs - middle))
+    # However alike the distances are, twice the usual one squared is no outlier.
+    return float(np.exp(middle + max(_CUT * spread, np.log(2)))) if spread > 1e-6 else np.inf
+
+
+def with_crowds(screen: Screen, far: Array, far_share: float) -> Screen:
+    """Add a centre for each crowd among `far`, a sample of the rows that failed the screen."""
+    shifted = far.astype("f8") - screen.centres[0]
+    norms = np.vecdot(shifted, shifted)
+    near = norms[:, None] + norms - 2 * shifted @ shifted.T < 2 * screen.limit
+    centres = list(screen.centres)
+    while near.sum(axis=1).max() >= max(5, _CROWD / far_share * len(far)):
+        crowd = near[near.sum(axis=1).argmax()].copy()
+        centres.append(far[crowd].mean(axis=0))
+        near[crowd] = near[:, crowd] = False
+    return Screen(np.array(centres), screen.limit)

@@ -1,0 +1,20 @@
+"""An affine map from a sketch's components to a few uncorrelated axes of unit variance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensketch.kernels.eigen import Array
+
+
+@dataclass(frozen=True)
+class Whitening:
+    centre: Array
+    matrix: Array  # component × axis, orthogonal columns
+
+    def __call__(self, rows: Array) -> Array:
+        precision = np.result_type(rows.dtype, np.float32)
+        return np.asarray((rows - self.centre.astype(precision)) @ self.matrix.astype(precision))
+
+    def undone(self, z: Array) -> Array:
+        return np.asarray(self.centre + z @ (self.matrix / (self.matrix**2).sum(axis=0)).T)
