@@ -28,6 +28,10 @@ _NAME = re.compile(r"\.claim-(?P<made>\d+)-(?P<machine>[0-9a-f]+)-(?P<pid>\d+)$"
 _held: set[str] = set()
 
 
+class ClaimedError(InputError):
+    """A live run holds the claim."""
+
+
 @contextmanager
 def claim(fs: Any, root: str) -> Iterator[Callable[[], None]]:
     """Be the only writer under `root`, or raise InputError.
@@ -70,7 +74,7 @@ def claim(fs: Any, root: str) -> Iterator[Callable[[], None]]:
         if heart.is_alive():
             heart.join()
         _held.discard(name)
-        with suppress(OSError):
+        with suppress(Exception):  # a claim that stays behind is seen to be dead
             fs.rm_file(path)
 
 
@@ -91,7 +95,7 @@ def _outlast(fs: Any, rival: str, own: str, root: str) -> None:
             if alive or latest != first:
                 if waited >= patience:
                     who = (latest or first or b"starting").decode(errors="replace").splitlines()[0]
-                    raise InputError(f"Another run ({who}) is writing to {root}.")
+                    raise ClaimedError(f"Another run ({who}) is writing to {root}.")
             elif max(silent, 0) + waited > _LEASE_SECONDS:
                 break
             time.sleep(_BEAT_SECONDS / 8)

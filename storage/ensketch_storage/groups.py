@@ -106,8 +106,8 @@ def write(place: Location, files: Files) -> None:
         (place / key).write(files[key])
 
 
-def read(place: Location) -> Files:
-    """All the files that `encode` made, each checked."""
+def read(place: Location, ending: str = "") -> Files:
+    """The files that `encode` made, each checked: all, or those whose names have this ending."""
     key = METADATA
     try:
         root = json.loads((place / key).read())
@@ -117,6 +117,8 @@ def read(place: Location) -> Files:
             raise ValueError
         files = {}
         for key, expected in sums.items():
+            if not key.endswith(ending):
+                continue
             files[key] = (place / key).read()
             if checksum(files[key]) != expected:
                 raise ValueError
@@ -124,6 +126,11 @@ def read(place: Location) -> Files:
         raise DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.") from None
     root = {"zarr_format": 3, "node_type": "group", "attributes": root["attributes"]}
     return files | {METADATA: consolidated(root, files)}
+
+
+def identity(files: Files) -> str:
+    """Differs between groups that differ in any of their files."""
+    return str(json.loads(files[METADATA])["attributes"][_CHECKSUMS])
 
 
 def as_store(files: Files) -> MemoryStore:

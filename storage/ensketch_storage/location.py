@@ -1,26 +1,44 @@
 """A path or URL, with the credentials to reach it but never to show."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from glob import has_magic
 from pathlib import Path
 from typing import IO, Any, Self
+from urllib.parse import unquote
 from uuid import uuid4
 
 from fsspec import AbstractFileSystem
+from fsspec.config import conf
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from ensketch_storage.errors import InputError
 
-_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=://)([^?\s]*)\?[^\s]*=[^\s]*")
+# A password may hold a slash, as AWS secrets do; what follows a host's colon is a port.
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]+:(?!\d+/)[^\s?]*|[^/\s]*)@")
+_QUERY = re.compile(r"(?<=://)([^?\s]*)\?(?:[^\s/*]*=\S*)")
+_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore")
+_S3_RETRIES = {"mode": "standard", "total_max_attempts": 7}  # about half a minute of waiting
 
 
 def redact(text: str) -> str:
     """Drop the user, password and query string of every URL in the text."""
-    return _SECRETS.sub(lambda match: match[1] or "", text)
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
+
+def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Patient retries, and no cached listings: other processes write to the same store."""
+    options = {"use_listings_cache": False, **conf.get("s3", {}), **options}
+    retries = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"retries": _S3_RETRIES}
+    options["config_kwargs"] = retries | options.get("config_kwargs", {})
+    if (login := _LOGIN.search(url)) and ":" in login[0]:
+        options["key"], options["secret"] = map(unquote, login[0][:-1].split(":", 1))
+    return _LOGIN.sub("", url), options
 
 
 @dataclass(frozen=True)
@@ -33,9 +51,11 @@ class Location:
         url = os.fspath(url)
         if "://" not in url:
             return cls(LocalFileSystem(), os.path.abspath(Path(url).expanduser()))  # noqa: PTH100
+        if url.startswith(("s3://", "s3a://")):
+            url, options = _for_s3(url, options or {})
         try:
             fs, path = url_to_fs(url, **(options or {}))
-        except (ImportError, ValueError) as error:
+        except (ImportError, ValueError, TypeError) as error:
             raise InputError(redact(f"Cannot reach {url} ({error}).")) from None
         return cls(fs, path.rstrip("/"))
 
@@ -53,8 +73,23 @@ class Location:
     def __truediv__(self, key: str) -> Self:
         return replace(self, path=f"{self.path}/{key}")
 
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """A remote failure becomes an OSError that names this place, and no credential."""
+        try:
+            yield
+        except Exception as error:
+            foreign = type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
+            if self.local or not (foreign or isinstance(error, OSError)):
+                raise
+            if str(error).startswith("Cannot reach "):
+                raise
+            kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+            raise kind(redact(f"Cannot reach {self}: {error}")) from None
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        with self.reaching():
+            return bool(self.fs.exists(self.path))
 
     def contains(self, other: "Location") -> bool:
         outer, inner = (Path(x.path).resolve() if x.local else Path(str(x)) for x in (self, other))
@@ -62,7 +97,8 @@ class Location:
 
     def children(self) -> list[str]:
         self.fs.invalidate_cache(self.path)
-        paths = self.fs.ls(self.path, detail=False) if self.fs.isdir(self.path) else []
+        with self.reaching():
+            paths = self.fs.ls(self.path, detail=False) if self.fs.isdir(self.path) else []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def stamps(self) -> dict[str, tuple[int, str]]:
@@ -73,21 +109,37 @@ class Location:
             stamps = {path: (info.st_size, str(info.st_mtime_ns)) for path, info in found.items()}
         else:
             self.fs.invalidate_cache()
+            with self.reaching():
+                listed = self.fs.find(self.path, detail=True)
             stamps = {
                 path: (info["size"], str(info.get("ETag") or info.get("etag") or info.get("mtime")))
-                for path, info in self.fs.find(self.path, detail=True).items()
+                for path, info in listed.items()
             }
         return {path[len(self.path) + 1 :]: stamps[path] for path in sorted(stamps)}
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return bytes(self.fs.cat_file(self.path, start, stop))
+        with self.reaching():
+            try:
+                return bytes(self.fs.cat_file(self.path, start=start, end=stop))
+            except OSError as error:
+                if "InvalidRange" not in str(error.__cause__):
+                    raise
+                return b""  # past the end, where a local file gives nothing too
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """Replace the file in one step: a reader sees the old bytes or the new."""
         if not self.local:
-            with self.fs.open(self.path, "wb") as upload:
-                yield upload
+            with self.reaching():
+                upload = self.fs.open(self.path, "wb", autocommit=False)
+                try:
+                    with upload:
+                        yield upload
+                    upload.commit()
+                except BaseException:
+                    with suppress(Exception):
+                        upload.discard()
+                    raise
             return
         partial = Path(f"{self.path}.{uuid4().hex}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
@@ -95,13 +147,27 @@ class Location:
             with partial.open("wb") as stream:
                 yield stream
             partial.replace(self.path)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                error.filename = self.path  # a failed write does not say where
+            raise
         finally:
             partial.unlink(missing_ok=True)
 
     def write(self, *parts: Any) -> None:
+        if not self.local:
+            with self.reaching():
+                self.fs.pipe_file(self.path, b"".join(parts))
+            return
         with self.writing() as stream:
             stream.writelines(parts)
 
     def remove(self) -> None:
-        if self.exists():
-            self.fs.rm(self.path, recursive=True)
+        if not self.exists():
+            return
+        with self.reaching():
+            if self.local or not has_magic(self.path):
+                self.fs.rm(self.path, recursive=True)
+            else:  # fsspec would take the name for a pattern, and remove its other matches
+                for path in self.fs.find(self.path):
+                    self.fs.rm_file(path)

@@ -1,9 +1,12 @@
 """The sketch store: a Zarr v3 group that opens only once it is whole."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ import zarr
 from numpy.typing import NDArray
 
 from ensketch_storage import groups
-from ensketch_storage.claim import claim
+from ensketch_storage.claim import ClaimedError, claim
 from ensketch_storage.codecs import checksum
 from ensketch_storage.discovery import SKETCH_FOLDER
 from ensketch_storage.errors import DamagedError, InputError
@@ -22,6 +25,7 @@ from ensketch_storage.shelf import Shelf
 from ensketch_storage.zarr_chunks import ZarrArray
 
 FORMAT_VERSION = 1
+_SAVE_WAIT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,14 @@ class ChunkWriter:
 @dataclass(frozen=True)
 class SketchStore:
     place: Location
+    _seen: list[str] = field(default_factory=list, compare=False, repr=False)
+    """Which sketch this object first found here, to notice when it has been replaced."""
 
     @property
     def shelf(self) -> Shelf:
-        return Shelf(self._private / "work")
+        """Named for the recipe, so that a straggler from an earlier run cannot add to it."""
+        recipe = json.dumps(self.started_recipe()).encode()
+        return Shelf(self._private / "work" / sha256(recipe).hexdigest()[:12])
 
     @property
     def _private(self) -> Location:
@@ -90,31 +98,72 @@ class SketchStore:
             except (NotADirectoryError, FileExistsError, PermissionError) as error:
                 raise InputError(f"Cannot create {place}: {error.strerror}.") from None
         try:
-            with claim(place.fs, place.path) as confirm:
+            with place.reaching(), claim(place.fs, place.path) as confirm:
                 yield confirm
         finally:
             if place.local and created:
                 with suppress(OSError):
                     place.fs.rmdir(place.path)  # only if the run left nothing in it
 
+    @contextmanager
+    def _changing_results(self) -> Iterator[None]:
+        """Analyses may run side by side on one sketch; they take turns only to save."""
+        private, deadline = self._private, time.monotonic() + _SAVE_WAIT_SECONDS
+        if private.local:
+            private.fs.makedirs(private.path, exist_ok=True)
+        with private.reaching(), ExitStack() as turn:
+            while True:
+                try:
+                    turn.enter_context(claim(private.fs, private.path))
+                    break
+                except ClaimedError:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.5)
+            yield
+
+    def note(self, name: str) -> Any:
+        """What `leave_note` left, or None if it is absent or damaged."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            text, expected = json.loads((self._private / f"{name}.json").read())
+            if checksum(text.encode()) == expected:
+                return json.loads(text)
+        return None
+
+    def leave_note(self, name: str, value: Any) -> None:
+        text = json.dumps(value)
+        (self._private / f"{name}.json").write(json.dumps([text, checksum(text.encode())]).encode())
+
     def started_recipe(self) -> dict[str, Any] | None:
         """What the latest run was started with, or None if nothing readable says so."""
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            text, expected = json.loads((self._private / "recipe.json").read())
-            if checksum(text.encode()) == expected:
-                return dict(json.loads(text))
-        return None
+        recipe: dict[str, Any] | None = self.note("recipe")
+        return recipe
 
     def start(self, recipe: Mapping[str, Any]) -> None:
         """Begin new work. A sketch that is here already stays whole until `clear`."""
         (self._private / "work").remove()
-        text = json.dumps(recipe)
-        (self._private / "recipe.json").write(json.dumps([text, checksum(text.encode())]).encode())
+        self.mark_outdated()
+        self.leave_note("recipe", recipe)
+
+    def mark_outdated(self) -> None:
+        """What is here is to be replaced, not repaired: `clear` will take the results too."""
+        self._outdated.write(b"")
+
+    @property
+    def _outdated(self) -> Location:
+        return self._private / "work" / "outdated"
 
     def clear(self) -> None:
-        """Remove the sketch and its results, and keep the work in progress."""
-        (self.place / METADATA).remove()
-        (self._private / "staged").remove()
+        """Make way for the sketch's new files, and keep the work in progress."""
+        with self._changing_results():
+            (self.place / METADATA).remove()
+            if self._outdated.exists():
+                self._remove_contents()
+                self._outdated.remove()
+
+    def _remove_contents(self) -> None:
+        for name in ("staged", "run"):
+            (self._private / name).remove()
         for name in self.place.children():
             if name != SKETCH_FOLDER and not name.startswith(".claim"):
                 (self.place / name).remove()
@@ -125,7 +174,7 @@ class SketchStore:
             (self._private / "work").remove()
             (self._private / "recipe.json").remove()
         else:
-            self.clear()
+            self._remove_contents()
             self._private.remove()
 
     def writer(self, name: str, height: int) -> ChunkWriter:
@@ -136,15 +185,29 @@ class SketchStore:
         for name, result in results.items():
             _replace(self.place / name, groups.encode({"": result}))
         groups.write(self.place, files | {METADATA: self._root(files)})
+        self._seen[:] = [groups.identity(files)]
         self.tidy()
+
+    def mend_metadata(self) -> None:
+        """Rewrite the consolidated metadata where it differs. No checksum covers it, since we do
+        not read it, but xarray does."""
+        files = self.read()
+        with self._changing_results():
+            for name in self.results(files):
+                with suppress(DamagedError):
+                    self._finish_saving(name)
+                    _ensure(self.place / name, groups.read(self.place / name, METADATA)[METADATA])
+            (self._private / "staged").remove()
+            _ensure(self.place, self._root(files))
 
     def tidy(self) -> None:
         """Drop finished work, and the files that killed writers left half written."""
         (self._private / "work").remove()
         if self.place.local:
-            for name in self.place.stamps():
-                if name.endswith(".partial"):
-                    (self.place / name).remove()
+            with self._changing_results():
+                for name in self.place.stamps():
+                    if name.endswith(".partial"):
+                        (self.place / name).remove()
 
     def read(self) -> Files:
         """The store's small files, checked."""
@@ -162,7 +225,9 @@ class SketchStore:
                 f"{self.place} has format version {version}, and this ensketch reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
             )
-        return groups.read(self.place)
+        files = groups.read(self.place)
+        self._seen[:] = self._seen or [groups.identity(files)]
+        return files
 
     def reader(self, files: Files, name: str) -> ZarrArray:
         array = zarr.open_array(groups.as_store(files), path=name, mode="r")
@@ -190,32 +255,61 @@ class SketchStore:
             raise InputError(f"{self.place} holds no result named {name!r}.")
         return groups.decode(groups.read(place))
 
+    def version_of(self, name: str) -> str | None:
+        """Tells one saved result from another. None if there is none, or it is damaged."""
+        with suppress(DamagedError):
+            if place := self._whole_copy(name):
+                return groups.identity(groups.read(place))
+        return None
+
     def save(self, name: str, result: xr.Dataset) -> None:
-        """Replace a result. Object stores cannot rename, so a staged copy covers the gap."""
-        files = groups.encode({"": result})
+        """Replace a result. The earlier one goes only when the new one is staged in full."""
+        files, staged = groups.encode({"": result}), self._private / "staged" / name
+        with self._changing_results():
+            own = self.read()
+            if groups.identity(own) != self._seen[0]:
+                raise InputError(f"{self.place} was replaced meanwhile; run {name} on it again.")
+            self._finish_saving(name)
+            try:
+                _replace(staged, files)
+                # xarray trusts the root's list of groups, and would fill what is absent.
+                (self.place / METADATA).write(self._root(own, without=name))
+            except OSError:
+                with suppress(OSError):
+                    staged.remove()
+                raise
+            (self.place / name / METADATA).remove()
+            self._finish_saving(name, files)
+            staged.remove()
+            (self.place / METADATA).write(self._root(own))
+
+    def _finish_saving(self, name: str, files: Files | None = None) -> None:
         final, staged = self.place / name, self._private / "staged" / name
-        if self._whole_copy(name) == staged:
-            _replace(final, groups.read(staged))
-        _replace(staged, files)
-        _replace(final, files)
-        staged.remove()
-        (self.place / METADATA).write(self._root(self.read()))
+        if self._whole_copy(name) != staged:
+            return
+        if final.local:
+            final.remove()
+            Path(staged.path).rename(final.path)
+        else:  # object stores cannot rename
+            _replace(final, files or groups.read(staged))
 
     def _whole_copy(self, name: str) -> Location | None:
         places = self.place / name, self._private / "staged" / name
         return next((place for place in places if (place / METADATA).exists()), None)
 
-    def _root(self, files: Files) -> bytes:
+    def _root(self, files: Files, without: str = "") -> bytes:
         """The root's metadata, with the saved results consolidated into it."""
         files = dict(files)
-        for name in self.results(files):
-            with suppress(FileNotFoundError, ValueError, KeyError):  # being replaced, or damaged
-                node = (self.place / name / METADATA).read()
-                below = json.loads(node)["consolidated_metadata"]["metadata"]
-                files[f"{name}/{METADATA}"] = node
-                for key, item in below.items():
-                    files[f"{name}/{key}/{METADATA}"] = json.dumps(item).encode()
+        for name in set(self.results(files)) - {without}:
+            with suppress(DamagedError):  # also one that is only staged
+                nodes = groups.read(self.place / name, METADATA)
+                files |= {f"{name}/{key}": data for key, data in nodes.items()}
         return groups.consolidated(json.loads(files[METADATA]), files)
+
+
+def _ensure(group: Location, metadata: bytes) -> None:
+    if (group / METADATA).read() != metadata:
+        (group / METADATA).write(metadata)
 
 
 def _replace(place: Location, files: Files) -> None:

@@ -4,7 +4,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, ArgumentCollection, CycloptsError
 
 from ensketch.cli.stopping import Stopped, stoppable
 from ensketch_clusters.errors import ClusterError
@@ -25,7 +25,19 @@ _COMMANDS = {
     "submit": "Run another command as a batch job.",
 }
 
-app = App(name="ensketch", help="Sketch and analyse climate ensembles that do not fit in memory.")
+
+def _from_config_file(_: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    if commands == ("run",):
+        from ensketch.cli.run_file import fill_from_file
+
+        fill_from_file(arguments)
+
+
+app = App(
+    name="ensketch",
+    help="Sketch and analyse climate ensembles that do not fit in memory.",
+    config=_from_config_file,
+)
 for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
     app.command(f"ensketch.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)
 
@@ -55,8 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _how_to_resume(arguments: Sequence[str]) -> str:
     if not arguments or arguments[0] not in ("project", "run"):
         return ""
-    without = ", without --overwrite" * ("--overwrite" in arguments)
-    return f"Finished work is kept. To resume, run the same command again{without}."
+    return "Finished work is kept. To resume, run the same command again."
 
 
 def _fail(message: str, status: int) -> int:

@@ -76,7 +76,11 @@ class Computing:
 
     def show(self, facts: Mapping[str, Any], text: str) -> None:
         """Print `facts` under --json, else `text`."""
-        print(json.dumps(_plain(facts)) if self.json else text)
+        print(as_json(facts) if self.json else text)
+
+
+def as_json(facts: Mapping[str, Any]) -> str:
+    return json.dumps(_plain(facts))
 
 
 def _plain(value: Any) -> Any:

@@ -1,16 +1,14 @@
 """`ensketch submit`: run another command as a batch job."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from ensketch.cli.computing import Computing
+from ensketch.cli.opening import Switch
+from ensketch.cli.run_steps import steps_of
 from ensketch_storage.errors import InputError
-
-_Flag = Annotated[bool, Parameter(negative="")]
-_SECRET_OPTION = re.compile(r"--storage[-_]options", re.IGNORECASE)
 
 
 def submit(
@@ -23,8 +21,8 @@ def submit(
     queue: str | None = None,
     account: str | None = None,
     cluster_option: Annotated[tuple[str, ...], Parameter(negative="")] = (),
-    dry_run: _Flag = False,
-    json: _Flag = False,
+    dry_run: Switch = False,
+    json: Switch = False,
 ) -> None:
     """Run another command as a batch job, and print the job's id and log.
 
@@ -107,13 +105,15 @@ def _computing_of(command: tuple[str, ...]) -> Computing:
         raise InputError(
             "Give the command to run after --, such as: -- run 'tas_*.nc' --out tas.zarr"
         )
-    if any(redact(word) != word or _SECRET_OPTION.match(word) for word in command):
+    if any(redact(word) != word for word in command):
         raise InputError(
-            "Others can read job scripts, so storage options and URLs with a password or a query "
-            "belong in a --config file, and S3 keys in ~/.aws/credentials."
+            "Others can read job scripts, so a URL with a password or a query belongs in a "
+            "--config file, and S3 keys in ~/.aws/credentials."
         )
     _, bound, _ = app.parse_args(command, exit_on_error=False, print_error=False)
     bound.apply_defaults()
+    if command[0] == "run":
+        steps_of(bound.arguments["analyses"], bound.arguments["option"])
     computing = bound.arguments.get("computing")
     if not isinstance(computing, Computing):
         raise InputError(f"{command[0]} is not a command that can run as a job.")

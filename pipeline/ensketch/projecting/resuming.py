@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from ensketch.graphs.budget import budget
 from ensketch.graphs.finishing import Finishing
@@ -49,6 +48,8 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
                 raise InputError(f"{changed} has changed since {place} was started; {_REPLACE}.")
         if started != recipe or unknowable:
             store.start(recipe)
+        elif overwrite:
+            store.mark_outdated()
         try:
             sketch = make_sketch(plan, audit, store, recipe)
             if not unknowable and (late := _first_change(recipe["stamps"], plan.ensemble.stamps())):
@@ -116,24 +117,21 @@ def _repaired(
     changed = _first_change(sketch.recipe["stamps"], recipe["stamps"])
     if changed and digest_of(sketch.ensemble().matrix) != sketch.ensemble().digest:
         raise InputError(f"{changed} has changed since {store.place} was made; {_REPLACE}.")
+    if store.started_recipe() != sketch.recipe:  # damaged, or left by an overwrite that stopped
+        store.start(sketch.recipe)
+        store.tidy()
     damaged = {name: _damaged_chunks(array) for name, array in sketch.arrays.items()}
     if damaged.get("climatology"):
         return None
     if damaged["projection"]:
         _redo_chunks(sketch, store, damaged["projection"])
     store.tidy()
-    if audit and not _loads(store, "audit"):
+    store.mend_metadata()
+    if audit and not store.version_of("audit"):
         sketch.save(
             "audit", audit_separately(sketch, sketch.ensemble(), AUDITED_SAMPLES, None, sketch.seed)
         )
     return sketch
-
-
-def _loads(store: SketchStore, name: str) -> bool:
-    try:
-        return isinstance(store.load(name), xr.Dataset)
-    except InputError:
-        return False
 
 
 def _damaged_chunks(array: ChunkedArray) -> list[int]:

@@ -1,0 +1,118 @@
+"""`ensketch run`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ensketch.cli.audit import audit_status
+from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting, Repeatable, Switch
+from ensketch.cli.project import sketch_facts
+from ensketch.cli.run_file import as_toml
+from ensketch.cli.run_steps import Step, steps_of
+from ensketch_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ensketch_storage.store import SketchStore
+
+
+def run(
+    source: list[str],
+    /,
+    *,
+    out: str,
+    config: str | None = None,
+    analyses: Repeatable = None,
+    option: Repeatable = None,
+    report: str | None = None,
+    no_report: Switch = False,
+    overwrite: Switch = False,
+    projecting: Projecting = PROJECTING,
+    opening: Opening = OPENING,
+    computing: Computing = DEFAULTS,
+) -> int:
+    """Project, analyse and report. The same command again does only what is still missing.
+
+    Example: `ensketch run 'tas_*.nc' --out all.zarr --anomaly month --analyses eof,mssa`
+
+    Parameters
+    ----------
+    source
+        Files, globs, folders or URLs.
+    out
+        The Zarr store to write. It keeps this run's settings as run.toml.
+    config
+        A TOML file whose keys are these flags, and `source`. Flags win over it.
+    analyses
+        Some of eof, mssa, dimension, bcm and regimes, or none. Default: all that suit the data.
+    option
+        A flag of one analysis, as in eof.n-modes=5. May be repeated.
+    report
+        The page to write. Default: beside the store, ending in .report.html.
+    no_report
+        Write no page.
+    overwrite
+        Replace a sketch that was made in another way.
+    """
+    import ensketch
+    from ensketch.projecting import entry
+    from ensketch.stored import open_sketch
+    from ensketch_storage.location import Location, redact
+
+    steps = steps_of(analyses, option)
+    page = None if no_report else _page(report, out)
+    with computing.session():
+        ensemble = opening.open(source)
+        sketch = entry.project(ensemble, store=out, overwrite=overwrite, **asdict(projecting))
+        assert sketch.store
+        with sketch.store.claimed():
+            settings = {
+                "source": [str(Location.of(name)) for name in source],
+                **asdict(opening),
+                **asdict(projecting),
+                "analyses": analyses,
+            }
+            text = as_toml(
+                settings | {"weights": redact(opening.weights)}, {s.name: s.options for s in steps}
+            )
+            (sketch.store.place / "run.toml").write(text.encode())
+            done, failures = _analyse(steps, sketch.store, out, source)
+            if page:
+                ensketch.report(open_sketch(out), page)
+
+    facts = sketch_facts(sketch) | {name: each["facts"] for name, each in done.items()}
+    texts = [repr(sketch), *(f"{name}\n{each['text']}" for name, each in done.items())]
+    texts += [f"Report: {page}"] * bool(page)
+    computing.show(facts | {"report": page and str(page)}, "\n\n".join(texts))
+    if failures:
+        raise InputError(" ".join(failures))
+    return audit_status(sketch.audit)
+
+
+def _page(report: str | None, out: str) -> Path:
+    """A page for a remote store goes to the working folder."""
+    from ensketch_storage.location import Location
+
+    store = Location.of(out)
+    beside = Path(store.path if store.local else store.name)
+    name = f"{beside.name.removesuffix('.zarr')}.report.html"
+    page = Path(report).expanduser() if report else beside.parent / name
+    if report and (page.is_dir() or not page.parent.is_dir()):
+        raise InputError(f"--report must name a file in a folder that exists, not {report}.")
+    return page
+
+
+def _analyse(
+    steps: list[Step], store: "SketchStore", url: str, source: list[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """One that the data does not suit must not cost a batch job the others."""
+    done, failures = {}, []
+    for step in steps:
+        try:
+            done[step.name] = step.run(store, url, source)
+        except InputError as error:
+            if step.asked_for or type(error) is not InputError:
+                failures.append(f"{step.name} failed: {error}")
+            else:
+                done[step.name] = {"facts": {"skipped": str(error)}, "text": f"Skipped: {error}"}
+    return done, failures
