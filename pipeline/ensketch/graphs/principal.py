@@ -51,7 +51,9 @@ def map_rows(name: str, function: Callable[[Array], Any], matrix: Matrix) -> lis
     return map_tasks(name, function, _blocks(matrix, None))
 
 
-def principal_axes(matrix: Matrix, q: int, rows: Array | None = None) -> Principal:
+def principal_axes(
+    matrix: Matrix, q: int, rows: Array | None = None, steps: int = _STEPS
+) -> Principal:
     """The leading `q` axes of the rows marked in `rows`; fewer if the rank is lower."""
     matrix = held(matrix)
     n = matrix.shape[0] if rows is None else int(np.count_nonzero(rows))
@@ -87,18 +89,18 @@ def principal_axes(matrix: Matrix, q: int, rows: Array | None = None) -> Princip
             f"{format_size(free)} is free; project the data to a smaller k first."
         )
     start = np.random.default_rng(0).standard_normal((k, width))
-    modes = iterate(products, start, q, _TOLERANCE, _STEPS)
+    modes = iterate(products, start, q, _TOLERANCE, steps)
     return _principal(mean, modes.axes, modes.values, squares - sums @ sums / n, n)
 
 
-def principal_scores(matrix: Matrix, q: int) -> tuple[Array, float]:
+def principal_scores(matrix: Matrix, q: int, steps: int = _STEPS) -> tuple[Array, float]:
     """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
     matrix = held(matrix)
     if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
         gram = _gram(matrix, matrix.mean(axis=0, dtype="f8"))
         values, vectors = leading(gram, q)
         return vectors * np.sqrt(values), float(np.trace(gram)) / (len(matrix) - 1)
-    principal = principal_axes(matrix, q)
+    principal = principal_axes(matrix, q, steps=steps)
     return principal.scores(matrix), principal.total
 
 

@@ -1,0 +1,253 @@
+"""Empirical orthogonal functions: guessed from the sketch, and refined against its source."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensketch.analyses.arguments import identity, operator_name, reachable_source, whole_number
+from ensketch.analyses.labelling import Variables, labelled
+from ensketch.ensemble.field import on_grids
+from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.opening import as_ensemble
+from ensketch.ensemble.settling import survey_passes
+from ensketch.graphs.budget import Memory, limits, scratch_folder
+from ensketch.graphs.principal import held, principal_axes, principal_scores
+from ensketch.graphs.refining import Reader, is_small, step_width
+from ensketch.kernels.centring import Centring
+from ensketch.kernels.eigen import Array, signs
+from ensketch.kernels.red_noise import persistence
+from ensketch.projecting import as_sketch, project
+from ensketch.projecting.entry import _is_sketch
+from ensketch.sketch import Sketch
+from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
+
+_OWN_K = 512
+_OWN_BYTES = 64_000_000  # a larger sketch of our own goes to scratch files
+_FAINT = 1e-9  # the weight that stands in for zero, so that a pole still gets its regression
+
+
+def eof(
+    data: Any,
+    n_modes: int = 10,
+    *,
+    refine: bool = True,
+    tolerance: float = 3e-4,
+    max_reads: int = 12,
+    source: Any = None,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.Dataset:
+    """The leading EOFs as maps on the grid, with their scores and variances.
+
+    If the sketch's source is gone there are no maps, and scores come from the sketch alone.
+
+    Parameters
+    ----------
+    data
+        A sketch, or anything that `open_ensemble` takes.
+    n_modes
+        Modes to find. There are fewer if the data's rank is lower.
+    refine
+        Refine against the source. Without, scores come from the sketch, and maps and variances
+        from one read, as in Seitola et al. (2014).
+    tolerance
+        Refine until each variance's relative error, and each map's 1 − correlation with the exact
+        map, are estimated to be below this.
+    max_reads
+        Stop after this many reads of the source even so; `attrs["converged"]` is then 0.
+    source
+        Where the sketch's source is now, if it has moved.
+    """
+    n_modes, max_reads = (
+        whole_number("n_modes", n_modes, 1),
+        whole_number("max_reads", max_reads, 3),
+    )
+    if not 0 < tolerance < 1:
+        raise InputError(f"tolerance must lie between 0 and 1, not {tolerance!r}.")
+    with limits(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
+        if sketch.n_samples < 2:
+            raise InputError("EOFs need at least 2 samples, and the data has 1.")
+        count = min(n_modes, sketch.n_samples - 1, sketch.n_features)
+        ensemble = reachable_source(sketch, source)
+        reader = _reader(sketch, ensemble) if ensemble else None
+        if reader and refine:
+            result = _refined(sketch, reader, count, tolerance, max_reads - reads)
+        else:
+            result = _from_sketch(sketch, reader, count)
+        result.attrs["reads"] = reads + (reader.reads if reader else 0)
+        result.attrs["summary"] = _verdict(result, sketch, reader is not None, tolerance)
+        result.attrs["training"] = identity(sketch)
+        sketch.save("eof", result)
+    return result
+
+
+@contextmanager
+def sketch_for(data: Any, n_modes: int, rough: bool) -> Iterator[tuple[Sketch, int]]:
+    """A sketch of the data, exact where that is as cheap, and the reads that it took."""
+    if isinstance(data, Sketch) or (
+        isinstance(data, str | os.PathLike) and _is_sketch(Location.of(data))
+    ):
+        yield as_sketch(data), 0
+        return
+    ensemble, k = as_ensemble(data), max(_OWN_K, 4 * n_modes)
+    with scratch_folder() as folder:
+        if not rough or ensemble.n_features <= k or is_small(ensemble.matrix):
+            sketch = as_sketch(ensemble)
+        else:
+            large = ensemble.n_samples * k * ensemble.dtype.itemsize > _OWN_BYTES
+            sketch = project(ensemble, k=k, audit=False, store=folder if large else None)
+        mask_changed = bool(sketch.facts["findings"].get("dropped_cells"))
+        yield sketch, 1 + len(survey_passes(ensemble)) + mask_changed
+
+
+def _reader(sketch: Sketch, ensemble: Ensemble) -> Reader:
+    weights = sketch.weights
+    weights = np.where(sketch.mask & (weights == 0), _FAINT * weights.max(), weights)
+    return Reader(
+        ensemble.matrix, weights, Centring(len(ensemble.samples), ensemble.kept, ensemble.anomaly)
+    )
+
+
+def _refined(
+    sketch: Sketch, reader: Reader, count: int, tolerance: float, reads: int
+) -> xr.Dataset:
+    width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
+    guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width))
+    if not sketch.exact or sketch.k <= _OWN_K:  # a wide exact sketch is as dear as its source
+        known = principal_scores(sketch.data, width, steps=3)[0]
+        guess[:, : known.shape[1]] = known
+    found = reader.refine(guess, count, tolerance, reads)
+    flip = signs(_require_modes(found.axes))
+    uncentred, centring = found.uncentred * flip, reader.centring
+    scores = centring.apply(uncentred)
+    error = max(found.axis_error.max(), found.value_error.max())
+    variables = _mode_variables(sketch, scores, reader.total) | {
+        "component_error": (
+            "mode",
+            found.axis_error,
+            "estimated 1 − correlation with the exact map",
+        ),
+        "variance_error": ("mode", found.value_error, "estimated relative error of the variance"),
+    }
+    climatology = []
+    for step in centring.anomaly.steps if centring.anomaly else ():
+        climatology.append(step.fit @ uncentred)
+        uncentred = uncentred - step.design @ climatology[-1]
+    if climatology:
+        variables["score_climatology"] = (
+            ("term", "mode"),
+            np.vstack(climatology),
+            "taken from new scores",
+        )
+    variables["score_mean"] = (
+        "mode",
+        uncentred[centring.kept].mean(axis=0),
+        "taken from new scores",
+    )
+    axes = found.axes * flip
+    result = _dataset(
+        variables, sketch, _maps(sketch, reader, axes, axes * scores.std(axis=0, ddof=1))
+    )
+    return result.assign_attrs(
+        refined=1, converged=int(error <= tolerance), error_estimate=float(error)
+    )
+
+
+def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Dataset:
+    matrix = held(sketch.data)
+    principal = principal_axes(matrix, count)
+    axes, scores = _require_modes(principal.axes), principal.scores(matrix)
+    total, maps = principal.total * (sketch.n_samples - 1), {}
+    if reader:
+        covariances = reader.maps(scores / np.sqrt(principal.variances) / (sketch.n_samples - 1))
+        # Scaled to the variance that each series accounts for in the source, a true lower bound.
+        spread = np.linalg.norm(covariances, axis=0)
+        order, flip = np.argsort(-spread), signs(covariances)
+        scale = flip * spread / np.sqrt(principal.variances)
+        axes, scores = (axes * scale)[:, order], (scores * scale)[:, order]
+        covariances, total = (covariances * flip)[:, order], reader.total
+        maps = _maps(sketch, reader, covariances / spread[order], covariances)
+    variables = _mode_variables(sketch, scores, total) | {
+        "sketch_axes": (("component", "mode"), axes, "the modes in the space of the sketch"),
+        "score_mean": ("mode", principal.mean @ axes, "taken from new scores"),
+    }
+    return _dataset(variables, sketch, maps).assign_attrs(refined=0, operator=operator_name(sketch))
+
+
+def _require_modes(axes: Array) -> Array:
+    if not axes.size:
+        raise InputError("The data does not vary, so it has no EOFs.")
+    return axes
+
+
+def _mode_variables(sketch: Sketch, scores: Array, total: float) -> Variables:
+    n, squares = len(scores), np.square(scores).sum(axis=0)
+    shares = squares / total
+    products, norms = persistence(scores, np.r_[False, np.diff(sketch.segments) == 0])
+    memory = products / np.where(norms > 0, norms, 1)
+    effective = np.maximum(1, n * (1 - memory**2) / (1 + memory**2))
+    serial = shares * np.sqrt(2 / effective)
+    gaps = np.r_[np.inf, -np.diff(shares), np.inf]
+    return {
+        "explained_variance": ("mode", squares / (n - 1), "variance of the scores"),
+        "explained_variance_ratio": ("mode", shares, "share of the total variance"),
+        "total_variance": ((), total / (n - 1), "variance of all weighted cells together"),
+        "north_error": ("mode", shares * np.sqrt(2 / n), "North's error of the share"),
+        "north_error_serial": ("mode", serial, "the same, allowing for serial correlation"),
+        "separated": (
+            "mode",
+            np.minimum(gaps[:-1], gaps[1:]) > serial,
+            "apart from its neighbours",
+        ),
+        "scores": (("sample", "mode"), scores, "principal components"),
+    }
+
+
+def _maps(
+    sketch: Sketch, reader: Reader, axes: Array, covariances: Array
+) -> dict[str, xr.DataArray]:
+    """`covariances` are those of the weighted cells with the standardised scores."""
+    fields = sketch.fields
+    regression = covariances.T / np.where(reader.weights != 0, reader.weights, np.inf)
+    means = on_grids(fields, reader.anomaly_mean[None], "cell_mean", "mode")
+    return {
+        **on_grids(fields, axes.T, "components", "mode", with_units=False),
+        **on_grids(fields, regression, "regression", "mode"),
+        **{name: each.squeeze("mode") for name, each in means.items()},
+    }
+
+
+def _dataset(variables: Variables, sketch: Sketch, maps: dict[str, xr.DataArray]) -> xr.Dataset:
+    result = labelled(variables, sketch.coords).assign(maps)
+    return result.assign_coords(mode=1 + np.arange(result.sizes["mode"]))
+
+
+def _verdict(result: xr.Dataset, sketch: Sketch, has_source: bool, tolerance: float) -> str:
+    shares, facts = result["explained_variance_ratio"].values, result.attrs
+    text = f"The first EOF explains {shares[0]:.1%} of the variance"
+    text += (
+        f", and the first {len(shares)} explain {shares.sum():.1%}. " if len(shares) > 1 else ". "
+    )
+    if not has_source:
+        return (
+            text
+            + f"The source is missing, so there are no maps, and scores come from the sketch alone (k={sketch.k})."
+        )
+    if not facts["refined"]:
+        return (
+            text
+            + f"They are not refined: scores come from the sketch (k={sketch.k}), and variances are low."
+        )
+    reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
+    if facts["converged"]:
+        return text + f"After {reads}, their estimated error is {facts['error_estimate']:.1g}."
+    errors = np.maximum(result["component_error"].values, result["variance_error"].values)
+    return text + (
+        f"After {reads}, modes from {np.argmax(errors > tolerance) + 1} on have not converged "
+        f"(estimated error {facts['error_estimate']:.1g}); raise max_reads or ask for fewer."
+    )

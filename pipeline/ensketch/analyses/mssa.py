@@ -1,0 +1,244 @@
+"""Multichannel singular spectrum analysis: oscillations, their periods, maps and significance."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ensketch.analyses.arguments import identity, reachable_source, whole_number
+from ensketch.analyses.labelling import Variables, labelled
+from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.principal import Matrix, held, principal_scores
+from ensketch.graphs.red_noise import Trial, trial
+from ensketch.kernels.eigen import Array, signs
+from ensketch.kernels.lagged import Windows, decompose, filtered
+from ensketch.kernels.oscillations import LaggedModes, phases
+from ensketch.kernels.red_noise import p_values, pair_p_values
+from ensketch.projecting import as_sketch
+from ensketch.sketch import Sketch
+from ensketch_storage.errors import InputError
+
+_PHASES = np.arange(0, 360, 45)
+_FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
+_CHANNELS = 128
+
+
+def mssa(
+    data: Any,
+    window: int | None = None,
+    n_modes: int = 20,
+    *,
+    surrogates: int = 100,
+    level: float = 0.05,
+    seed: int = 0,
+    maps: bool = True,
+    source: Any = None,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.Dataset:
+    """The leading space-time modes of lagged windows, and the oscillations among them.
+
+    A window never crosses from one member to the next, or over a gap in time.
+
+    Parameters
+    ----------
+    data
+        A sketch, or anything that `open_ensemble` takes.
+    window
+        Time steps in a window; about the longest period sought. By default a third of the longest
+        run, and at most 60.
+    surrogates
+        Red-noise series for the Monte Carlo test, drawn from `seed`. 0 skips the test.
+    level
+        The share of the modes of red noise that the test should flag.
+    maps
+        Read the source once, for maps of each oscillation through its cycle.
+    source
+        Where the sketch's source is now, if it has moved.
+    """
+    n_modes, seed = whole_number("n_modes", n_modes, 1), whole_number("seed", seed, 0)
+    surrogates = whole_number("surrogates", surrogates, 0)
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+    if surrogates and level * (surrogates + 1) < 1:
+        least = int(np.ceil(1 / level)) - 1
+        raise InputError(f"level={level} needs at least {least} surrogates, not {surrogates}.")
+    with limits(workers, memory):
+        sketch = as_sketch(data)
+        used, windows = _windows(sketch, window)
+        gone = maps and reachable_source(sketch, source) is None
+        matrix = held(sketch.data if used.all() else sketch.data[used])
+        series, total = _channels(matrix, windows)
+        variances, vectors = decompose(series, windows, n_modes, tolerance=1e-8)
+        modes = LaggedModes(series, windows, vectors * signs(vectors))
+        pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
+        variables = _variables(modes, variances, total, pairs, sketch, used)
+        if surrogates:
+            test = trial(matrix, series, windows, sketch.segments[used], vectors, surrogates, seed)
+            variables |= _test_variables(test, variances / total, pairs, level)
+        result = _dataset(variables, sketch)
+        if maps and not gone and len(pairs):
+            result = result.assign(_composites(result, modes, sketch, used, source))
+        result.attrs = {
+            "summary": _verdict(result, level, int((~used).sum()), gone),
+            "window": windows.length,
+            "windows": len(windows.starts),
+            "channels": series.shape[1],
+            "surrogates": surrogates,
+            "level": level,
+            "seed": seed,
+            "training": identity(sketch),
+        }
+        sketch.save("mssa", result)
+    return result
+
+
+def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
+    """Which samples lie in a run that holds a window, and the windows over those samples."""
+    _, run, lengths = np.unique(sketch.segments, return_inverse=True, return_counts=True)
+    longest = int(lengths.max())
+    length = whole_number("window", max(2, min(60, longest // 3)) if window is None else window, 2)
+    used = lengths[run] >= length
+    if np.maximum(lengths - length + 1, 0).sum() < 2:
+        raise InputError(
+            f"window={length} leaves fewer than 2 windows: the longest run without a gap or a "
+            f"change of member has {longest} samples."
+        )
+    return used, Windows.within(sketch.segments[used], length)
+
+
+def _channels(matrix: Matrix, windows: Windows) -> tuple[Array, float]:
+    """Centred series that stand for the matrix, and the whole variance of a window."""
+    n, k = matrix.shape
+    whole = isinstance(matrix, np.ndarray) and (n <= _FEW_SAMPLES or n * k <= _FEW_VALUES)
+    if whole and (k < n or n > _FEW_SAMPLES):
+        series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
+    else:
+        series, total = principal_scores(matrix, n if whole else _CHANNELS)
+        lost = total - np.vdot(series, series) / (n - 1)
+    if not series.any():
+        raise InputError("The data does not vary, so it has no modes.")
+    kept = windows.cover() @ np.vecdot(series, series) / len(windows.starts)
+    return series, float(kept + windows.length * lost)
+
+
+def _variables(
+    modes: LaggedModes, variances: Array, total: float, pairs: Array, sketch: Sketch, used: Array
+) -> Variables:
+    count, windows = len(variances), modes.windows
+    step = sketch.time_step[0] if sketch.time_step else 1
+
+    def by_sample(columns: list[Array], rows: Any = slice(None)) -> Array:
+        values = np.full((len(used), len(columns)), np.nan)
+        for number, column in enumerate(columns):
+            values[np.flatnonzero(used)[rows], number] = column
+        return values
+
+    belongs = np.zeros(count, int)
+    belongs[pairs] = 1 + np.arange(len(pairs))[:, None]
+    pair_periods = np.array([modes.period(pair) for pair in pairs], float)
+    periods = np.array([modes.period([mode]) for mode in range(count)])
+    periods[pairs] = pair_periods[:, None]
+    scores = by_sample(
+        list((modes.vectors * np.sqrt(variances * len(windows.starts))).T), windows.starts
+    )
+    singles = by_sample([modes.index([mode]) for mode in range(count)])
+    indexes = [modes.index(pair) for pair in pairs]
+    angles = by_sample([phases(index, sketch.segments[used]) for index in indexes])
+    shares, cycle = variances / total, ("sample", "oscillation")
+    return {
+        "explained_variance": ("mode", variances / windows.length, "variance per time step"),
+        "explained_variance_ratio": ("mode", shares, "share of the variance"),
+        "period": ("mode", step * periods, "period; NaN if longer than a run"),
+        "pair": ("mode", belongs, "the oscillation that the mode belongs to, or 0"),
+        "scores": (("sample", "mode"), scores, "score of the window that starts at the sample"),
+        "reconstructed": (("sample", "mode"), singles, "reconstruction along its main pattern"),
+        "oscillation_period": ("oscillation", step * pair_periods, "period"),
+        "oscillation_variance_ratio": (
+            "oscillation",
+            shares[pairs].sum(1),
+            "share of the variance",
+        ),
+        "oscillation_index": (cycle, by_sample(indexes), "reconstruction along its main pattern"),
+        "oscillation_phase": (cycle, angles, "phase in degrees, 0 where the index peaks"),
+    }
+
+
+def _test_variables(test: Trial, shares: Array, pairs: Array, level: float) -> Variables:
+    observed, surrogates = test.observed[test.rank], test.surrogates[:, test.rank]
+    chance = p_values(observed, surrogates)
+    joint = pair_p_values(test.observed, test.surrogates, test.rank[pairs])
+    noise = np.sort(surrogates, axis=0) * (shares / np.where(observed > 0, observed, np.nan))
+    tail = int(level * (len(noise) + 1) + 1e-9)
+    return {
+        "p_value": ("mode", chance, "chance that red noise does as well at this rank"),
+        "significant": ("mode", chance <= level, "stands above red noise"),
+        "red_noise_low": ("mode", noise[tail - 1], "share of the variance that red noise exceeds"),
+        "red_noise_high": ("mode", noise[-tail], "share of the variance needed for significance"),
+        "oscillation_p_value": ("oscillation", joint, "chance that red noise has any such pair"),
+        "oscillation_significant": ("oscillation", joint <= level, "stands above red noise"),
+    }
+
+
+def _dataset(variables: Variables, sketch: Sketch) -> xr.Dataset:
+    result = labelled(variables, sketch.coords)
+    for name in ("period", "oscillation_period"):
+        result[name].attrs["units"] = sketch.time_step[1] if sketch.time_step else "steps"
+    return result.assign_coords(
+        {dim: 1 + np.arange(result.sizes[dim]) for dim in ("mode", "oscillation")}
+    )
+
+
+def _composites(
+    result: xr.Dataset, modes: LaggedModes, sketch: Sketch, used: Array, source: Any
+) -> dict[str, xr.DataArray]:
+    """Each oscillation's reconstruction on the grid, averaged around each of eight phases."""
+    columns = []
+    for number, angles in enumerate(result["oscillation_phase"].values[used].T, 1):
+        near = np.maximum(45 - np.abs((angles[:, None] - _PHASES + 180) % 360 - 180), 0)
+        vectors = modes.vectors[:, result["pair"].values == number]
+        means = near / np.maximum(near.sum(axis=0), 1e-30)
+        columns.append(filtered(means, modes.windows, vectors, transposed=True))
+    flat = sketch.maps(centred_on(np.hstack(columns), used), "patterns", "map", source=source)
+    shape = {"oscillation": len(columns), "phase": len(_PHASES)}
+    return {
+        name: xr.DataArray(
+            each.variable.unstack(map=shape).transpose(*shape, ...),
+            {
+                **each.isel(map=0, drop=True).coords,
+                "phase": ("phase", _PHASES, {"units": "degree"}),
+            },
+            attrs=each.attrs,
+        )
+        for name, each in flat.items()
+    }
+
+
+def centred_on(coefficients: Array, used: Array) -> Array:
+    """Coefficients for every sample, which take no part of the mean into a map."""
+    full = np.zeros((len(used), coefficients.shape[1]))
+    full[used] = coefficients - coefficients.mean(axis=0)
+    return full
+
+
+def _verdict(result: xr.Dataset, level: float, skipped: int, gone: bool) -> str:
+    tested = "oscillation_significant" in result
+    found = result[["oscillation_period", "oscillation_variance_ratio"]]
+    found = found.isel(oscillation=result["oscillation_significant"].values) if tested else found
+    units = result["period"].attrs["units"]
+    listed = ", ".join(
+        f"{period:.3g} {units} ({share:.1%} of the variance)"
+        for period, share in zip(*(each.values for each in found.values()), strict=True)
+    )
+    against = f"red noise at the {100 * level:g}% level"
+    if tested:
+        text = (
+            f"Oscillations above {against}: {listed}."
+            if listed
+            else f"No oscillation stands above {against}."
+        )
+    else:
+        text = f"Oscillatory pairs, not tested against noise: {listed or 'none'}."
+    if skipped:
+        text += f" {skipped:,} samples in runs shorter than the window were left out."
+    return text + (" There are no maps, as the source is missing." if gone else "")

@@ -1,0 +1,149 @@
+"""Between modes and fields: scores for new samples, and fields rebuilt from chosen modes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from ensketch.analyses.arguments import identity, operator_name
+from ensketch.analyses.eof import sketch_for
+from ensketch.analyses.mssa import centred_on
+from ensketch.ensemble.times import decoded
+from ensketch.graphs.budget import Memory, budget, limits
+from ensketch.graphs.products import scores_of
+from ensketch.graphs.progress import format_size
+from ensketch.kernels.eigen import Array
+from ensketch.kernels.lagged import Windows
+from ensketch.projecting import as_sketch
+from ensketch_storage.errors import InputError
+
+Chosen = int | Sequence[int] | None
+
+_CHUNK_VALUES = 4_000_000
+
+
+def eof_scores(
+    result: xr.Dataset,
+    new: Any,
+    training: Any,
+    *,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.DataArray:
+    """Scores of new samples on the EOFs in `result`, which were found from `training`.
+
+    New samples get the training data's weights, mask and climatology. If `training` is not a
+    sketch, it is read again to learn those.
+    """
+    with limits(workers, memory), sketch_for(training, 1, result.attrs["refined"]) as (sketch, _):
+        if result.attrs["training"] != identity(sketch):
+            raise InputError("These EOFs were not found from that training data.")
+        if not result.attrs["refined"]:
+            if result.attrs["operator"] != operator_name(sketch):
+                raise InputError(
+                    f"These EOFs came from another sketch ({result.attrs['operator']})."
+                )
+            projected = sketch.transform(new)
+            scores, coords = projected.values @ result["sketch_axes"].values, projected.coords
+        else:
+            ensemble = sketch.conform(new)
+            design = sketch.design(ensemble)
+            maps = _by_variable(result, "components")
+            axes = np.hstack([maps[f.name].values.reshape(-1, f.grid.size) for f in sketch.fields])
+            scores, census = scores_of(ensemble.matrix, (np.nan_to_num(axes) * sketch.weights).T)
+            if design is not None:
+                scores -= design @ result["score_climatology"].values
+            kept = ensemble.complete_rows(census)
+            scores = scores[kept]
+            coords = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept))).coords
+    labels = {**coords, "mode": result["mode"]}
+    return xr.DataArray(scores - result["score_mean"].values, labels, ("sample", "mode"), "scores")
+
+
+def eof_reconstruction(
+    result: xr.Dataset, modes: Chosen = None, scores: xr.DataArray | None = None
+) -> xr.Dataset:
+    """The data, or its anomalies if those were analysed, rebuilt lazily in its own units.
+
+    `modes` are numbers from 1, by default all. `scores` are the fitted ones by default, or those
+    from `eof_scores`.
+    """
+    chosen = _chosen(result, modes)
+    maps, means = _by_variable(chosen, "regression"), _by_variable(chosen, "cell_mean")
+    if not maps:
+        raise InputError(
+            "These EOFs have no maps, as their source was missing; pass source= to eof."
+        )
+    scores = (result["scores"] if scores is None else scores).sel(mode=chosen["mode"])
+    standard = scores.transpose("sample", "mode").values / np.sqrt(
+        chosen["explained_variance"].values
+    )
+    fields = _expanded(standard, maps, scores.isel(mode=0, drop=True).coords)
+    return xr.Dataset(
+        {name: (field + means[name]).assign_attrs(field.attrs) for name, field in fields.items()}
+    )
+
+
+def mssa_reconstruction(
+    result: xr.Dataset,
+    training: Any,
+    modes: Chosen = None,
+    *,
+    source: Any = None,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.Dataset:
+    """The sum of these MSSA modes' reconstructed components on the grid, about the time mean.
+
+    It reads the source once and holds `window` maps for each mode; the fields are lazy. Samples
+    that lie in no window are NaN.
+    """
+    chosen = _chosen(result, modes)
+    with limits(workers, memory):
+        sketch = as_sketch(training)
+        if result.attrs["training"] != identity(sketch):
+            raise InputError("These modes were not found from that training data.")
+        terms = chosen.sizes["mode"] * result.attrs["window"]
+        needed, free = 32 * terms * (sketch.operator.d + sketch.n_samples), budget().free
+        if needed > free:
+            raise InputError(
+                f"Rebuilding {chosen.sizes['mode']} modes needs {format_size(needed)} of memory, "
+                f"and {format_size(free)} is free; choose fewer at a time."
+            )
+        used = chosen["reconstructed"].notnull().values[:, 0]
+        windows = Windows.within(sketch.segments[used], result.attrs["window"])
+        scores = chosen["scores"].values[used][windows.starts]
+        lagged = np.vstack([windows.spread(each / np.linalg.norm(each)) for each in scores.T]).T
+        maps = sketch.maps(centred_on(lagged, used), "map", "mode", source=source)
+    averaged = np.full((len(used), terms), np.nan)
+    averaged[used] = lagged / windows.cover()[:, None]
+    return xr.Dataset(_expanded(averaged, _by_variable(xr.Dataset(maps), "map"), sketch.coords))
+
+
+def _chosen(result: xr.Dataset, modes: Chosen) -> xr.Dataset:
+    wanted = result["mode"].values if modes is None else np.unique(modes)
+    if not wanted.size or not np.isin(wanted, result["mode"]).all():
+        known = result["mode"].values
+        raise InputError(f"modes must be among {known.min()} to {known.max()}, not {modes!r}.")
+    return result.sel(mode=wanted)
+
+
+def _by_variable(result: xr.Dataset, kind: str) -> dict[str, xr.DataArray]:
+    maps = (each for name, each in result.items() if str(name).startswith(kind))
+    return {each.attrs["variable"]: each for each in maps}
+
+
+def _expanded(
+    coefficients: Array, maps: Mapping[str, xr.DataArray], coords: Mapping[Any, Any]
+) -> dict[str, xr.DataArray]:
+    """coefficients·maps for each variable, lazily, with samples in place of modes."""
+    fields = {}
+    for name, each in maps.items():
+        first = each.isel(mode=0, drop=True)
+        rows = da.from_array(coefficients, (max(1, _CHUNK_VALUES // first.size), -1))
+        values = da.tensordot(rows, da.from_array(each.values, -1), axes=1)
+        labels = {**coords, **first.coords}
+        fields[name] = xr.DataArray(values, labels, ("sample", *first.dims), name, each.attrs)
+    return fields

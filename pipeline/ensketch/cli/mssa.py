@@ -1,0 +1,72 @@
+"""`ensketch mssa`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.mode_table import by_mode, mode_table
+
+_COLUMNS = {
+    "explained_variance_ratio": ("variance", ".2%"),
+    "red_noise_high": ("red noise", ".2%"),
+    "p_value": ("p", ".2f"),
+    "period": ("period", ".4g"),
+    "pair": ("pair", "d"),
+}
+
+
+def mssa(
+    store: str,
+    *,
+    window: int | None = None,
+    n_modes: int = 20,
+    surrogates: int = 100,
+    level: float = 0.05,
+    seed: int = 0,
+    maps: bool = True,
+    source: Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")] = None,
+    computing: Computing = DEFAULTS,
+) -> None:
+    """Find oscillations by multichannel singular spectrum analysis, and save them in the store.
+
+    Example: `ensketch mssa tas.zarr --window 60`
+
+    Parameters
+    ----------
+    store
+        A sketch, or raw data for the exact analysis.
+    window
+        Time steps in a window; about the longest period sought. Default: a third of the longest
+        run, and at most 60.
+    n_modes
+        Modes to find. An oscillation takes two.
+    surrogates
+        Red-noise series for the Monte Carlo test; 0 skips it.
+    level
+        Level of that test.
+    seed
+        Seed of the surrogates.
+    maps
+        Read the source once, for maps of each oscillation.
+    source
+        The sketch's source, if it has moved.
+    """
+    from ensketch.analyses.mssa import mssa as analyse
+
+    with computing.session():
+        result = analyse(
+            store,
+            window,
+            n_modes,
+            surrogates=surrogates,
+            level=level,
+            seed=seed,
+            maps=maps,
+            source=source,
+        )
+    cycles = {
+        str(name): each.values for name, each in result.items() if each.dims == ("oscillation",)
+    }
+    facts = by_mode(result) | cycles | {"period_units": result["period"].units}
+    computing.show(facts, mode_table(result, _COLUMNS))

@@ -1,0 +1,189 @@
+"""The leading singular triplets of Z = S·X·W, from a rough guess and a few reads of X.
+
+A read gives a whole Lanczos step where blocks hold whole rows or whole columns, and half of one
+otherwise. Data that is small is read once and kept.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ensketch.graphs import products
+from ensketch.graphs.budget import budget
+from ensketch.graphs.layout import TooLargeError, choose_tiling
+from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.moments import column_variances
+from ensketch.graphs.sweep import assemble, read_whole
+from ensketch.kernels.centring import Centring
+from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading
+from ensketch.kernels.sums import Moments
+
+_HELD_VALUES = 12_000_000
+_WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
+_BLOCK_BYTES = 64_000_000  # of one block of maps
+_MOST_TERMS = 64  # of an anomaly, for their maps to be carried through a pass
+_EXACT, _STEPS_IN_MEMORY = 1e-12, 60
+
+
+@dataclass(frozen=True)
+class Refined:
+    axes: Array  # columns × modes, orthonormal
+    uncentred: Array  # X·W·axes, for all rows; S makes scores of them
+    axis_error: Array
+    value_error: Array
+
+
+def is_small(matrix: Matrix) -> bool:
+    return matrix.n_rows * matrix.n_columns <= min(_HELD_VALUES, budget().free // 48)
+
+
+def step_width(matrix: Matrix, count: int) -> int:
+    """More columns converge in fewer reads, and cost memory."""
+    column = matrix.dtype.itemsize * (matrix.n_columns + 2 * matrix.n_rows)
+    affordable = min(_BLOCK_BYTES, budget().free // 40) // column
+    return max(count + _LEAST_SPARE, min(max(_WIDTH, 2 * count), affordable))
+
+
+class Reader:
+    """Reads Z. Its first read also finds the columns' means and the total sum of squares."""
+
+    def __init__(self, matrix: Matrix, weights: Array, centring: Centring) -> None:
+        self.matrix, self.weights, self.centring = matrix, weights, centring
+        self.reads = 0
+        self.total = np.nan
+        self.mean = self.anomaly_mean = np.zeros(0)
+        self._kept = np.isin(np.arange(matrix.n_rows), centring.kept)
+        self._removed = centring.removed(_MOST_TERMS)
+
+    def maps(self, columns: Array) -> Array:
+        """Zᵀ·columns."""
+        return np.asarray(self._read(self.centring.transposed(columns))[0] * self.weights[:, None])
+
+    def refine(self, guess: Array, count: int, tolerance: float, reads: int) -> Refined:
+        """`guess` has a row for each kept sample. Stops at `tolerance`, or after `reads` reads."""
+        if is_small(self.matrix):
+            return self._by_samples(self._held(), guess, count, _EXACT, _STEPS_IN_MEMORY, "f8")
+        reads -= self._removed is None  # the total then takes a read of its own
+        route, dtype = self._route(guess.shape[1]), self.matrix.dtype
+        if route == "rows":
+            return self._by_rows(guess, count, tolerance, reads - 1)
+        if route == "columns":
+            return self._by_samples(self._in_one_read, guess, count, tolerance, reads, dtype)
+        return self._by_samples(self._in_two_reads, guess, count, tolerance, reads // 2, dtype)
+
+    def _route(self, width: int) -> products.Whole:
+        reads_a_step: dict[products.Whole, float] = {None: 2, "columns": 1}
+        if self._removed is not None and len(self.matrix.columns) == 1:
+            reads_a_step["rows"] = 1.4  # with its share of the read that starts it
+        times = {}
+        for whole, reads in reads_a_step.items():
+            with suppress(TooLargeError):
+                needs = products.demand(self.matrix, width, whole)
+                tiling = choose_tiling(self.matrix, needs, budget())
+                if whole is None or tiling.reads == 1:
+                    times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
+        return min(times, key=times.__getitem__, default=None)
+
+    def _read(self, coefficients: Array, and_back: bool = False) -> tuple[Array, Any]:
+        centring, first = self.centring, not self.reads
+        self.reads += 1
+        if not first:
+            return products.maps_of(self.matrix, products.PerRow(coefficients), and_back)[:2]
+        few = self._removed is not None
+        rows = products.PerRow(
+            np.hstack([coefficients, centring.averages]),
+            self._kept if few else None,
+            centring.anomaly.moment_terms if few and centring.anomaly else None,
+        )
+        maps, back, moments = products.maps_of(self.matrix, rows, and_back)
+        self.mean, self.anomaly_mean = maps[:, -2:].T.copy()
+        if few:
+            squares = assemble(self.matrix, {at: self._squares(m) for at, m in moments.items()})
+        else:
+            self.reads += 1
+            variances, _ = column_variances(self.matrix, centring.kept, lambda _: centring.anomaly)
+            squares = variances * len(centring.kept)
+        self.total = float(squares @ self.weights**2)
+        return maps[:, :-2], None if back is None else back[:, :-2]
+
+    def _squares(self, moments: Moments) -> Array:
+        total, squares = moments.total, moments.squares
+        if self.centring.anomaly:
+            total, squares = self.centring.anomaly.moments(moments.term_sums, total, squares)
+        return np.asarray(squares - total**2 / moments.count)
+
+    def _in_one_read(self, columns: Array) -> tuple[Array, Array]:
+        maps, back = self._read(self.centring.transposed(columns), and_back=True)
+        return maps * self.weights[:, None], back
+
+    def _in_two_reads(self, columns: Array) -> tuple[Array, Array]:
+        maps = self.maps(columns)
+        self.reads += 1
+        return maps, products.scores_of(self.matrix, maps * self.weights[:, None])[0]
+
+    def _held(self) -> Callable[[Array], tuple[Array, Array]]:
+        values = read_whole(self.matrix).astype("f8")
+        self.reads += 1
+        self.mean, self.anomaly_mean = self.centring.averages.T @ values
+        values -= self.mean
+        values *= self.weights
+        slabs = np.array_split(values, 1 + values.size // 1_000_000, axis=1)
+        self.total = float(sum(np.square(self.centring.apply(slab)).sum() for slab in slabs))
+
+        def both_ways(columns: Array) -> tuple[Array, Array]:
+            maps = values.T @ self.centring.transposed(columns)
+            return maps, values @ maps
+
+        return both_ways
+
+    def _by_samples(
+        self,
+        both_ways: Callable[[Array], tuple[Array, Array]],
+        guess: Array,
+        count: int,
+        tolerance: float,
+        steps: int,
+        dtype: Any,
+    ) -> Refined:
+        """Iterate on Z·Zᵀ. `both_ways` turns U into Zᵀ·U and, but for a constant, X·W·Zᵀ·U."""
+
+        def step(columns: Array) -> tuple[Array, ...]:
+            maps, back = both_ways(columns)
+            return maps.astype(dtype, copy=False), self.centring.apply(back), back
+
+        modes = iterate(step, guess, count, tolerance, steps)
+        # The maps are half a step ahead of the iteration, and so are the scores that go with them.
+        values, rotation = leading(inner(modes.scores, modes.scores), count)
+        rotation = rotation / np.sqrt(values)
+        scores = modes.images[0] @ rotation
+        rotation = rotation @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
+        return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation)
+
+    def _by_rows(self, guess: Array, count: int, tolerance: float, steps: int) -> Refined:
+        """Iterate on Zᵀ·Z. SᵀS mixes rows, but only along a few terms, whose maps are read first."""
+        centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
+        assert removed is not None
+        weights = self.weights.astype(dtype)[:, None]
+        maps = self._read(np.hstack([centring.transposed(guess), removed]))[0]
+        origin, width = self.mean.astype(dtype), guess.shape[1]
+        term_maps = (maps[:, width:] - np.outer(origin, removed.sum(axis=0))).astype(dtype)
+        maps = maps[:, :width].astype(dtype, order="C") * weights
+
+        def step(columns: Array) -> tuple[Array, ...]:
+            self.reads += 1
+            raw, images = products.across_rows(self.matrix, self._kept, origin, columns * weights)
+            scores = centring.apply(raw)
+            images -= term_maps @ (removed.T @ (raw - centring.transposed(scores))).astype(dtype)
+            images *= weights
+            return scores.astype(dtype), images, raw.astype(dtype)
+
+        modes = iterate(step, maps, count, tolerance, steps)
+        return self._refined(modes, modes.axes.astype("f8"), modes.images[1].astype("f8"))
+
+    def _refined(self, modes: Modes, axes: Array, raw: Array) -> Refined:
+        uncentred = raw - self.centring.averages[:, 0] @ raw + (self.mean * self.weights) @ axes
+        found = slice(axes.shape[1])
+        return Refined(axes, uncentred, modes.axis_error[found], modes.value_error[found])
