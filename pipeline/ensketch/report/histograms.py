@@ -1,0 +1,53 @@
+"""Neurons' responses beside the leading principal components, where a second mode would show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+
+from ensketch.report.sheet import BLUE, PALETTE, caption, heading
+from ensketch.report.views import Values
+
+HEIGHT = 2.5
+MOST_NEURONS = 4
+
+_PRINCIPAL = "#A5A5A5"
+
+
+def regime_colours(count: int) -> list[tuple[float, ...] | str]:
+    if count <= len(PALETTE):
+        return list(PALETTE[:count])
+    return [tuple(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+
+
+def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], x: str) -> None:
+    """One for each title and each principal component, split by regime if there are several."""
+    scores = result["scores"].values.T if "scores" in result else []
+    responses = result["response"].values.T[: len(titles)]
+    labels = result["label"].values if result.sizes.get("regime", 0) > 1 else None
+    panels = band.subplots(1, len(responses) + len(scores), squeeze=False)[0]
+    for axes, values, title in zip(panels, responses, titles, strict=False):
+        _histogram(axes, values, labels, BLUE)
+        caption(axes, title, x)
+    for number, (axes, values) in enumerate(zip(panels[len(titles) :], scores, strict=True), 1):
+        _histogram(axes, values, labels, _PRINCIPAL)
+        caption(axes, f"Principal component {number}", "standard deviations")
+    panels[0].set_ylabel("samples")
+    beside = ", beside the leading principal components" * bool(len(scores))
+    heading(band, f"The neurons' responses{beside}" if titles else "Principal components")
+
+
+def _histogram(axes: Axes, values: Values, labels: Values | None, colour: str) -> None:
+    kept = np.isfinite(values) if labels is None else labels >= 0
+    low, high = np.quantile(values[kept], [0.0005, 0.9995])
+    bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high))
+    if labels is None:
+        axes.hist(values, bins, histtype="stepfilled", color=colour)
+    else:
+        groups = [values[labels == label] for label in range(labels.max() + 1)]
+        colours = regime_colours(len(groups))
+        axes.hist(groups, bins, histtype="stepfilled", stacked=True, color=colours)
+    axes.tick_params(labelsize=8)

@@ -1,0 +1,82 @@
+"""The MSSA spectrum, and the strongest oscillation through its cycle."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+from ensketch.report.maps import Gallery, pattern_sets
+from ensketch.report.sheet import BLUE, GREY, ORANGE, caption, legend, literal, require, sheet
+from ensketch.report.timeline import Timeline
+from ensketch_storage.errors import InputError
+
+_PHASES = [0, 45, 90, 135]  # the other half of a cycle mirrors these
+
+
+def plot_mssa(result: xr.Dataset, oscillation: int | None = None) -> Figure:
+    """The spectrum with its red-noise band, then one oscillation's index and maps.
+
+    By default that is the strongest one that stands above red noise, if any does.
+    """
+    require(result, "oscillation_period", "mssa")
+    numbers = result["oscillation"].values
+    if oscillation is not None and oscillation not in numbers:
+        raise InputError(f"There is no oscillation {oscillation!r}: the result has {len(numbers)}.")
+    if "oscillation_significant" in result:
+        numbers = numbers[result["oscillation_significant"].values]
+    if oscillation is None and not len(numbers):
+        figure, (top,) = sheet(3.8)
+        _spectrum(top.subplots(), result)
+        return figure
+
+    chosen = result.sel(oscillation=oscillation or numbers[0])
+    what = f"The {_period(chosen)} oscillation"
+    titles = [f"phase {phase}°" for phase in _PHASES]
+    galleries = [
+        Gallery.of(each.sel(phase=_PHASES), titles, f"{what} through half a cycle", shared=True)
+        for each in pattern_sets(chosen, "patterns")
+    ]
+    figure, (top, middle, *rest) = sheet(3.6, 2.0, *(each.height for each in galleries))
+    _spectrum(top.subplots(), result)
+    axes, timeline = middle.subplots(), Timeline.of(result)
+    timeline.draw(axes, chosen["oscillation_index"].values)
+    caption(axes, timeline.title(what), timeline.label, "index")
+    for gallery, band in zip(galleries, rest, strict=True):
+        gallery.draw(band)
+    return figure
+
+
+def _period(oscillation: xr.Dataset) -> str:
+    period = oscillation["oscillation_period"]
+    return f"{float(period):.3g}-{literal(period.attrs['units']).removesuffix('s')}"
+
+
+def _spectrum(axes: Axes, result: xr.Dataset) -> None:
+    modes, shares = result["mode"].values, 100 * result["explained_variance_ratio"].values
+    if "significant" in result:
+        above = result["significant"].values
+        low, high = (100 * result[name].values for name in ("red_noise_low", "red_noise_high"))
+        level = 100 * result.attrs["level"]
+        label = f"red noise, {level:g}% to {100 - level:g}%"
+        axes.bar(modes, high - low, 1, low, color="#CCD4DB", label=label)
+        axes.plot(modes[~above], shares[~above], "o", color=GREY, ms=5, label="not significant")
+        axes.plot(modes[above], shares[above], "o", color=ORANGE, label="above red noise")
+    else:
+        axes.plot(modes, shares, "o", color=BLUE, label="not tested against noise")
+    for number in result["oscillation"].values:
+        pair, each = result["pair"].values == number, result.sel(oscillation=number)
+        if each.get("oscillation_significant", True):
+            axes.plot(modes[pair], shares[pair], color=ORANGE, lw=1.2)
+            top = modes[pair].mean(), shares[pair].max()
+            axes.annotate(_period(each), top, (0, 7), textcoords="offset points", ha="center")
+    axes.set_yscale("log")
+    axes.use_sticky_edges = False
+    axes.margins(x=0.02, y=0.15)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+    axes.xaxis.set_major_locator(MaxNLocator(20, integer=True, steps=[1, 2, 5, 10]))
+    axes.set_xlim(0.4, np.max(modes) + 0.6)
+    title = f"MSSA spectrum, with a window of {result.attrs['window']} steps"
+    caption(axes, title, "mode", "share of the variance (%)")
+    legend(axes, "upper right")

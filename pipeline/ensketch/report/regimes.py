@@ -1,0 +1,105 @@
+"""Regimes: their maps, what separates them, when they occur, and what follows what."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from ensketch.report import histograms
+from ensketch.report.maps import MOST_PANELS, Gallery, pattern_sets
+from ensketch.report.sheet import caption, literal, require, sheet
+from ensketch.report.timeline import Timeline
+
+_COLUMNS = 1600  # of the timeline: more than a slide has pixels for
+_MOST_ANNOTATED = 8
+
+
+def plot_regimes(result: xr.Dataset) -> Figure:
+    """Composite maps, responses beside principal components, the timeline and the transitions.
+
+    With a single regime there are only the histograms, of the most promising direction.
+    """
+    require(result, "transition", "regimes")
+    valleys = result["p_valley"].values[: histograms.MOST_NEURONS]
+    titles = [
+        f"Split {n}" + f": p = {p:.1g}" * bool(np.isfinite(p)) for n, p in enumerate(valleys, 1)
+    ]
+    past_valley = "s.d. from the valley"
+    if result.sizes["regime"] == 1:
+        figure, (band,) = sheet(1.2 * histograms.HEIGHT)
+        titles = [title.replace("Split", "Candidate split") for title in titles]
+        histograms.draw_histograms(band, result, titles, past_valley)
+        return figure
+
+    shown = result.isel(regime=slice(MOST_PANELS))
+    names = [f"Regime {n}: {share:.0%}" for n, share in enumerate(shown["share"].values)]
+    what = "Regime anomalies" if result["supported"] else "Forced regimes, without support"
+    galleries = [Gallery.of(each, names, what, True) for each in pattern_sets(shown, "patterns")]
+    figure, (*bands, middle, last) = sheet(*(g.height for g in galleries), histograms.HEIGHT, 3.3)
+    for gallery, band in zip(galleries, bands, strict=True):
+        gallery.draw(band)
+    histograms.draw_histograms(middle, result, titles, past_valley)
+    left, right = last.subplots(1, 2, width_ratios=(2.8, 1))
+    _timeline(left, result)
+    _transitions(right, result)
+    return figure
+
+
+def _timeline(axes: Axes, result: xr.Dataset) -> None:
+    timeline, labels, count = Timeline.of(result), result["label"].values, result.sizes["regime"]
+    times, half = timeline.times[: timeline.runs[-1].stop], timeline.step / 2 or 0.5
+    edges = np.linspace(times.min() - half, times.max() + half, _COLUMNS + 1)
+    centres = (edges[1:] + edges[:-1]) / 2
+    image = np.full((len(timeline.runs), _COLUMNS), np.nan)
+    for row, run in zip(image, timeline.runs, strict=True):
+        own = times[run]
+        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, centres)
+        near = np.abs(own[nearest] - centres) <= 1.2 * half
+        row[near] = labels[run][nearest[near]]
+    colours = ["#DDDDDD", *histograms.regime_colours(count)]
+    axes.imshow(
+        image,
+        ListedColormap(colours),
+        vmin=-1.5,
+        vmax=count - 0.5,
+        aspect="auto",
+        interpolation="nearest",
+        extent=(edges[0], edges[-1], len(image) - 0.5, -0.5),
+    )
+    axes.hlines(np.arange(1, len(image)) - 0.5, edges[0], edges[-1], "white", lw=1)
+    rows = range(0, len(image), -(-len(image) // 14)) if len(image) > 1 else []
+    axes.set_yticks(rows, [timeline.names[row] for row in rows], fontsize=8)
+    axes.ticklabel_format(axis="x", useOffset=False)
+    caption(axes, "Regime of each sample", timeline.label, timeline.run_label)
+    names = ["outlier", *map(str, range(count))]
+    keys = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]
+    axes.legend(
+        handles=keys[int(labels.min() >= 0) :],
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=13,
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0,
+        handlelength=0.9,
+        handletextpad=0.3,
+        columnspacing=0.7,
+    )
+
+
+def _transitions(axes: Axes, result: xr.Dataset) -> None:
+    percent = 100 * result["transition"].values
+    image = axes.imshow(percent, "Blues", vmin=0, vmax=100)
+    if len(percent) <= _MOST_ANNOTATED:
+        axes.set(xticks=range(len(percent)), yticks=range(len(percent)))
+        for row, column in np.argwhere(np.isfinite(percent)):
+            value = percent[row, column]
+            colour = "white" if value > 55 else "black"
+            axes.text(column, row, f"{value:.0f}", c=colour, size=9, ha="center", va="center")
+    else:
+        axes.figure.colorbar(image, ax=axes, shrink=0.7)
+    step = literal(result.attrs["time_step"])
+    step = step.removesuffix("s") if step.startswith("1 ") else step
+    caption(axes, "Transitions (%)", f"regime {step} later", "regime")

@@ -1,0 +1,69 @@
+"""What all figures share: their size, colours and lettering."""
+
+from io import BytesIO
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+
+from ensketch_storage.errors import InputError
+
+WIDTH = 11.0  # inches: fills a slide with its lettering still legible
+BLUE, ORANGE, GREY, BAND = "#0072B2", "#D55E00", "#6B6B6B", "#E3E8EC"
+# Okabe and Ito's, which readers who are colour-blind can tell apart.
+PALETTE = (BLUE, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", ORANGE, "#F0E442", "#000000")
+
+_DPI = 130
+_LONGEST_LABEL = 60
+
+
+class Sheet(Figure):
+    """A Figure that shows itself in a notebook. pyplot does not hold it, so it needs no closing."""
+
+    def png(self) -> bytes:
+        stream = BytesIO()
+        self.savefig(stream, format="png", dpi=_DPI, facecolor="white")
+        return stream.getvalue()
+
+    _repr_png_ = png
+
+
+def sheet(*heights: float) -> tuple[Sheet, list[SubFigure]]:
+    """A figure of bands, one below another, with these heights in inches."""
+    figure = Sheet(figsize=(WIDTH, sum(heights)), layout="constrained")
+    bands = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
+    return figure, list(bands[:, 0])
+
+
+def caption(axes: Axes, title: str, x: str = "", y: str = "") -> None:
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.set(xlabel=x, ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def heading(band: SubFigure, text: str) -> None:
+    band.suptitle(text, x=0.006, ha="left", fontsize=12, fontweight="bold")
+
+
+def legend(axes: Axes, place: Any = "best") -> None:
+    axes.legend(loc=place, frameon=False, fontsize=9)
+
+
+def literal(text: object) -> str:
+    """Text from a file as a label: one short line, with nothing that matplotlib would typeset."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    line = line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…"
+    return line.replace("$", r"\$")
+
+
+def described(values: xr.DataArray) -> str:
+    """An axis label: the long name and the units."""
+    name = literal(values.attrs.get("long_name", values.name))
+    units = values.attrs.get("units", values.attrs.get("source_units"))
+    return f"{name} ({literal(units)})" if units else name
+
+
+def require(result: object, variable: str, analysis: str) -> None:
+    if not isinstance(result, xr.Dataset) or variable not in result:
+        raise InputError(f"This figure takes the Dataset that es.{analysis} returns.")

@@ -1,0 +1,198 @@
+"""scikit-learn transformers. NumPy input gives NumPy output, and Dask input stays lazy."""
+
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ensketch.analyses.bcm import apply_bcm, bcm
+from ensketch.graphs.budget import on_driver
+from ensketch.graphs.plain_projection import project_array, project_lazily
+from ensketch.kernels.bcm import Sigma
+from ensketch.kernels.bcm_training import Optimizer
+from ensketch.kernels.bounds import default_dim
+from ensketch.kernels.operators import EXACT, Selection, random_rule
+from ensketch.planning import Request
+from ensketch.sketch import Operator
+from ensketch_storage.errors import InputError
+
+__all__ = ["BCM", "RandomProjection"]
+
+_FLOATS = [np.float64, np.float32]
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def _validated(self, x: Any, reset: bool, finite: bool = True, least: int = 1) -> Any:
+        """As floats. Of a Dask array only the shape is looked at."""
+        if not reset:
+            check_is_fitted(self)
+        x = x.data if isinstance(x, xr.DataArray) else x
+        if not isinstance(x, da.Array):
+            return validate_data(
+                self,
+                x.astype(float).filled(np.nan) if np.ma.is_masked(x) else x,
+                reset=reset,
+                dtype=_FLOATS,
+                accept_sparse=self.__sklearn_tags__().input_tags.sparse and "csr",
+                ensure_all_finite=finite,
+                ensure_min_samples=least,
+            )
+        if x.ndim != 2 or x.dtype.kind not in "biuf" or not x.shape[1] > 0:
+            raise InputError(f"X must be samples × features of numbers, not {x.dtype} {x.shape}.")
+        validate_data(self, x, reset=reset, skip_check_array=True)
+        return x if x.dtype in _FLOATS else x.astype(float)
+
+
+class RandomProjection(_Transformer):
+    """`ensketch.project` for a plain matrix. R is never stored, so a fitted one is tiny.
+
+    Parameters
+    ----------
+    n_components
+        k, or "auto" for what `eps` needs at the number of samples fitted. Where that is no fewer
+        than the features, "auto" passes the data through unchanged.
+    eps
+        The most that any squared distance may change, as a fraction.
+    kind
+        "fourier", "gaussian", "unit-gaussian" or "rademacher".
+    random_state
+        A whole number is the `seed` of `ensketch.project`, and gives the same R.
+
+    Attributes
+    ----------
+    n_components_
+        k.
+    operator_
+        R: `operator_.matrix()` is a lazy features × k Dask array.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        eps: float = 0.1,
+        kind: str = "fourier",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.eps = eps
+        self.kind = kind
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._fit_shape(*self._validated(X, reset=True).shape)
+
+    def transform(self, X: Any) -> Any:
+        return self._project(self._validated(X, reset=False, finite=False))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        x = self._validated(X, reset=True, finite=False)  # the projection itself finds a NaN
+        return self._fit_shape(*x.shape)._project(x)
+
+    def _fit_shape(self, n: int, d: int) -> Self:
+        wanted = None if self.n_components == "auto" else self.n_components
+        asked = Request.checked(self.eps, wanted, self.kind, _seed(self.random_state))
+        if asked.k is None and np.isnan(n):
+            raise InputError('n_components="auto" needs the number of samples, which is unknown.')
+        k = asked.k or default_dim(max(2, n), self.eps)
+        if asked.k is None and (k >= d or asked.kind == EXACT):
+            self.operator_ = Operator(EXACT, asked.seed, d, Selection(np.arange(d)))
+        else:
+            self.operator_ = Operator(
+                self.kind, asked.seed, d, random_rule(self.kind, k, asked.seed)
+            )
+        self.n_components_ = self._n_features_out = self.operator_.k
+        return self
+
+    def _project(self, x: Any) -> Any:
+        if isinstance(x, da.Array):
+            return project_lazily(self.operator_.rule, x)
+        with on_driver():
+            return project_array(self.operator_.rule, x)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class BCM(_Transformer):
+    """`ensketch.bcm` for independent samples: `transform` gives the neurons' responses.
+
+    The parameters are those of `ensketch.bcm`, with `random_state` for `seed`. Nothing is held
+    out by default, since in scikit-learn that is cross-validation's job.
+
+    Attributes
+    ----------
+    components_, mean_, intercept_
+        Before inhibition and σ, the neurons get (X − mean_) @ components_.T + intercept_.
+    result_
+        The Dataset of `ensketch.bcm`.
+    """
+
+    def __init__(
+        self,
+        n_neurons: int = 3,
+        *,
+        eta: float = 0.0,
+        sigma: Sigma | None = None,
+        bias: bool = False,
+        optimizer: Optimizer = "lbfgs",
+        n_axes: int = 64,
+        raw: bool = False,
+        holdout: bool = False,
+        tolerance: float | None = None,
+        max_passes: int = 1000,
+        random_state: Any = None,
+    ) -> None:
+        self.n_neurons = n_neurons
+        self.eta = eta
+        self.sigma = sigma
+        self.bias = bias
+        self.optimizer = optimizer
+        self.n_axes = n_axes
+        self.raw = raw
+        self.holdout = holdout
+        self.tolerance = tolerance
+        self.max_passes = max_passes
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        x = self._validated(X, reset=True, least=2)
+        if isinstance(x, da.Array):  # or the rows and columns with a NaN would be dropped
+            x = x.map_blocks(partial(check_array, ensure_min_samples=0), meta=x._meta)
+            x = x.compute_chunk_sizes() if np.isnan(x.shape[0]) else x
+        settings = self.get_params()
+        seed = _seed(settings.pop("random_state"))
+        self.result_ = bcm(x, **settings, independent=True, patterns=False, seed=seed)
+        self.components_ = self.result_["weights"].values.T
+        self.mean_, self.intercept_ = self.result_["centre"].values, self.result_["bias"].values
+        self._n_features_out = len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        x = self._validated(X, reset=False)
+        respond = partial(_responses, self.result_.drop_dims(["sample", "step"]))
+        if not isinstance(x, da.Array):
+            return respond(x)
+        rows = x.rechunk({1: -1})
+        chunks = rows.chunks[0], (self._n_features_out,)
+        return rows.map_blocks(respond, chunks=chunks, meta=np.empty((0, 0)), token="bcm-responses")
+
+
+def _responses(result: xr.Dataset, rows: NDArray[Any]) -> NDArray[Any]:
+    return apply_bcm(result, rows).values if len(rows) else np.empty((0, result.sizes["neuron"]))
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))
