@@ -50,6 +50,8 @@ class HDF5Array(ChunkedArray):
             (self.file.path, self.key), lambda: reading.enter_context(_opened(self.file))[self.key]
         )
         corner = tuple(self.start_of(axis, number) for axis, number in enumerate(chunk))
+        if any(at >= size for at, size in zip(corner, dataset.shape, strict=True)):
+            return None
         try:
             if self.filters is None:
                 return np.asarray(dataset[()]) if dataset.id.get_storage_size() else None
@@ -85,7 +87,7 @@ def open_netcdf4(file: Location) -> Source:
             datasets = {key: item for key, item in root.items() if isinstance(item, h5py.Dataset)}
             scales = {item.id: key for key, item in datasets.items() if item.is_scale}
             variables = [
-                _variable(file, key, item, _dims(root, key, item, scales))
+                _variable(file, key, item, _dims(root, key, item, scales), datasets)
                 for key, item in datasets.items()
                 if not bytes(item.attrs.get("NAME", b"")).startswith(_BARE_DIMENSION)
             ]
@@ -108,8 +110,15 @@ def _dims(root: Any, key: str, dataset: Any, scales: dict[Any, str]) -> tuple[st
     return tuple(scales[root[refs[0]].id] for refs in dataset.attrs["DIMENSION_LIST"])
 
 
-def _variable(file: Location, key: str, dataset: Any, dims: tuple[str, ...]) -> Variable:
-    name, shape, dtype = key.removeprefix(_RENAMED), dataset.shape, dataset.dtype
+def _variable(
+    file: Location, key: str, dataset: Any, dims: tuple[str, ...], others: dict[str, Any]
+) -> Variable:
+    name, dtype = key.removeprefix(_RENAMED), dataset.dtype
+    # A variable may stop short of its unlimited dimension, as when a run was cut off.
+    shape = tuple(
+        max(size, others[dim].shape[0]) if most is None and dim in others else size
+        for dim, size, most in zip(dims, dataset.shape, dataset.maxshape, strict=True)
+    )
     settings = dataset.id.get_create_plist()
     filters = [_FILTERS.get(settings.get_filter(i)[0]) for i in range(settings.get_nfilters())]
     array: ChunkedArray

@@ -86,7 +86,7 @@ def data_variables(source: Source) -> list[str]:
         and each.name not in (*helpers, *each.dims)
         and not (_BOUNDS.search(each.name) or is_area(each))
         and role_of(each.name, source) not in ("lat", "lon")
-        and (each.dtype.kind in "biuf" or len(source.variables) == 1)
+        and (each.dtype.kind in "biufc" or len(source.variables) == 1)
     ]
 
     def rank(variable: Variable) -> tuple[bool, bool]:

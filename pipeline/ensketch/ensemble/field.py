@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -63,9 +64,11 @@ class Field:
 
 def split_cells(fields: Sequence[Field], values: NDArray[Any]) -> list[NDArray[Any]]:
     """(…, all cells) as (…, *grid) for each field."""
-    edges = np.cumsum([field.grid.size for field in fields])[:-1]
-    parts = zip(fields, np.split(values, edges, axis=-1), strict=True)
-    return [part.reshape(*values.shape[:-1], *field.grid.shape) for field, part in parts]
+    spans = pairwise(accumulate((field.grid.size for field in fields), initial=0))
+    return [
+        values[..., low:high].reshape(*values.shape[:-1], *field.grid.shape)
+        for field, (low, high) in zip(fields, spans, strict=True)
+    ]
 
 
 def flat_mask(fields: Sequence[Field]) -> NDArray[np.bool_]:

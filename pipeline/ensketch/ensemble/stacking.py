@@ -40,7 +40,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
             holders[label, *values].append((number, place))
     runs = list(holders)
     if len(parts) > 1 and parts[0].source.location:
-        runs.sort(key=_natural)
+        runs.sort(key=_natural if _need_labels(runs) else lambda run: _natural(run)[1:])
 
     steps = _StepTable(parts)
     orders: dict[tuple[int, ...], list[tuple[NDArray[Any], NDArray[Any]]]] = {}
@@ -163,6 +163,11 @@ def _identities(axis: Axis) -> list[tuple[Any, int]]:
     return identities
 
 
+def _need_labels(runs: Sequence[Run]) -> bool:
+    """Whether some runs differ only in the source that they come from."""
+    return len({run[1:] for run in runs}) < len(runs)
+
+
 def _natural(run: Run) -> list[Any]:
     values = (natural_key(v) if isinstance(v, str) else ["", v] for v, _ in run[1:])
     return [natural_key(run[0]), *values]
@@ -222,7 +227,7 @@ def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable]
         labels[name] = xr.Variable("sample", np.array([run[at][0] for run in runs]), attrs)
     inner = [name for name, axis in zip(labels, part.outer, strict=True) if axis.role == "member"]
     from_files = [run[0] for run in runs]
-    telling = len({run[1:] for run in runs}) < len(runs) or (len(set(from_files)) > 1 and not inner)
+    telling = _need_labels(runs) or (len(set(from_files)) > 1 and not inner)
     if telling or (len(inner) > 1 and part.step.role != "member"):
         columns = [from_files] * telling + [labels[name].values.astype(str) for name in inner]
         words = ["/".join(row) for row in zip(*columns, strict=True)]

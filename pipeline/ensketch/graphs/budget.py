@@ -94,7 +94,11 @@ def budget() -> Budget:
     memory = _limits.get()[1]
     held = psutil.Process().memory_info().rss
     client = active_client()
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+    workers = []
+    if client:
+        from ensketch_clusters.keeper import expected_workers
+
+        workers = expected_workers(client)
     if not workers:
         spare = psutil.virtual_memory().available * 3 // 4
         return Budget(local_threads(), memory or held + spare, held, remote=bool(client))

@@ -19,11 +19,17 @@ K = TypeVar("K")
 Place = tuple[int, tuple[tuple[int, int], ...]]
 """A variable and a box of its grid, in a form that can be a key."""
 
-_SPOT_CHECK = 61  # every so many columns enter the digest by position, not just by value
+_SPOT_STRIDE = 61  # every so many columns enter the digest by position, not just by value
 
 
 def box_of(place: Place) -> Box:
     return tuple(slice(*ends) for ends in place[1])
+
+
+def _keys(positions: NDArray[Any]) -> NDArray[np.uint64]:
+    """An odd factor for each position, with no linear pattern that changes could cancel in."""
+    mixed = (positions.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ mixed >> np.uint64(29)) | np.uint64(1)
 
 
 def merged(a: Mapping[K, Any], b: Mapping[K, Any]) -> dict[K, Any]:
@@ -106,8 +112,7 @@ class Scan:
         return (Strip(self, place) for place in self.tile.places)
 
     def census(self) -> Census:
-        keys = (2 * self.rows.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-        whole, spots = (self.sums * keys).sum(axis=1).tolist()
+        whole, spots = (self.sums @ _keys(self.rows)).tolist()
         absent = frozenset(self.reading.absent)
         return Census(self.holes, (self.rows[self.present],), absent, (whole % 2**32, spots))
 
@@ -135,6 +140,18 @@ class Strip:
         starts = (columns.offset + int(np.ravel_multi_index(at, columns.shape)) for at in corners)
         return [(start, slice(i * length, (i + 1) * length)) for i, start in enumerate(starts)]
 
+    def _spots(self) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """Where the digest takes a row's bits by position, in 32-bit words, and their factors."""
+        tile = self.scan.tile
+        stride = min(_SPOT_STRIDE, 1 + tile.columns.size // 256)
+        picks = [
+            (np.arange(-at % stride, span.stop - span.start, stride), at, span)
+            for at, span in self.runs
+        ]
+        here = np.concatenate([span.start + steps for steps, _, span in picks])
+        words = tile.dtype.itemsize // 4
+        return (here + 1) * words - 1, _keys(np.concatenate([at + steps for steps, at, _ in picks]))
+
     def __iter__(self) -> Iterator[Block]:
         scan, tile = self.scan, self.scan.tile
         cleaner = Cleaner(self.width)
@@ -143,12 +160,7 @@ class Strip:
             if tile.columns.fill is None
             else tile.columns.fill[self.box].ravel().astype(tile.dtype)
         )
-        spots = np.concatenate(
-            [
-                np.arange(span.start + -start % _SPOT_CHECK, span.stop, _SPOT_CHECK)
-                for start, span in self.runs
-            ]
-        )
+        spots, keys = self._spots()
         top = 0
         for batch in scan.batches:
             height = sum(part.rows.size for part in batch)
@@ -163,8 +175,7 @@ class Strip:
                 present[own], bit_sums = cleaner.clean(values[own], part.packing, fill)
                 scan.sums[0, span][own] += bit_sums
                 row = own.stop
-            bits = values.view(f"u{values.itemsize}")
-            scan.sums[1, span] += bits.take(spots, axis=1).sum(axis=1, dtype=np.uint64)
+            scan.sums[1, span] += values.view(np.uint32).take(spots, axis=1) @ keys
             scan.present[span] |= present
             top = span.stop
             yield Block(values, span, present)

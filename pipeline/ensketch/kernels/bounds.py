@@ -11,6 +11,7 @@ from ensketch_storage.errors import InputError
 
 BOUNDS = ("dasgupta-gupta", "frankl-maehara", "chi2")
 CONFIDENCE = 0.99
+_LEAST_EPS = 1e-6
 
 
 def min_dim(
@@ -24,6 +25,10 @@ def min_dim(
     [6516, 7331, 7027]
     """
     check_fraction("eps", eps)
+    if eps < _LEAST_EPS:
+        raise InputError(
+            f"eps={eps:g} needs more dimensions than any data has; the least is {_LEAST_EPS:g}."
+        )
     check_fraction("confidence", confidence)
     if not isinstance(n, Integral) or n < 2:
         raise InputError(f"Distances need at least 2 samples, not {n!r}.")

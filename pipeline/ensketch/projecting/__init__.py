@@ -1,5 +1,5 @@
 """From an Ensemble to a Sketch."""
 
-from ensketch.projecting.entry import as_sketch, project
+from ensketch.projecting.entry import as_sketch, is_sketch, project
 
-__all__ = ["as_sketch", "project"]
+__all__ = ["as_sketch", "is_sketch", "project"]

@@ -83,7 +83,7 @@ def as_sketch(data: Any) -> Sketch:
     """A sketch as it is, a stored one opened, and any other data kept exact."""
     if isinstance(data, Sketch):
         return data
-    if isinstance(data, str | os.PathLike) and _is_sketch(Location.of(data)):
+    if is_sketch(data):
         from ensketch.stored import open_sketch
 
         return open_sketch(data)
@@ -94,5 +94,8 @@ def as_sketch(data: Any) -> Sketch:
     return replace(project(ensemble, kind=EXACT, audit=False, store=folder.name), scratch=folder)
 
 
-def _is_sketch(place: Location) -> bool:
-    return (place / SKETCH_FOLDER).exists() or (place / "field_0/cell_used").exists()
+def is_sketch(data: Any) -> bool:
+    """Whether this is a Sketch or the path of one."""
+    if not isinstance(data, str | os.PathLike):
+        return isinstance(data, Sketch)
+    return any((Location.of(data) / name).exists() for name in (SKETCH_FOLDER, "field_0/cell_used"))

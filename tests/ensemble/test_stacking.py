@@ -1,0 +1,274 @@
+"""Files as they lie on disk become the rows that one clean array would give."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ensketch as es
+from climate import (
+    as_matrix,
+    assert_audited,
+    assert_opens_as,
+    assert_projects,
+    exactly,
+    member_files,
+    temperatures,
+)
+
+DATA = temperatures(3, 36)
+
+
+def write(data, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data.to_netcdf(path, **options)
+
+
+def members_of(sketch):
+    return list(dict.fromkeys(sketch.projection["member"].values.tolist()))
+
+
+def test_members_sort_naturally(tmp_path):
+    data = temperatures(11, 3)
+    member_files(data, tmp_path)
+    sketch = assert_opens_as(sorted(tmp_path.iterdir()), data)
+    assert members_of(sketch) == list(data["member"].values)
+    np.testing.assert_array_equal(sketch.projection["time"], np.tile(data["time"], 11))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "tas_{member}_{year}01-{year}12.nc",
+        "tas-{member}-{year}.nc",
+        "{member}/tas_{year}.nc",
+        "{year}/{letter}.nc",
+        "{letter}_part{part}.nc",
+        "b.e21.00{number}.cam.h0.tas.{year}-01.nc",
+        "CMIP6/{activity}/M/{run}/{member}i1p1f1/Amon/tas/gn/v2019060{part}/"
+        "tas_Amon_M_{run}_{member}i1p1f1_gn_{year}01-{year}12.nc",
+    ],
+)
+def test_members_split_over_time(tmp_path, pattern):
+    for number, member in enumerate(DATA["member"].values):
+        for part, year in enumerate(["2000", "2001", "2002"]):
+            run, activity = ("ssp585", "ScenarioMIP") if part == 2 else ("historical", "CMIP")
+            words = {"member": member, "year": year, "part": part, "number": number}
+            name = pattern.format(letter="abc"[number], run=run, activity=activity, **words)
+            write(DATA.sel(member=member, time=year).drop_vars("member"), tmp_path / name)
+    sketch = assert_opens_as(tmp_path, DATA)
+    assert len(members_of(sketch)) == 3
+    np.testing.assert_array_equal(sketch.segments, np.repeat([0, 1, 2], 36))
+
+
+def test_one_file_for_each_time_step(tmp_path):
+    run = DATA.isel(member=0, time=slice(12), drop=True)
+    for step in range(12):
+        write(run[step], tmp_path / f"tas_2000_{step + 1:02}.nc")
+    assert len(members_of(assert_opens_as(tmp_path, run))) == 1
+
+
+def test_files_that_hold_all_members(tmp_path):
+    data = DATA.rename(member="member_id")
+    for year in ("2000", "2001", "2002"):
+        write(data.sel(time=year), tmp_path / f"tas_{year}.nc")
+    assert members_of(assert_opens_as(tmp_path, DATA)) == ["r1", "r2", "r3"]
+
+
+def test_files_that_name_their_member_inside(tmp_path):
+    for number, name in enumerate("cba"):
+        write(DATA.isel(member=number), tmp_path / f"{name}.nc")
+    assert members_of(assert_opens_as(tmp_path, DATA)) == ["r1", "r2", "r3"]
+
+
+def test_members_can_be_named(tmp_path):
+    for number, year in enumerate(["2000", "2001", "2002"]):
+        write(DATA.isel(member=0, drop=True).sel(time=year), tmp_path / f"x{number}.nc")
+    assert members_of(exactly(tmp_path)) == ["0"]
+    assert members_of(exactly(tmp_path, members=r"x(\d)\.nc")) == ["0", "1", "2"]
+    assert members_of(exactly(tmp_path, members="file")) == ["x0", "x1", "x2"]
+    assert members_of(exactly(tmp_path, members=["a", "a", "b"])) == ["a", "b"]
+
+
+def test_lengths_calendars_and_epochs_may_differ(tmp_path):
+    runs = [
+        temperatures(1, steps, start=start, calendar=calendar, freq="D", use_cftime=True)[0]
+        for steps, start, calendar in [
+            (4, "1850-01-30", "standard"),
+            (3, "0001-02-28", "360_day"),
+            (2, "2300-02-28", "noleap"),
+        ]
+    ]
+    for number, run in enumerate(runs):
+        write(run.drop_vars("member"), tmp_path / f"tas_r{number}.nc")
+    sketch = es.project(tmp_path, k=9, store=tmp_path / "out.zarr")
+    assert_projects(sketch, np.concatenate([as_matrix(run) for run in runs]))
+    dates = [date.isoformat()[:10] for run in runs for date in run["time"].values]
+    assert xr.open_zarr(tmp_path / "out.zarr")["time"].values.tolist() == dates
+
+
+@pytest.mark.parametrize(
+    ("attrs", "values", "dates"),
+    [
+        (
+            {"units": "months since 1958-1-1"},
+            [0, 1, 13],
+            ["1958-01-01", "1958-02-01", "1959-02-01"],
+        ),
+        (
+            {"units": "months since 1960-01-01", "calendar": "360"},
+            [0.5, 1.5, 2.5],
+            ["1960-01-16", "1960-02-16", "1960-03-16"],
+        ),
+        (
+            {"units": "days since 0000-00-00 00:00:00", "calendar": "365_days"},
+            [0, 59, 6113],
+            ["0000-01-01", "0000-03-01", "0016-10-01"],
+        ),
+        (
+            {"units": "hours since 1-1-1 00:00:0.0"},
+            [17067072, 17067096, 17067120],
+            ["1948-01-01", "1948-01-02", "1948-01-03"],
+        ),
+        ({"units": "days since the flood"}, [1, 2, 3], ["1", "2", "3"]),
+    ],
+)
+def test_times_that_xarray_cannot_decode(tmp_path, attrs, values, dates):
+    write(
+        DATA[0, :3].drop_vars("member").assign_coords(time=("time", values, attrs)),
+        tmp_path / "a.nc",
+    )
+    es.project(tmp_path / "a.nc", k=4, store=tmp_path / "out.zarr")
+    assert [str(x)[:10] for x in xr.open_zarr(tmp_path / "out.zarr")["time"].values] == dates
+
+
+def test_each_file_has_its_own_packing(tmp_path):
+    data = DATA.where(DATA["lon"] > 0)
+    for number, (scale, offset) in enumerate([(0.001, 280), (0.002, 270), (0.01, 0)]):
+        packing = {
+            "dtype": "i2",
+            "scale_factor": scale,
+            "add_offset": offset,
+            "_FillValue": -32000 - number,
+        }
+        write(
+            data[number].drop_vars("member"), tmp_path / f"r{number}.nc", encoding={"tas": packing}
+        )
+    stored = xr.concat([xr.load_dataarray(path) for path in sorted(tmp_path.iterdir())], "member")
+    assert assert_opens_as(tmp_path, stored).n_features == 42
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.isel(lat=slice(None, None, -1)),
+        lambda x: x.transpose("lon", "time", "lat"),
+        lambda x: x.isel(time=slice(None, None, -1)),
+        lambda x: x.assign_coords(lat=x["lat"] + 1e-7, lon=x["lon"].astype("f4")),
+        lambda x: x.assign_coords(lon=(x["lon"] + 180) % 360 - 180).sortby("lon"),
+        lambda x: x.rename(lat="latitude", lon="longitude", time="valid_time"),
+        lambda x: x.assign_attrs(units="degK"),
+        lambda x: x.assign_attrs(units="Kelvin").astype("f8"),
+    ],
+)
+def test_harmless_differences_between_files(tmp_path, change):
+    member_files(DATA, tmp_path)
+    write(change(DATA.sel(member="r2", drop=True)), tmp_path / "tas_r2.nc")
+    assert_opens_as(tmp_path, DATA)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda x: x.assign_coords(lat=x["lat"] + 0.05), "lat differ"),
+        (lambda x: x.isel(lon=slice(4)), "lon has 8 values against 4"),
+        (lambda x: x.expand_dims(plev=[1, 2]), "plev"),
+        (lambda x: x.assign_attrs(units="degC"), "units differ"),
+        (lambda x: x.assign_coords(time=np.arange(36)), "dates"),
+    ],
+)
+def test_real_differences_name_both_files(tmp_path, change, cause):
+    member_files(DATA, tmp_path)
+    write(change(DATA.sel(member="r2", drop=True)), tmp_path / "tas_r2.nc")
+    with pytest.raises(es.InputError, match=cause) as caught:
+        es.open_ensemble(tmp_path)
+    assert "tas_r1.nc" in str(caught.value)
+    assert "tas_r2.nc" in str(caught.value)
+
+
+def test_curvilinear_grids_are_compared_by_their_coordinates(tmp_path):
+    lat = DATA["lat"].variable + 0.01 * DATA["lon"].variable
+    data = DATA.drop_vars(["lat", "lon"]).assign_coords(nav_lat=lat).rename(lat="y", lon="x")
+    member_files(data, tmp_path)
+    second = data.sel(member="r2", drop=True)
+    write(second.isel(y=slice(None, None, -1)), tmp_path / "tas_r2.nc")
+    assert_opens_as(tmp_path, DATA * np.sqrt(np.cos(np.deg2rad(lat))), weighted=False)
+    write(second.assign_coords(nav_lat=second["nav_lat"] + 1), tmp_path / "tas_r2.nc")
+    with pytest.raises(es.InputError, match="nav_lat differ"):
+        es.open_ensemble(tmp_path)
+
+
+def test_repeated_time_steps(tmp_path):
+    run = DATA.isel(member=0, drop=True)
+    write(run[:13], tmp_path / "tas_200001-200101.nc")
+    write(run[12:], tmp_path / "tas_200101-200212.nc")
+    assert_opens_as(tmp_path, run)
+    other = run.copy()
+    other[12, 0, 0] += 0.5
+    write(other[12:], tmp_path / "tas_200101-200212.nc")
+    with pytest.raises(es.InputError, match=r'2001-01-01 is in both .*0\.5 K.*duplicates="first"'):
+        es.open_ensemble(tmp_path)
+    assert_opens_as(tmp_path, run, duplicates="first")
+    assert_opens_as(tmp_path, other, duplicates="last")
+    assert_opens_as(run.isel(time=[0, 1, 1, 2]), run[:3])
+
+
+def test_gaps_in_time_end_a_segment():
+    sketch = exactly(DATA[:2].isel(time=[0, 1, 2, 3, 7, 8]))
+    assert sketch.segments.tolist() == [0, 0, 0, 0, 1, 1, 2, 2, 2, 2, 3, 3]
+    assert sketch.series.tolist() == [0] * 6 + [1] * 6
+    assert sketch.time_step == (1, "months")
+
+
+def test_a_member_without_the_variable_is_not_skipped(tmp_path):
+    member_files(DATA, tmp_path)
+    write(DATA[0].rename("pr"), tmp_path / "pr_r1.nc")
+    assert_opens_as(tmp_path, DATA, var="tas")
+    write(DATA[1].rename("t2m"), tmp_path / "tas_r2.nc")
+    with pytest.raises(es.InputError, match=r"tas_r2\.nc has no variable 'tas'"):
+        es.open_ensemble(tmp_path, "tas")
+
+
+@given(
+    st.permutations(["member", "time", "lat", "lon"]),
+    st.tuples(*(st.integers(1, size) for size in (3, 10, 6, 8))),
+    st.integers(1, 9),
+    st.integers(0, 99),
+    st.sampled_from(["zarr", "netcdf", "dask"]),
+)
+def test_any_order_chunks_split_and_mask(order, chunks, split, seed, form):
+    data = temperatures(3, 10, seed=seed)
+    data = data.where(
+        xr.DataArray(np.random.default_rng(seed).random((6, 8)) > 0.3, dims=("lat", "lon"))
+    )
+    sizes = dict(zip(data.dims, chunks, strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        sources = []
+        for part in (data[:, :split], data[:, split:]):
+            part = part.transpose(*order)
+            own = tuple(min(sizes[dim], part.sizes[dim]) for dim in order)
+            path = Path(folder, f"tas_{len(sources)}")
+            if form == "zarr":
+                part = part.assign_coords(member=[1, 2, 3])
+                part.to_zarr(path, encoding={"tas": {"chunks": own}}, consolidated=False)
+            elif form == "netcdf":
+                part.to_netcdf(path, encoding={"tas": {"chunksizes": own, "zlib": True}})
+            sources.append(part.chunk(sizes) if form == "dask" else path)
+        sketch = es.project(sources, k=11, seed=seed)
+    expected = as_matrix(data.transpose(*order))
+    assert_projects(sketch, expected)
+    assert_audited(sketch.audit, expected)

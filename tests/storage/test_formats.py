@@ -1,0 +1,203 @@
+"""Every way of storing the same numbers reads as the same numbers, and damage is an error."""
+
+import os
+
+import h5py
+import netCDF4
+import numcodecs
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+
+import ensketch as es
+from climate import assert_opens_as, exactly, temperatures
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+RUN = temperatures(1, 13, (7, 9)).isel(member=0, drop=True)
+VALUES = RUN.values
+TILES = (5, 3, 4)
+
+
+def assert_reads(source, values=VALUES, **options):
+    found = exactly(source, weights=None, **options).projection.values
+    np.testing.assert_array_equal(found, values.reshape(len(values), -1))
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF3_64BIT_DATA"])
+@pytest.mark.parametrize("unlimited", [[], ["time"]])
+def test_netcdf3(tmp_path, form, unlimited):
+    data = RUN.to_dataset().assign(flag=("time", np.arange(13, dtype="i1")))
+    data.to_netcdf(tmp_path / "a.nc", format=form, engine="netcdf4", unlimited_dims=unlimited)
+    assert_reads(tmp_path / "a.nc")
+    os.truncate(tmp_path / "a.nc", (tmp_path / "a.nc").stat().st_size - 8)
+    with pytest.raises(es.InputError, match=r"a\.nc is truncated"):
+        es.open_ensemble(tmp_path / "a.nc")
+    os.truncate(tmp_path / "a.nc", 60)
+    with pytest.raises(es.InputError, match=r"a\.nc has a truncated"):
+        es.open_ensemble(tmp_path / "a.nc")
+
+
+def test_netcdf3_with_one_unpadded_record_variable(tmp_path):
+    values = np.arange(15, dtype="i2").reshape(5, 3)
+    xr.Dataset({"v": (("time", "x"), values)}).to_netcdf(
+        tmp_path / "a.nc", format="NETCDF3_CLASSIC", unlimited_dims=["time"]
+    )
+    assert_reads(tmp_path / "a.nc", values)
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"contiguous": True},
+        {"chunksizes": TILES},
+        {"chunksizes": TILES, "zlib": True, "shuffle": True, "fletcher32": True},
+        {"chunksizes": (1, 7, 9), "zlib": True, "shuffle": False},
+        {"chunksizes": TILES, "compression": "zstd"},
+        {"chunksizes": TILES, "compression": "bzip2"},
+        {
+            "chunksizes": (13, 7, 9),
+            "compression": "szip",
+            "szip_coding": "nn",
+            "szip_pixels_per_block": 8,
+        },
+    ],
+)
+def test_netcdf4(tmp_path, encoding):
+    RUN.to_netcdf(tmp_path / "a.nc", encoding={"tas": encoding})
+    assert_reads(tmp_path / "a.nc")
+
+
+def test_netcdf4_damage(tmp_path):
+    path = tmp_path / "a.nc"
+    RUN.to_netcdf(path, encoding={"tas": {"chunksizes": TILES, "zlib": True}})
+    with h5py.File(path) as file:
+        chunk = file["tas"].id.get_chunk_info(3)
+    with path.open("r+b") as file:
+        file.seek(chunk.byte_offset + chunk.size // 2)
+        file.write(b"oops")
+    with pytest.raises(es.InputError, match=r"a\.nc is truncated or corrupt"):
+        exactly(path)
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(es.InputError, match=r"a\.nc is truncated or corrupt"):
+        es.open_ensemble(path)
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_unwritten_records_are_empty_samples(tmp_path, form):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=form) as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 63)
+        file.createVariable("time", "f8", "time")[:] = np.arange(15)
+        file.createVariable("v", "f4", ("time", "x"))[:13] = VALUES.reshape(13, -1)
+    assert_reads(tmp_path / "a.nc")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compressors": None},
+        {"compressors": [BloscCodec(), Crc32cCodec()]},
+        {"compressors": [GzipCodec()], "serializer": BytesCodec(endian="big")},
+        {"filters": [TransposeCodec(order=(2, 0, 1))]},
+        {"shards": (10, 6, 8)},
+        {"shards": {"shape": (5, 9, 4), "index_location": "start"}},
+        {"chunk_key_encoding": {"name": "v2"}},
+        {
+            "filters": [
+                {
+                    "name": "numcodecs.astype",
+                    "configuration": {"encode_dtype": "f8", "decode_dtype": "f4"},
+                }
+            ]
+        },
+        {"zarr_format": 2, "compressors": numcodecs.Blosc(), "order": "F"},
+        {"zarr_format": 2, "compressors": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(4)]},
+        {"zarr_format": 2, "compressors": numcodecs.LZ4(), "dtype": ">f4"},
+        {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+    ],
+)
+def test_zarr(tmp_path, options):
+    options = {"shape": VALUES.shape, "chunks": TILES, "dtype": "f4", **options}
+    zarr.create_array(tmp_path / "a.zarr", **options)[:] = VALUES
+    assert_reads(tmp_path / "a.zarr")
+    assert_reads(zarr.open_array(tmp_path / "a.zarr"))
+
+
+def test_zarr_in_memory():
+    array = zarr.create_array({}, shape=VALUES.shape, chunks=TILES, shards=(10, 6, 8), dtype="f4")
+    array[:] = VALUES
+    assert_reads(array)
+
+
+@pytest.mark.parametrize("codec", [None, BloscCodec(), ZstdCodec(), GzipCodec()])
+@pytest.mark.parametrize("share", [0, 0.5, 0.98])
+def test_truncated_zarr_chunk(tmp_path, codec, share):
+    zarr.create_array(tmp_path / "a.zarr", data=VALUES, chunks=(5, 7, 9), compressors=codec)
+    chunk = tmp_path / "a.zarr/c/1/0/0"
+    os.truncate(chunk, int(chunk.stat().st_size * share))
+    with pytest.raises(es.InputError, match=r"Chunk \(1, 0, 0\) of .*a\.zarr is truncated"):
+        exactly(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_absent_chunks_that_would_read_as_a_number(tmp_path, version):
+    values = VALUES.copy()
+    values[5:10] = values[0, 0] = 0
+    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(5, 7, 9), zarr_format=version)
+    with pytest.raises(es.InputError, match=r"absent and would read as 0.*sparse=True"):
+        exactly(tmp_path / "a.zarr")
+    assert_reads(tmp_path / "a.zarr", values, sparse=True)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("fill", [np.nan, -999.0])
+def test_absent_chunks_that_read_as_missing(tmp_path, version, fill):
+    data = RUN.where(RUN["lat"] > -60)
+    encoding = {"chunks": (5, 1, 9), "_FillValue": fill} | (
+        {"fill_value": fill} if version == 3 else {}
+    )
+    data.to_zarr(tmp_path / "a.zarr", zarr_format=version, encoding={"tas": encoding})
+    sketch = assert_opens_as(tmp_path / "a.zarr", data)
+    assert (sketch.n_features, sketch.facts["findings"]["absent_chunks"]) == (54, 3)
+
+
+def test_stale_consolidated_metadata_is_ignored(tmp_path):
+    RUN[:8].to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    stale = (tmp_path / "a.zarr/.zmetadata").read_bytes()
+    RUN[8:].to_zarr(tmp_path / "a.zarr", append_dim="time")
+    (tmp_path / "a.zarr/.zmetadata").write_bytes(stale)
+    assert_reads(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_npy(tmp_path, order):
+    np.save(tmp_path / "a.npy", np.asarray(VALUES.reshape(13, -1), order=order))
+    assert_reads(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF4", "zarr"])
+def test_urls(tmp_path, form):
+    import fsspec
+
+    path = tmp_path / "a"
+    RUN.to_zarr(path) if form == "zarr" else RUN.to_netcdf(path, format=form)
+    fsspec.filesystem("memory").put(str(path), f"/{tmp_path.name}/a", recursive=True)
+    assert_reads(f"memory://{tmp_path.name}/a*")
+
+
+def test_lazy_xarray_objects(tmp_path):
+    RUN.to_netcdf(tmp_path / "a.nc", encoding={"tas": {"chunksizes": TILES}})
+    with xr.open_dataset(tmp_path / "a.nc") as lazy:
+        assert_reads(lazy)
+        assert not lazy["tas"].variable._in_memory
+
+
+@pytest.mark.parametrize(
+    ("start", "named"), [(b"GRIB\0\0", "GRIB"), (b"1,2\n", "unknown format"), (b"", "empty")]
+)
+def test_unsupported_formats_are_named(tmp_path, start, named):
+    (tmp_path / "a.nc").write_bytes(start)
+    with pytest.raises(es.InputError, match=rf"a\.nc is .*{named}"):
+        es.open_ensemble(tmp_path)
