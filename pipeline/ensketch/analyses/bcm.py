@@ -85,7 +85,7 @@ def bcm(
     independent
         The samples are independent draws, and their order means nothing.
     initial
-        Starting weights, input × neuron. The inputs are the axes (or raw components), then the bias.
+        Starting weights, input × neuron: the axes or raw components, and then the bias.
     tolerance
         Stop when no neuron's gradient exceeds this times its Θ. Default: 1e-6, or 0.01 where the
         stochastic rule or the kink of "relu" leaves noise in the gradient.

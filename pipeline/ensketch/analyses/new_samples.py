@@ -13,7 +13,7 @@ from ensketch_storage.errors import InputError
 
 
 def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Matrix, Mapping[Any, Any]]:
-    """The rows, and their coordinates. With `sketch`, `new` is raw data that it first transforms."""
+    """The rows and their coordinates. With `sketch`, `new` is raw data for it to transform."""
     if sketch is not None:
         new = as_sketch(sketch).transform(new)
     coords: Mapping[Any, Any] = {}

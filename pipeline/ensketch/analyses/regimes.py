@@ -155,7 +155,7 @@ def _classified(model: RegimeModel, matrix: Matrix) -> Variables:
 
 def _dynamics(labels: Array, sketch: Sketch, count: int) -> Variables:
     series = np.unique(sketch.series, return_inverse=True)[1]
-    visits = persistence.table(series, labels, (series.max() + 1, count))
+    visits = persistence.table(series, labels, (int(series.max()) + 1, count))
     steps = persistence.transition_counts(labels, sketch.segments, count)
     pair = ("regime", "next_regime")
     return {

@@ -9,7 +9,7 @@ from ensketch.kernels.screening import Screen, distance_limit, with_crowds
 from ensketch.kernels.whitening import Whitening
 from ensketch_storage.errors import InputError
 
-SAMPLE_ROWS = 16_000
+SAMPLE_ROWS = 12_000
 
 _PROBE_ROWS, _PROBE_VALUES = 400, 10_000_000
 

@@ -10,6 +10,11 @@ from ensketch.kernels.screening import Screen
 from ensketch.kernels.whitening import Whitening
 
 
+def bounded(z: Array) -> Array:
+    """Whitened rows as float32, in which even a wild outlier can be cubed."""
+    return np.asarray(z.clip(-1e6, 1e6), "f4")
+
+
 @dataclass(frozen=True)
 class Screened:
     """Whitening, with a screen for outliers before it and another after."""
@@ -18,11 +23,10 @@ class Screened:
     whitening: Whitening
     whitened_screen: Screen
 
-    def __call__(self, rows: Array) -> Array:
-        """The whitened rows, with a last column that is 1 for an inlier and 0 for an outlier."""
-        z = self.whitening(rows)
-        inlier = self.screen.passes(rows) & self.whitened_screen.passes(z)
-        return np.column_stack([z.clip(-1e6, 1e6), inlier]).astype("f4", copy=False)
+    def __call__(self, rows: Array) -> tuple[Array, Array]:
+        """The whitened rows, and which are inliers."""
+        z = bounded(self.whitening(rows))
+        return z, self.screen.passes(rows) & self.whitened_screen.passes(z)
 
     def around(self, means: Array) -> "Screened":
         """A row near one of these whitened means is no outlier."""
@@ -39,8 +43,7 @@ class RegimeModel:
 
     def __call__(self, rows: Array) -> Array:
         """Per row: label, probabilities, distances past the valleys, and the two leading axes."""
-        screened = self.screened(rows)
-        z, inlier = screened[:, :-1], screened[:, -1] > 0
+        z, inlier = self.screened(rows)
         probabilities = self.mixture.probabilities(z)
         labels = np.where(inlier, probabilities.argmax(axis=0), -1)
         responses = z @ self.directions.T.astype("f4") - self.valleys.astype("f4")

@@ -1,5 +1,6 @@
 """Split whitened samples at valleys that held-out samples confirm, and each part again."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,45 +20,53 @@ class Tree:
     independent_samples: float  # held out
 
 
-def grow(samples: Samples, alpha: float, fewest: int, most: int, rng: np.random.Generator) -> Tree:
+def grow(
+    samples: Samples, alpha: float, fewest: int, most: int, rng: np.random.Generator, pool: Executor
+) -> Tree:
     """Split while a valley is confirmed, up to `most` groups; then, regardless, up to `fewest`."""
     labels = np.zeros(len(samples.z), int)
     root = Node(samples, np.arange(len(labels)), [], rng)
-    first = root.cut()
-    hints = list[Array]()
-    options, cuts, confirmed = {0: first}, list[Cut](), 1
-    tidy = True
-    while len(cuts) + 1 < most:
-        possible = {label: cut for label, cut in options.items() if cut}
-        choices = {label: cut for label, cut in possible.items() if cut.p < alpha}
-        changed = []
-        if not choices and not tidy:
+    p_gaussian, first = pool.submit(root.gaussian_p), root.cut()
+    options, cuts, hints, confirmed, tidy = [first], list[Cut](), list[Array](), 1, True
+
+    def best_cut(label: int, stream: np.random.Generator) -> Cut | None:
+        return Node(samples, np.flatnonzero(labels == label), hints, stream).cut()
+
+    while len(options) < most:
+        possible = {label: cut for label, cut in enumerate(options) if cut}
+        ranked = sorted(possible, key=lambda label: -possible[label].score)
+        supported = [label for label in ranked if possible[label].p < alpha]
+        if not supported and not tidy:
             # A cut leaves slivers of one regime in another, and they hide further valleys.
-            before, labels, tidy = labels, _tidied(samples, labels), True
-            moved = labels != before
-            strays = np.bincount([*labels[moved], *before[moved]], minlength=len(options))
-            changed = np.flatnonzero(
-                strays > 0.01 * np.bincount(before, minlength=len(strays))
-            ).tolist()
-        elif choices or (possible and len(cuts) + 1 < fewest):
-            confirmed += bool(choices) and confirmed == len(cuts) + 1
-            label, cut = max((choices or possible).items(), key=lambda choice: choice[1].score)
-            cuts.append(cut)
-            hints.extend(cut.runners_up)
-            labels[cut.rows[cut.beyond]] = len(cuts)
-            changed, tidy = [label, len(cuts)], False
+            changed, tidy = _tidy(samples, labels, len(options)), True
+        elif chosen := supported[: most - len(options)] or ranked[: int(len(options) < fewest)]:
+            confirmed += len(chosen) if supported and confirmed == len(options) else 0
+            changed, tidy = list(chosen), False
+            for label in chosen:
+                cut = possible[label]
+                labels[cut.rows[cut.beyond]] = len(options)
+                changed.append(len(options))
+                options.append(None)
+                cuts.append(cut)
+                hints.extend(cut.runners_up)
         else:
             break
-        if len(cuts) + 1 < most:
-            for label in changed:
-                options[label] = Node(samples, np.flatnonzero(labels == label), hints, rng).cut()
+        if len(options) < most:
+            found = pool.map(best_cut, changed, rng.spawn(len(changed)))
+            for label, option in zip(changed, found, strict=True):
+                options[label] = option
     p_multimodal = first.p if first and (first.testable or first.p < alpha) else np.nan
     cuts = cuts or ([first] if first else [])
-    return Tree(labels, cuts, confirmed, p_multimodal, root.gaussian_p(), root.independent())
+    return Tree(labels, cuts, confirmed, p_multimodal, p_gaussian.result(), root.independent())
 
 
-def _tidied(samples: Samples, labels: Array) -> Array:
+def _tidy(samples: Samples, labels: Array, count: int) -> list[int]:
+    """Relabel in place by a mixture fitted to training rows. Returns the groups that changed."""
     train = samples.inlier & ~samples.held
     used = np.unique(labels[train])
     fitted = mixture.fit(samples.z[train], labels[train], len(used))
-    return np.asarray(used[fitted.probabilities(samples.z).argmax(axis=0)])
+    before = labels.copy()
+    labels[:] = used[fitted.probabilities(samples.z).argmax(axis=0)]
+    moved = labels != before
+    strays = np.bincount(np.concatenate([labels[moved], before[moved]]), minlength=count)
+    return list(np.flatnonzero(strays > 0.01 * np.bincount(before, minlength=count)))

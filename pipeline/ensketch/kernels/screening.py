@@ -32,13 +32,14 @@ class Screen:
         return Screen(np.vstack([self.centres, centres]).astype(self.centres.dtype), self.limit)
 
 
-def distance_limit(distances: Array) -> float:
+def distance_limit(distances: Array) -> np.float64:
     """Infinite if half of the rows are equally far out, as when most are identical."""
-    logs = np.log(np.maximum(distances.astype("f8"), 1e-300))
+    logs = np.log(distances.astype("f8").clip(1e-300, 1e300))
     middle = np.median(logs)
     spread = 1.4826 * np.median(np.abs(logs - middle))
     # However alike the distances are, twice the usual one squared is no outlier.
-    return float(np.exp(middle + max(_CUT * spread, np.log(2)))) if spread > 1e-6 else np.inf
+    reach = min(middle + max(_CUT * spread, np.log(2)), 700)
+    return np.float64(np.exp(reach) if spread > 1e-6 else np.inf)
 
 
 def with_crowds(screen: Screen, far: Array, far_share: float) -> Screen:
