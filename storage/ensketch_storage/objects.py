@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, product
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 from ensketch_storage.chunked import ChunkedArray, Index
 from ensketch_storage.codecs import checksum
+from ensketch_storage.location import Location
+from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import Source, Variable, plain_dims
 
@@ -132,6 +135,17 @@ def from_xarray(item: Any, name: str) -> Source:
         attrs |= variable.attrs
         if key in item.data_vars:
             attrs["coordinates"] = " ".join(map(str, item[key].coords))
+        doubt = ""
+        if (
+            "compressors" in variable.encoding
+        ):  # from Zarr, whose default fill xarray takes literally
+            if np.all(attrs.get("_FillValue") == 0):
+                del attrs["_FillValue"]
+            elif np.all(variable.encoding.get("_FillValue") == 0):
+                doubt = (
+                    f"xarray reads the zeros of {key} as missing, because its Zarr store has the "
+                    "fill value 0; pass the store's path, or open it with mask_and_scale=False."
+                )
         variables[str(key)] = Variable(
             str(key),
             tuple(map(str, variable.dims)),
@@ -140,11 +154,15 @@ def from_xarray(item: Any, name: str) -> Source:
             attrs,
             variable.to_numpy,
             partial(_xarray_reader, f"{key} in {name}", variable),
+            doubt,
         )
     return Source(name, variables, item.attrs)
 
 
 def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
+    path = Path(variable.encoding.get("source", ""))
+    if path.is_file() and (file := Location.of(path)).read(0, 3) == b"CDF":
+        open_netcdf3(file)  # raises if it is truncated, where xarray would give zeros
     if variable.chunks is None and not variable._in_memory:  # still on disk: do not load it whole
         from dask.array.core import normalize_chunks
 

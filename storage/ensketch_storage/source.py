@@ -23,6 +23,8 @@ class Variable:
     """All values, undecoded: for coordinates."""
     open: Callable[[], ChunkedArray]
     """A reader that can be sent to workers: for data."""
+    doubt: str = ""
+    """Why its missing values may be real ones."""
 
     @cached_property
     def values(self) -> NDArray[Any]:

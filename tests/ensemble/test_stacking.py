@@ -272,3 +272,41 @@ def test_any_order_chunks_split_and_mask(order, chunks, split, seed, form):
     expected = as_matrix(data.transpose(*order))
     assert_projects(sketch, expected)
     assert_audited(sketch.audit, expected)
+
+
+@pytest.mark.parametrize("order", [("member", "time"), ("time", "member")])
+def test_data_that_is_stacked_already(order):
+    stacked = DATA.stack(sample=order, cell=("lat", "lon"))
+    sketch = exactly(stacked, anomaly="ensemble-mean")
+    expected = (DATA - DATA.astype("f8").mean("member")) * np.sqrt(np.cos(np.deg2rad(DATA["lat"])))
+    np.testing.assert_allclose(
+        sketch.projection, expected.stack(sample=order, cell=("lat", "lon")), atol=1e-5
+    )
+    for name in order:
+        np.testing.assert_array_equal(sketch.projection[name], stacked[name])
+
+
+def test_a_projection_opens_with_its_members_and_times():
+    sketch = es.project(DATA, k=5)
+    again = exactly(sketch.projection)
+    xr.testing.assert_identical(again.projection, sketch.projection)
+    np.testing.assert_array_equal(again.segments, sketch.segments)
+
+
+@pytest.mark.parametrize(
+    "names", [("01", "02"), ("control", "future"), ("x_0001_1850", "x_0002_2000")]
+)
+def test_runs_of_different_epochs_stay_apart(tmp_path, names):
+    for name, start in zip(names, ["1850", "2000"], strict=True):
+        write(temperatures(1, start=start)[0].drop_vars("member"), tmp_path / f"{name}.nc")
+    assert len(members_of(exactly(tmp_path))) == 2
+
+
+def test_members_split_at_different_years(tmp_path):
+    for member, cuts in [("a", [(2000, 2000), (2001, 2002)]), ("b", [(2000, 2001), (2002, 2002)])]:
+        for first, last in cuts:
+            run = (
+                DATA["ab".index(member)].drop_vars("member").sel(time=slice(str(first), str(last)))
+            )
+            write(run, tmp_path / f"tas_{member}_{first}_{last}.nc")
+    assert members_of(assert_opens_as(tmp_path, DATA[:2])) == ["a", "b"]

@@ -201,3 +201,22 @@ def test_unsupported_formats_are_named(tmp_path, start, named):
     (tmp_path / "a.nc").write_bytes(start)
     with pytest.raises(es.InputError, match=rf"a\.nc is .*{named}"):
         es.open_ensemble(tmp_path)
+
+
+def test_zeros_that_xarray_took_for_missing(tmp_path):
+    values = np.where(VALUES > 282, 0, VALUES)
+    group = zarr.create_group(tmp_path, zarr_format=2)
+    names = {"_ARRAY_DIMENSIONS": ["time", "y", "x"]}
+    group.create_array("rain", data=values, fill_value=0, attributes=names)
+    assert_reads(tmp_path, values)
+    assert_reads(xr.open_zarr(tmp_path, consolidated=False, mask_and_scale=False), values)
+    with pytest.raises(es.InputError, match="reads the zeros of rain as missing"):
+        exactly(xr.open_zarr(tmp_path, consolidated=False))
+
+
+def test_a_truncated_file_that_xarray_opened(tmp_path):
+    RUN.to_netcdf(tmp_path / "a.nc", format="NETCDF3_CLASSIC", unlimited_dims=["time"])
+    with xr.open_dataset(tmp_path / "a.nc") as opened:
+        os.truncate(tmp_path / "a.nc", 3000)
+        with pytest.raises(es.InputError, match="truncated"):
+            exactly(opened)

@@ -36,7 +36,13 @@ class Climatology:
     def of(cls, samples: Samples, steps: Sequence[str]) -> Self:
         resolution, calendar, origin, span = 0, "noleap", 0.0, 1.0
         if "ensemble-mean" in steps and samples.dated:
-            stamps, same_run = samples.step_keys[samples.steps], np.diff(samples.runs) == 0
+            stamps = samples.step_keys[samples.steps]
+            labels = [each.values.astype(str) for each in samples.run_labels.values()]
+            run = np.unique(
+                np.c_[np.zeros(samples.runs[-1] + 1), *labels], axis=0, return_inverse=True
+            )[1][samples.runs]
+            order = np.lexsort((stamps, run))
+            stamps, same_run = stamps[order], np.diff(run[order]) == 0
             fine = (unit for unit in _RESOLUTIONS if np.diff(stamps // unit)[same_run].all())
             resolution = next(fine, 1_000_000)
         if "trend" in steps:

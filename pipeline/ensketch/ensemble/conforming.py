@@ -43,30 +43,22 @@ def conform(
 def _part(source: Source, name: str, field: Field, options: Options, trained: Options) -> Part:
     """Whatever is not the field's grid, or a level that was chosen from it, holds samples."""
     variable, grid = source.variables[name], field.grid
-    roles = {dim: conventions.role_of(dim, source) for dim in variable.dims}
-    sampled = [
-        dim
-        for dim, role in roles.items()
-        if dim not in grid.dims
-        and dim not in grid.coords
-        and (role in conventions.SAMPLE_ROLES or dim in trained.sample_dims)
-    ]
-    spare = [dim for dim in roles if dim not in (*sampled, *grid.dims, *trained.sel)]
-    sampled += spare[
-        : max(
-            0,
-            len(roles)
-            - len(sampled)
-            - len(grid.dims)
-            - len(set(roles) & set(trained.sel) - {*grid.dims, *sampled}),
-        )
-    ]
     sizes = dict(zip(grid.dims, grid.shape, strict=True))
     own = dict(zip(variable.dims, variable.shape, strict=True))
+    others = [dim for dim in own if dim not in sizes and dim not in grid.coords]
+    named = [
+        dim
+        for dim in others
+        if conventions.role_of(dim, source) in conventions.SAMPLE_ROLES
+        or dim in trained.sample_dims
+    ]
+    # The last of the remaining dimensions may be the grid's own under other names.
+    unknown = [dim for dim in others if dim not in named and dim not in trained.sel]
+    sampled = named + unknown[: max(0, len(unknown) - len(sizes.keys() - own.keys()))]
     cells = {
-        dim: each
-        for dim, each in trained.sel.items()
-        if dim in own and dim not in sampled and own[dim] != sizes.get(dim)
+        dim: trained.sel[dim]
+        for dim in own.keys() & trained.sel.keys()
+        if dim not in sampled and own[dim] != sizes.get(dim)
     }
     return read_part(source, name, replace(options, sel=options.sel | cells), False, sampled)
 

@@ -114,6 +114,7 @@ def packing_of(variable: Variable) -> Packing:
         float(variable.attrs.get("scale_factor", 1)),
         float(variable.attrs.get("add_offset", 0)),
         256**variable.dtype.itemsize if unsigned else 0,
+        variable.doubt,
     )
 
 

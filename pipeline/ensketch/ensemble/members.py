@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ensketch.ensemble.times import Clock
+from ensketch.ensemble.times import DAY, MONTH, YEAR, Clock
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
 
@@ -20,11 +20,8 @@ _MEMBER_WORD = re.compile(
     r"r\d+(i\d+p\d+(f\d+)?)?|(m|mem|member|e|en|ens|run|real)\d+", re.IGNORECASE
 )
 _MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
-_NOISE = re.compile(
-    r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$"
-    r"|/(v\d{8}|latest)(?=/)"  # versions of one file
-    r"|(?<!\d)(\d{4}[-_]\d{4}|\d{6}[-_]\d{6}|\d{8,14}[-_]\d{8,14})(?![\d])"
-)
+_SUFFIX = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
+_VERSION = re.compile(r"/(v\d{8}|latest)(?=/)")
 _IDENTITY = ("source_id", "model_id", "variant_label", "realization")
 
 
@@ -35,6 +32,8 @@ class _File:
     identity: tuple[str, ...]
     span: tuple[float, float, float] | None
     """First and last time, and the step."""
+    dates: str
+    """Matches a word that spells the file's first date, or a part of it."""
 
 
 def member_labels(
@@ -99,19 +98,25 @@ def _matched(pattern: str, name: str) -> str:
 
 
 def _describe(source: Source, clock: Clock | None, variable: str) -> _File:
-    name = "/" + source.name
+    name = _SUFFIX.sub("", "/" + source.name)
     base = name.rpartition("/")[2]
     name = f"/{base}" if _VARIANT.search(base) else name  # CMIP's names repeat its folders
-    dated = clock is not None and len(clock.keys)
-    name = _NOISE.sub("", name) if dated else name.removesuffix(".nc").removesuffix(".zarr")
     name = re.sub(rf"(?<![^\W_]){re.escape(variable)}(?![^\W_])", "", name)
-    separators, words = zip(*re.findall(r"([\W_])([^\W_]+)", name) or [("", "")], strict=True)
-    span = None
-    if clock is not None and dated:
+    span, dates = None, "(?!)"
+    if clock is not None and len(clock.keys):
         first, last = float(clock.keys.min()), float(clock.keys.max())
         span = first, last, (last - first) / max(1, len(clock.keys) - 1)
+        year, month, day = int(first // YEAR), int(first % YEAR // MONTH), int(first % MONTH // DAY)
+        years = (
+            "|".join(f"{year + shift:04d}" for shift in (-1, 0, 1)) if clock.calendar else "(?!)"
+        )
+        # Members may be split at different years, so a range of dates never tells them apart.
+        ranges = rf"(?<!\d)(({years})\d*[-_]\d{{4,}}|\d{{6,}}-\d{{6,}})"
+        name = re.sub(ranges, "", _VERSION.sub("", name))
+        dates = rf".*({years}).*|0?({month + 1}|{day + 1})"
+    separators, words = zip(*re.findall(r"([\W_])([^\W_]+)", name) or [("", "")], strict=True)
     identity = [str(source.attrs.get(key, "")) for key in _IDENTITY]
-    return _File(words, separators, tuple(identity), span)
+    return _File(words, separators, tuple(identity), span, dates)
 
 
 def _tells_apart(family: Sequence[_File], at: int) -> bool:
@@ -131,7 +136,7 @@ def _tells_apart(family: Sequence[_File], at: int) -> bool:
         concurrent = (first[later] == first[i]) | (overlap > shorter / 2)
         if (concurrent & (word[later] != word[i])).any():
             return True
-    if all(re.search(r"\d", each) for each in words):
+    if all(re.fullmatch(file.dates, file.words[at]) for file in family):
         return False
     # Words such as "control" and "historical" are one run only if one follows on from the other.
     gaps = first[1:] - np.maximum.accumulate(last)[:-1]

@@ -1,4 +1,4 @@
-"""Whether a time step that is stored twice holds the same values both times."""
+"""Whether time steps that are stored twice hold the same values both times."""
 
 from math import prod
 from typing import Any
@@ -6,35 +6,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.ensemble.conventions import packing_of
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.parts import Part
+from ensketch.graphs.budget import on_driver
 from ensketch.graphs.matrix import Columns, Matrix
 from ensketch.graphs.sweep import read_whole
 from ensketch_storage.errors import InputError
 
+_BATCH_VALUES = 2_000_000
+
 
 def require_agreement(
-    first: Part, first_step: int, second: Part, second_step: int, grid: Grid
+    first: Part, first_steps: NDArray[Any], second: Part, second_steps: NDArray[Any], grid: Grid
 ) -> None:
-    a, b = _values(first, first_step, grid), _values(second, second_step, grid)
     # Each file rounds to its own packing.
-    packed = [part for part in (first, second) if "scale_factor" in part.variable.attrs]
-    slack = sum(abs(float(part.variable.attrs["scale_factor"])) for part in packed) * 0.51
-    if a.shape == b.shape and np.allclose(a, b, rtol=3e-7, atol=slack, equal_nan=True):
-        return
+    scales = (abs(packing_of(part.variable).scale) for part in (first, second))
+    slack = 0.51 * sum(scale for scale in scales if scale != 1)
+    count = max(1, _BATCH_VALUES // (grid.size * prod(map(len, first.outer))))
+    for start in range(0, len(first_steps), count):
+        steps = first_steps[start : start + count]
+        a, b = (
+            _values(first, steps, grid),
+            _values(second, second_steps[start : start + count], grid),
+        )
+        if a.shape != b.shape:
+            raise partly_repeated(second)
+        agree = np.isclose(a, b, rtol=3e-7, atol=slack, equal_nan=True).all(axis=(0, 2))
+        if not agree.all():
+            at = int(agree.argmin())
+            raise _disagreement(first, second, steps[at], np.nanmax(abs(a - b)[:, at], initial=0))
+
+
+def partly_repeated(part: Part) -> InputError:
+    return InputError(f"Only some members of {part.source.name} are repeated in other files.")
+
+
+def _disagreement(first: Part, second: Part, step: int, gap: float) -> InputError:
     assert first.step.clock
     names = dict.fromkeys([first.source.name, second.source.name])
     where = f"in both {' and '.join(names)}" if len(names) > 1 else f"twice in {first.source.name}"
-    gap = np.nanmax(np.abs(a - b), initial=0) if a.shape == b.shape else 0
     size = f" (by up to {gap:.3g} {first.variable.text('units')}".rstrip() + ")" if gap else ""
-    raise InputError(
-        f"{first.step.clock.label(first_step)} is {where} with different values{size}; keep one "
-        'with duplicates="first" or duplicates="last" (--duplicates first, --duplicates last).'
+    return InputError(
+        f"{first.step.clock.label(step)} is {where} with different values{size}; keep one with "
+        'duplicates="first" or duplicates="last" (--duplicates first, --duplicates last).'
     )
 
 
-def _values(part: Part, step: int, grid: Grid) -> NDArray[Any]:
-    count = prod(map(len, part.outer))
-    piece = part.piece(grid, np.array([step]), np.arange(count))
+def _values(part: Part, steps: NDArray[Any], grid: Grid) -> NDArray[Any]:
+    """Runs × steps × cells, with NaN where data is missing."""
+    distinct, places = np.unique(steps, return_inverse=True)
+    count = prod(map(len, part.outer)) * len(distinct)
+    piece = part.piece(grid, distinct, np.arange(count))
     columns = Columns(grid.shape, 0, np.ones(grid.shape), np.full(grid.shape, np.nan))
-    return read_whole(Matrix((columns,), ((piece,),), count, np.dtype(np.float64)))
+    with on_driver(part.source.location is not None):  # a cluster may be in the queue still
+        values = read_whole(Matrix((columns,), ((piece,),), count, np.dtype(np.float64)))
+    return values.reshape(-1, len(distinct), grid.size)[:, places]

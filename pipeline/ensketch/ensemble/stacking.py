@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.members import member_labels
-from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.options import Choice, Options, choice_text
 from ensketch.ensemble.parts import Axis, Part
-from ensketch.ensemble.repeats import require_agreement
+from ensketch.ensemble.prestacked import prestacked
+from ensketch.ensemble.repeats import partly_repeated, require_agreement
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.selection import listed, select_values
+from ensketch.ensemble.table import abridged
 from ensketch.ensemble.times import Clock
 from ensketch.graphs.matrix import Piece
 from ensketch_storage.discovery import natural_key
@@ -27,6 +29,9 @@ Run = tuple[Any, ...]
 
 
 def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples, tuple[Piece, ...]]:
+    if len(parts) == 1 and "member" not in options.sel and (samples := prestacked(parts[0])):
+        rows_in_order = np.arange(len(samples))
+        return samples, (parts[0].piece(grid, rows_in_order, rows_in_order),)
     for part in parts:
         _require_alike(parts[0], part)
     clocks = [part.step.clock for part in parts]
@@ -54,9 +59,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         own = np.empty(sum(len(ranks) for _, ranks in orders[numbers]), np.int64)
         for (number, place), (positions, ranks) in zip(holders[run], orders[numbers], strict=True):
             if not np.array_equal(kept.setdefault(number, positions), positions):
-                raise InputError(
-                    f"Only some members of {parts[number].source.name} are repeated in other files."
-                )
+                raise partly_repeated(parts[number])
             rows[number][place] = top + ranks
             own[ranks] = steps.starts[number] + positions
         row_steps.append(own)
@@ -115,39 +118,44 @@ def _wanted(
         parts = [
             replace(p, outer=tuple(a for a in p.outer if a.name in p.variable.dims)) for p in parts
         ]
-    wanted = options.sel.get("member")
-    chosen, met = [], set()
-    for part, label in zip(parts, labels, strict=True):
-        axes = [*part.outer, part.step]
-        inner = [at for at, axis in enumerate(axes) if axis.role == "member"]
-        if wanted and label in listed(wanted):
-            met.add(label)
-        elif wanted and inner:
-            values = _values(axes[inner[0]])
-            axes[inner[0]] = axes[inner[0]][np.sort(select_values(values, wanted, "member"))]
-            met |= {
-                text
-                for text in listed(wanted)
-                if len(select_values(values, {"only": text}, "member"))
-            }
-        elif wanted and not (
-            "from" in wanted
-            and label.isdigit()
-            and len(select_values(np.array([int(label)]), wanted, "member"))
-        ):
-            continue
-        if all(map(len, axes)):
-            chosen.append((replace(part, outer=tuple(axes[:-1]), step=axes[-1]), label))
-    if unknown := [text for text in listed(wanted) if text not in met] if wanted else []:
-        known = ", ".join(sorted(set(labels), key=natural_key))
-        raise InputError(
-            f"There is no member {unknown[0]}"
-            + (f"; the files are {known}." if len(set(labels)) > 1 else ".")
-        )
+    chosen = list(zip(parts, labels, strict=True))
+    if wanted := options.sel.get("member"):
+        chosen = _chosen_members(chosen, wanted)
+    chosen = [(part, label) for part, label in chosen if all(map(len, (*part.outer, part.step)))]
     if not chosen:
         text = " ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items())
         raise InputError(f"No sample of {parts[0].source.name} lies within {text}.")
     return [part for part, _ in chosen], [label for _, label in chosen]
+
+
+def _chosen_members(labelled: list[tuple[Part, str]], wanted: Choice) -> list[tuple[Part, str]]:
+    """Members are chosen by the labels of files or, failing that, along a dimension in them."""
+    by_file = bool({label for _, label in labelled} & set(listed(wanted)))
+    chosen, offered = [], []
+    for part, label in labelled:
+        axes = [*part.outer, part.step]
+        at = (
+            None
+            if by_file
+            else next((i for i, axis in enumerate(axes) if axis.role == "member"), None)
+        )
+        values = (
+            np.array([int(label) if label.isdigit() and "from" in wanted else label])
+            if at is None
+            else _values(axes[at])
+        )
+        found = np.sort(select_values(values, wanted, "member"))
+        offered.append(values)
+        if at is not None:
+            axes[at] = axes[at][found]
+        if len(found):
+            chosen.append((replace(part, outer=tuple(axes[:-1]), step=axes[-1]), label))
+    known = np.unique(np.concatenate(offered))
+    for text in listed(wanted):
+        if not len(select_values(known, {"only": text}, "member")):
+            names = abridged(sorted(map(str, known), key=natural_key), 12)
+            raise InputError(f"There is no member {text}; there are {names}.")
+    return chosen
 
 
 def _values(axis: Axis) -> NDArray[Any]:
@@ -209,8 +217,12 @@ def _in_time_order(
         order = np.lexsort((starts[owner], keys))
         again = np.flatnonzero(np.diff(keys[order]) == 0)
         if options.duplicates == "agree":
-            for a, b in zip(order[again], order[again + 1], strict=True):
-                require_agreement(parts[owner[a]], position[a], parts[owner[b]], position[b], grid)
+            a, b = order[again], order[again + 1]
+            for first, second in np.unique(np.c_[owner[a], owner[b]], axis=0):
+                these = (owner[a] == first) & (owner[b] == second)
+                require_agreement(
+                    parts[first], position[a[these]], parts[second], position[b[these]], grid
+                )
         order = np.delete(order, again + (options.duplicates != "last"))
     rank = np.full(len(owner), -1)
     rank[order] = np.arange(len(order))

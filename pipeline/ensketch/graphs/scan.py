@@ -28,8 +28,10 @@ def box_of(place: Place) -> Box:
 
 def _keys(positions: NDArray[Any]) -> NDArray[np.uint64]:
     """An odd factor for each position, with no linear pattern that changes could cancel in."""
-    mixed = (positions.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed ^ mixed >> np.uint64(29)) | np.uint64(1)
+    mixed: NDArray[np.uint64] = (positions.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed ^= mixed >> np.uint64(29)
+    mixed |= np.uint64(1)
+    return mixed
 
 
 def merged(a: Mapping[K, Any], b: Mapping[K, Any]) -> dict[K, Any]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch_storage.errors import InputError
+
 # NetCDF's default fill and CMIP's, which files often leave undeclared, in both precisions.
 SENTINELS = (9.969209968386869e36, 9.96921e36, 1e20, float(np.float32(1e20)))
 
@@ -20,6 +22,8 @@ class Packing:
     scale: float = 1.0
     offset: float = 0.0
     wrap: int = 0
+    doubt: str = ""
+    """Why a missing value here may be a real one, and so is an error."""
 
 
 class Cleaner:
@@ -49,6 +53,8 @@ class Cleaner:
                 bit_sums[band] += np.add.reduce(tile.view(np.uint32), axis=1, dtype=np.uint32)
                 present[band] |= True if good is None else good.any(axis=1)
                 if good is not None:
+                    if packing.doubt and not good.all():
+                        raise InputError(packing.doubt)
                     self._count(~good, span)
                     if fill is not None:
                         np.copyto(tile, fill[span], where=~good)
