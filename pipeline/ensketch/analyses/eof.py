@@ -1,6 +1,5 @@
 """Empirical orthogonal functions: guessed from the sketch, and refined against its source."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,11 +19,9 @@ from ensketch.graphs.refining import Reader, is_small, step_width
 from ensketch.kernels.centring import Centring
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.red_noise import persistence
-from ensketch.projecting import as_sketch, project
-from ensketch.projecting.entry import _is_sketch
+from ensketch.projecting import as_sketch, is_sketch, project
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
-from ensketch_storage.location import Location
 
 _OWN_K = 512
 _OWN_BYTES = 64_000_000  # a larger sketch of our own goes to scratch files
@@ -89,9 +86,7 @@ def eof(
 @contextmanager
 def sketch_for(data: Any, n_modes: int, rough: bool) -> Iterator[tuple[Sketch, int]]:
     """A sketch of the data, exact where that is as cheap, and the reads that it took."""
-    if isinstance(data, Sketch) or (
-        isinstance(data, str | os.PathLike) and _is_sketch(Location.of(data))
-    ):
+    if is_sketch(data):
         yield as_sketch(data), 0
         return
     ensemble, k = as_ensemble(data), max(_OWN_K, 4 * n_modes)
@@ -122,11 +117,12 @@ def _refined(
         known = principal_scores(sketch.data, width, steps=3)[0]
         guess[:, : known.shape[1]] = known
     found = reader.refine(guess, count, tolerance, reads)
-    flip = signs(_require_modes(found.axes))
+    _require_variance(reader.total)
+    flip = signs(found.axes)
     uncentred, centring = found.uncentred * flip, reader.centring
     scores = centring.apply(uncentred)
     error = max(found.axis_error.max(), found.value_error.max())
-    variables = _mode_variables(sketch, scores, reader.total) | {
+    variables = _mode_variables(sketch, scores, reader.total, found.next_value) | {
         "component_error": (
             "mode",
             found.axis_error,
@@ -160,8 +156,9 @@ def _refined(
 
 def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Dataset:
     matrix = held(sketch.data)
-    principal = principal_axes(matrix, count)
-    axes, scores = _require_modes(principal.axes), principal.scores(matrix)
+    principal = principal_axes(matrix, count + 1)  # the last is only a neighbour, for North's rule
+    _require_variance(principal.total)
+    axes, scores = principal.axes, principal.scores(matrix)
     total, maps = principal.total * (sketch.n_samples - 1), {}
     if reader:
         covariances = reader.maps(scores / np.sqrt(principal.variances) / (sketch.n_samples - 1))
@@ -171,28 +168,31 @@ def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Datase
         scale = flip * spread / np.sqrt(principal.variances)
         axes, scores = (axes * scale)[:, order], (scores * scale)[:, order]
         covariances, total = (covariances * flip)[:, order], reader.total
-        maps = _maps(sketch, reader, covariances / spread[order], covariances)
-    variables = _mode_variables(sketch, scores, total) | {
+        maps = _maps(
+            sketch, reader, (covariances / spread[order])[:, :count], covariances[:, :count]
+        )
+    axes, scores, following = axes[:, :count], scores[:, :count], np.square(scores[:, count:]).sum()
+    variables = _mode_variables(sketch, scores, total, following) | {
         "sketch_axes": (("component", "mode"), axes, "the modes in the space of the sketch"),
         "score_mean": ("mode", principal.mean @ axes, "taken from new scores"),
     }
     return _dataset(variables, sketch, maps).assign_attrs(refined=0, operator=operator_name(sketch))
 
 
-def _require_modes(axes: Array) -> Array:
-    if not axes.size:
+def _require_variance(total: float) -> None:
+    if not total > 0:
         raise InputError("The data does not vary, so it has no EOFs.")
-    return axes
 
 
-def _mode_variables(sketch: Sketch, scores: Array, total: float) -> Variables:
+def _mode_variables(sketch: Sketch, scores: Array, total: float, following: float) -> Variables:
+    """`total` and `following` are sums of squares: of the data, and of the next mode."""
     n, squares = len(scores), np.square(scores).sum(axis=0)
     shares = squares / total
     products, norms = persistence(scores, np.r_[False, np.diff(sketch.segments) == 0])
     memory = products / np.where(norms > 0, norms, 1)
     effective = np.maximum(1, n * (1 - memory**2) / (1 + memory**2))
     serial = shares * np.sqrt(2 / effective)
-    gaps = np.r_[np.inf, -np.diff(shares), np.inf]
+    gaps = np.r_[np.inf, -np.diff(shares, append=following / total)]
     return {
         "explained_variance": ("mode", squares / (n - 1), "variance of the scores"),
         "explained_variance_ratio": ("mode", shares, "share of the total variance"),
@@ -233,16 +233,11 @@ def _verdict(result: xr.Dataset, sketch: Sketch, has_source: bool, tolerance: fl
     text += (
         f", and the first {len(shares)} explain {shares.sum():.1%}. " if len(shares) > 1 else ". "
     )
+    rough = f"scores come from the sketch alone (k={sketch.k})"
     if not has_source:
-        return (
-            text
-            + f"The source is missing, so there are no maps, and scores come from the sketch alone (k={sketch.k})."
-        )
+        return text + f"The source is missing, so there are no maps, and {rough}."
     if not facts["refined"]:
-        return (
-            text
-            + f"They are not refined: scores come from the sketch (k={sketch.k}), and variances are low."
-        )
+        return text + f"They are not refined: {rough}, and variances are lower bounds."
     reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
     if facts["converged"]:
         return text + f"After {reads}, their estimated error is {facts['error_estimate']:.1g}."

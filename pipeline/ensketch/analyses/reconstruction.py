@@ -40,6 +40,7 @@ def eof_scores(
     with limits(workers, memory), sketch_for(training, 1, result.attrs["refined"]) as (sketch, _):
         if result.attrs["training"] != identity(sketch):
             raise InputError("These EOFs were not found from that training data.")
+        coords: Mapping[Any, Any]
         if not result.attrs["refined"]:
             if result.attrs["operator"] != operator_name(sketch):
                 raise InputError(

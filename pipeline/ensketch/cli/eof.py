@@ -1,11 +1,8 @@
 """`ensketch eof`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.mode_table import by_mode, mode_table
+from ensketch.cli.opening import Words
 
 _COLUMNS = {
     "explained_variance_ratio": ("variance", ".2%"),
@@ -21,7 +18,7 @@ def eof(
     refine: bool = True,
     tolerance: float = 3e-4,
     max_reads: int = 12,
-    source: Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")] = None,
+    source: Words = None,
     computing: Computing = DEFAULTS,
 ) -> None:
     """Find the leading EOFs, and save their maps and scores in the store.

@@ -1,11 +1,8 @@
 """`ensketch mssa`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.mode_table import by_mode, mode_table
+from ensketch.cli.opening import Words
 
 _COLUMNS = {
     "explained_variance_ratio": ("variance", ".2%"),
@@ -25,7 +22,7 @@ def mssa(
     level: float = 0.05,
     seed: int = 0,
     maps: bool = True,
-    source: Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")] = None,
+    source: Words = None,
     computing: Computing = DEFAULTS,
 ) -> None:
     """Find oscillations by multichannel singular spectrum analysis, and save them in the store.

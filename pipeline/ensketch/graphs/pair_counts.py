@@ -36,8 +36,10 @@ def pair_counts(
     count = int(np.ceil(n / rows))
     edges = np.linspace(0, n, count + 1).astype(int)
     chunks = (tuple(np.diff(edges).tolist()), -1)
-    lazy = isinstance(matrix, da.Array)
-    panels = matrix.rechunk(chunks) if lazy else da.from_array(matrix, chunks, name=False)
+    if isinstance(matrix, da.Array):
+        panels = matrix.rechunk(chunks)
+    else:
+        panels = da.from_array(matrix, chunks, name=False)
     graph = dict(panels.__dask_graph__())
     clock = np.arange(n) + window * np.cumsum(np.r_[0, series[1:] != series[:-1]])
     clocks = np.split(clock, edges[1:-1])

@@ -73,7 +73,7 @@ def principal_axes(
         sums, scatter = add_up(partial(_scatter, origin))
         scatter -= np.outer(sums, sums / n)
         values, axes = leading(scatter, q)
-        return _principal(origin + sums / n, axes, values, np.trace(scatter), n)
+        return _principal(origin + sums / n, axes, values, float(np.trace(scatter)), n)
 
     sums, squares = add_up(partial(_sums, origin))
     mean = origin + sums / n

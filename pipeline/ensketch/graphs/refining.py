@@ -34,6 +34,7 @@ class Refined:
     uncentred: Array  # X·W·axes, for all rows; S makes scores of them
     axis_error: Array
     value_error: Array
+    next_value: float  # the sum of squares of the mode after the last
 
 
 def is_small(matrix: Matrix) -> bool:
@@ -127,8 +128,9 @@ class Reader:
     def _held(self) -> Callable[[Array], tuple[Array, Array]]:
         values = read_whole(self.matrix).astype("f8")
         self.reads += 1
-        self.mean, self.anomaly_mean = self.centring.averages.T @ values
-        values -= self.mean
+        averages, origin = self.centring.averages, values[self.centring.kept[0]].copy()
+        values -= origin
+        self.mean, self.anomaly_mean = averages.T @ values + np.outer(averages.sum(axis=0), origin)
         values *= self.weights
         slabs = np.array_split(values, 1 + values.size // 1_000_000, axis=1)
         self.total = float(sum(np.square(self.centring.apply(slab)).sum() for slab in slabs))
@@ -163,7 +165,7 @@ class Reader:
         return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation)
 
     def _by_rows(self, guess: Array, count: int, tolerance: float, steps: int) -> Refined:
-        """Iterate on Zᵀ·Z. SᵀS mixes rows, but only along a few terms, whose maps are read first."""
+        """Iterate on Zᵀ·Z. SᵀS mixes rows only along a few terms, whose maps are read first."""
         centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
         assert removed is not None
         weights = self.weights.astype(dtype)[:, None]
@@ -186,4 +188,6 @@ class Reader:
     def _refined(self, modes: Modes, axes: Array, raw: Array) -> Refined:
         uncentred = raw - self.centring.averages[:, 0] @ raw + (self.mean * self.weights) @ axes
         found = slice(axes.shape[1])
-        return Refined(axes, uncentred, modes.axis_error[found], modes.value_error[found])
+        return Refined(
+            axes, uncentred, modes.axis_error[found], modes.value_error[found], modes.next_value
+        )

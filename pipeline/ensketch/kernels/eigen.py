@@ -27,6 +27,7 @@ class Modes:
     axis_error: Array  # 1 − correlation with the exact axis
     value_error: Array  # relative
     steps: int
+    next_value: float  # a rough one, or 0 if there is none
 
     @property
     def error(self) -> float:
@@ -93,7 +94,8 @@ def iterate(products: Products, start: Array, count: int, tolerance: float, step
         done = step >= steps or all(error.max(initial=0) <= tolerance for error in errors)
         if done or not (block := orthonormal(residuals, known[0])).size:
             axes, scores, *images = (each[:, :count].copy() for each in known)
-            return Modes(values[:count], axes, scores, tuple(images), *errors, step)
+            following = float(values[count:].max(initial=0))
+            return Modes(values[:count], axes, scores, tuple(images), *errors, step, following)
         del residuals
         more = [block, *products(block)]
         del block

@@ -69,7 +69,7 @@ class LaggedModes:
 
     def index(self, modes: Sequence[int]) -> Array:
         """These modes' reconstruction, seen along the spatial pattern that carries most of it."""
-        stacked = np.vstack(self.patterns[list(modes)])
+        stacked = np.vstack([self.patterns[mode] for mode in modes])
         along = self.series @ np.linalg.svd(stacked, full_matrices=False)[2][:1].T
         index = filtered(along, self.windows, self.vectors[:, modes])[:, 0]
         return np.asarray(index * np.sign(index[np.abs(index).argmax()]))

@@ -34,7 +34,7 @@ def local_slopes(radii: Array, pairs: Array) -> Array:
     # In many dimensions all distances are much alike, and the whole curve is narrow.
     half = np.clip((x[-1] - start) / 16, 0.004, _HALF_WIDTH)
     slopes = (np.interp(x + half, x, y) - np.interp(x - half, x, y)) / (2 * half)
-    return np.where(x - half >= start, slopes, np.nan)
+    return np.asarray(np.where(x - half >= start, slopes, np.nan))
 
 
 def scaling_range(radii: Array, pairs: Array) -> Scaling | None:

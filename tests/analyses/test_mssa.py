@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.signal import lfilter
+
+import ensketch as es
+from ensketch.analyses import mssa as mssa_module
+from ensketch.analyses.reconstruction import mssa_reconstruction
+from ensketch.graphs import red_noise
+from ensketch.kernels import lagged
+
+X = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+
+
+def red(seed, steps=300, cells=200, memory=0.7):
+    shocks = np.random.default_rng(seed).standard_normal((steps + 50, cells))
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks, axis=0)[50:]
+
+
+def wave(period, number, steps=300):
+    return np.cos(number * X - 2 * np.pi * np.arange(steps)[:, None] / period)
+
+
+def gappy():
+    """Two members, each with runs of 70, 4 and 50 days."""
+    days = np.r_[0:70, 80:84, 90:140]
+    values = 280 + np.stack([red(seed, 124, 6) for seed in (0, 1)])
+    coords = {
+        "member": [1, 2],
+        "time": np.datetime64("2000-01-01", "ns") + days * np.timedelta64(1, "D"),
+    }
+    return xr.DataArray(values, coords, ("member", "time", "x"), "v")
+
+
+@pytest.mark.parametrize(("direct", "dense"), [(1000, 0), (0, 1000), (0, 0)])
+def test_matches_the_svd_of_windows_that_cross_no_gap(monkeypatch, direct, dense):
+    monkeypatch.setattr(lagged, "_DIRECT_WINDOWS", direct)
+    monkeypatch.setattr(lagged, "_DENSE_WINDOWS", dense)
+    data, window = gappy(), 45
+    rows = data.values.reshape(248, 6)
+    used = np.tile(np.r_[[True] * 70, [False] * 4, [True] * 50], 2)
+    rows = rows - rows[used].mean(axis=0)
+    starts = np.r_[0:26, 74:80, 124:150, 198:204]
+    trajectory = np.stack([rows[start : start + window].ravel() for start in starts])
+    u, s, vt = np.linalg.svd(trajectory, full_matrices=False)
+
+    result = es.mssa(data, window, 4, surrogates=0)
+    np.testing.assert_allclose(result.explained_variance_ratio, s[:4] ** 2 / (s**2).sum(), 1e-8)
+    np.testing.assert_array_equal(np.flatnonzero(result.scores[:, 0].notnull()), starts)
+    np.testing.assert_allclose(abs(result.scores[starts]), abs(u * s)[:, :4], atol=1e-5)
+    assert "8 samples in runs shorter" in result.summary and result.period.units.startswith("day")
+
+    total, cover = np.zeros(rows.shape), np.zeros((248, 1))
+    for start, part in zip(starts, (u * s)[:, 1:3] @ vt[1:3], strict=True):
+        total[start : start + window] += part.reshape(window, 6)
+        cover[start : start + window] += 1
+    rebuilt = mssa_reconstruction(result, data, [2, 3]).v
+    np.testing.assert_allclose(rebuilt, total / np.where(cover, cover, np.nan), atol=1e-5)
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_travelling_waves_in_red_noise(tmp_path, monkeypatch, truncated):
+    if truncated:
+        monkeypatch.setattr(mssa_module, "_FEW_SAMPLES", 0)
+        monkeypatch.setattr(mssa_module, "_FEW_VALUES", 0)
+        monkeypatch.setattr(mssa_module, "_CHANNELS", 20)
+        monkeypatch.setattr(red_noise, "_VALUES", 0)
+    data = 280 + red(0) + 1.0 * wave(23, 2) + 0.6 * wave(7.4, 5)
+    sketch = es.project(data, k=40, store=tmp_path / "s.zarr", audit=False)
+    result = es.mssa(sketch, 40, 10, surrogates=39)
+    found = result.isel(oscillation=result.oscillation_significant.values)
+    np.testing.assert_allclose(found.oscillation_period, [23, 7.4], rtol=0.01)
+    assert result.significant[:4].all() and list(result.pair[:4]) == [1, 1, 2, 2]
+    np.testing.assert_array_equal(
+        result.significant, result.explained_variance_ratio > result.red_noise_high
+    )
+    # The composites are the planted wave, in its own units, moving east by 45° a phase.
+    harmonic = found.patterns[0].values @ np.exp(2j * X) / 100
+    np.testing.assert_allclose(np.abs(harmonic), 1, atol=0.12)
+    np.testing.assert_allclose(np.angle(harmonic[1:] / harmonic[:-1], deg=True), 45, atol=6)
+    xr.testing.assert_equal(es.open_sketch(tmp_path / "s.zarr").load("mssa"), result)
+
+
+def test_short_members_still_give_the_period():
+    members = np.stack([red(seed, 50) + wave(12, 3, 50 + seed)[seed:] for seed in range(8)])
+    data = xr.DataArray(members, dims=("member", "time", "x"), name="v")
+    result = es.mssa(data, 45, 4, surrogates=0, maps=False)
+    assert result.oscillation_period[0] == pytest.approx(12, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["flat", "graded", "truncated"])
+def test_red_noise_is_flagged_at_the_level(monkeypatch, kind):
+    if kind == "truncated":
+        monkeypatch.setattr(red_noise, "_VALUES", 0)
+        monkeypatch.setattr(red_noise, "_LEAST_CHANNELS", 10)
+    chances = []
+    for seed in range(12):
+        noise = red(seed, 150, 30)
+        if kind == "graded":  # large scales are redder
+            noise = np.hstack([red([seed, i], 150, 1, 0.9 / i**0.3) / i**0.6 for i in range(1, 31)])
+        chances.append(es.mssa(noise, 15, 8, surrogates=19, seed=seed, maps=False).p_value)
+    assert np.mean(np.array(chances) <= 0.05) < 0.13
+    assert 0.38 < np.mean(chances) < 0.67
+
+
+def test_a_trend_is_no_oscillation(tmp_path):
+    data = red(0) + np.linspace(-3, 3, 300)[:, None]
+    np.save(tmp_path / "x.npy", data)
+    es.project(tmp_path / "x.npy", k=20, store=tmp_path / "s.zarr")
+    (tmp_path / "x.npy").unlink()
+    result = es.mssa(tmp_path / "s.zarr", 30, 1, surrogates=19)
+    assert result.pair[0] == 0 and result.sizes["oscillation"] == 0
+    assert result.summary.startswith("No oscillation") and "source is missing" in result.summary
+    assert es.open_sketch(tmp_path / "s.zarr").load("mssa").sizes["oscillation"] == 0
+
+
+def test_a_pure_wave_has_two_modes():
+    result = es.mssa(wave(10, 1), 20, surrogates=19)
+    assert result.sizes["mode"] == 2 and result.oscillation_significant.all()
+    assert result.oscillation_period[0] == pytest.approx(10, rel=1e-3)
+
+
+def test_worker_processes_give_the_same_answer(request):
+    data = red(0, 120, 10)
+    alone = es.mssa(data, 12, 4, surrogates=19)
+    request.getfixturevalue("client")
+    xr.testing.assert_allclose(es.mssa(data, 12, 4, surrogates=19), alone, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords", "message"),
+    [
+        (gappy(), {"window": 71}, "has 70 samples"),
+        (gappy(), {"window": 1}, "window must be"),
+        (gappy(), {"surrogates": 10}, "at least 19 surrogates"),
+        (gappy(), {"level": 5}, "level must"),
+        (np.ones((30, 3)), {}, "does not vary"),
+    ],
+)
+def test_bad_input(data, keywords, message):
+    with pytest.raises(es.InputError, match=message):
+        es.mssa(data, **keywords)
