@@ -48,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     A signal gives 128 plus its number.
     """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments and arguments[0] in _COMMANDS:
+        app[arguments[0]].help = None  # the summary would hide the docstring and its example
     try:
         with stoppable(_how_to_resume(arguments)):
             status = app(
