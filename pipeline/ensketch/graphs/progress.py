@@ -1,14 +1,18 @@
 """Progress of a pass: a bar in terminals and notebooks, an occasional line in batch logs."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any
+from html import escape
+from importlib import import_module
+from typing import Any, Protocol
 
 _QUIET_SECONDS = 1.0
 _LOG_EVERY_SECONDS = 30.0
+_REDRAW_SECONDS = 0.1
 
 _shown: ContextVar[bool | None] = ContextVar("progress", default=None)
 
@@ -31,56 +35,121 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-class _Meter:
-    def __init__(self, label: str, total: int) -> None:
-        self.label, self.total, self.done = label, total, 0
-        self.start = self.logged = time.monotonic()
-        self.shown = _shown.get()
-        self.bar: Any = None
-
-    def advance(self, size: int) -> None:
-        self.done += size
-        now = time.monotonic()
-        if self.shown is False or (self.shown is None and now - self.start < _QUIET_SECONDS):
-            return
-        self.bar = self.bar or self._open_bar()
-        rate = self.done / max(now - self.start, 1e-6)
-        left = timedelta(seconds=round((self.total - self.done) / rate)) if rate else "?"
-        status = (
-            f"{format_size(self.done)} of {format_size(self.total)}, "
-            f"{format_size(rate)}/s, {left} left"
-        )
-        self.bar.update(self.bar.task_ids[0], completed=self.done, status=status)
-        due = now - self.logged > _LOG_EVERY_SECONDS or (size and self.done == self.total)
-        if self.bar.disable and self.shown and due:
-            self.bar.console.print(f"{self.label}: {status}", highlight=False, markup=False)
-            self.logged = now
-
-    def _open_bar(self) -> Any:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress
-
-        console = Console(stderr=True)
-        bar = Progress(
-            "{task.description}",
-            BarColumn(),
-            "{task.fields[status]}",
-            console=console,
-            transient=True,
-            redirect_stdout=False,
-            disable=not (console.is_terminal or console.is_jupyter),
-        )
-        bar.add_task(self.label, total=self.total, status="")
-        bar.start()
-        return bar
-
-
 @contextmanager
 def meter(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the bytes just finished. A total of zero shows nothing."""
-    state = _Meter(label, total)
-    try:
+
+    def status(done: int, seconds: float) -> str:
+        rate = done / max(seconds, 1e-6)
+        left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
+        return f"{format_size(done)} of {format_size(total)}, {format_size(rate)}/s, {left} left"
+
+    quiet = 0 if _shown.get() else _QUIET_SECONDS
+    with closing(_Meter(label, total, status, quiet)) as state:
         yield state.advance if total else lambda size: None
-    finally:
-        if state.bar and not state.bar.disable:
-            state.bar.stop()
+
+
+@contextmanager
+def counter(label: str, unit: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Like `meter`, for tasks or passes. These may be many and brief, so short work stays quiet."""
+
+    def status(done: int, seconds: float) -> str:
+        of = f" of {total:,}" if total else ""
+        return f"{done:,}{of} {unit} in {timedelta(seconds=round(seconds))}"
+
+    with closing(_Meter(label, total, status, _QUIET_SECONDS)) as state:
+        yield state.advance
+
+
+class _Meter:
+    def __init__(
+        self, label: str, total: int | None, status: Callable[[int, float], str], quiet: float
+    ) -> None:
+        self.label, self.total, self.status, self.quiet = label, total, status, quiet
+        self.shown, self.start, self.done = _shown.get(), time.monotonic(), 0
+        self.drawn = self.start
+        self.display: _Display | None = None
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        now = time.monotonic()
+        if self.shown is False or now - self.start < self.quiet:
+            return
+        if self.display is None:
+            self.display = _display(self.label, self.total, bool(self.shown))
+            self.drawn -= _REDRAW_SECONDS
+        if now - self.drawn >= self.display.interval or (amount and self.done == self.total):
+            self.display.draw(self.done, self.status(self.done, now - self.start))
+            self.drawn = now
+
+    def close(self) -> None:
+        if self.display:
+            self.display.close()
+
+
+class _Display(Protocol):
+    interval: float
+
+    def draw(self, done: int, status: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def _display(label: str, total: int | None, logged: bool) -> _Display:
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if console.is_jupyter:
+        return _NotebookBar(label, total)
+    return _TerminalBar(label, total, console) if console.is_terminal else _Log(label, logged)
+
+
+class _TerminalBar:
+    interval = _REDRAW_SECONDS
+
+    def __init__(self, label: str, total: int | None, console: Any) -> None:
+        from rich.progress import BarColumn, Progress
+
+        columns = "{task.description}", BarColumn(), "{task.fields[status]}"
+        self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        self.task = self.bar.add_task(label, total=total, status="")
+        self.bar.start()
+
+    def draw(self, done: int, status: str) -> None:
+        self.bar.update(self.task, completed=done, status=status)
+
+    def close(self) -> None:
+        self.bar.stop()
+
+
+class _NotebookBar:
+    """Plain HTML: rich's bar would need ipywidgets, in the kernel and in the browser."""
+
+    interval = _REDRAW_SECONDS
+
+    def __init__(self, label: str, total: int | None) -> None:
+        self.label, self.total = label, total
+        display = import_module("IPython.display").display
+        self.handle = display({"text/plain": label}, raw=True, display_id=True)
+
+    def draw(self, done: int, status: str) -> None:
+        share = f' value="{done}" max="{self.total}"' if self.total else ""
+        bar = f"{escape(self.label)} <progress{share}></progress> {status}"
+        self.handle.update({"text/plain": f"{self.label}: {status}", "text/html": bar}, raw=True)
+
+    def close(self) -> None:
+        self.handle.update({"text/plain": "", "text/html": ""}, raw=True)
+
+
+class _Log:
+    interval = _LOG_EVERY_SECONDS
+
+    def __init__(self, label: str, wanted: bool) -> None:
+        self.label, self.wanted = label, wanted
+
+    def draw(self, done: int, status: str) -> None:
+        if self.wanted:
+            print(f"{self.label}: {status}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        """Its lines stay."""

@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from ensketch.report.sheet import BAND, BLUE, ORANGE, caption, legend, require, sheet
 
@@ -22,6 +21,10 @@ def plot_audit(audit: xr.Dataset) -> Figure:
     return figure
 
 
+def _percent(share: float, _: object) -> str:
+    return f"{100 * share:g}%".replace("-", "−")
+
+
 def _histogram(axes: Axes, audit: xr.Dataset) -> None:
     eps, centres = float(audit["eps"]), audit["bin"].values
     axes.axvspan(-eps, eps, color=BAND, label=f"within ε = {eps:g}")
@@ -30,7 +33,7 @@ def _histogram(axes: Axes, audit: xr.Dataset) -> None:
     axes.fill_between([], [], color=BLUE, label="measured")
     if audit["expected_rms_error"]:
         axes.plot(centres, audit["expected_histogram"], "k", lw=1.3, label="theory (χ²)")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, None if eps < 0.05 else 0))
+    axes.xaxis.set_major_formatter(_percent)
     axes.margins(x=0, y=0.15)
     title = f"{int(audit['violations']):,} of {int(audit['pairs']):,} pairs outside ε"
     caption(axes, title, _CHANGE, "pairs")
@@ -42,14 +45,15 @@ def _against_distance(axes: Axes, audit: xr.Dataset) -> None:
     distance = np.sqrt(audit["true"].values)
     axes.axhspan(-eps, eps, color=BAND)
     rng = np.random.default_rng(0)
-    for colour, size, which in ((BLUE, 4, np.abs(error) <= eps), (ORANGE, 12, np.abs(error) > eps)):
+    for colour, which in ((BLUE, np.abs(error) <= eps), (ORANGE, np.abs(error) > eps)):
         shown = rng.permutation(np.flatnonzero(which))[:_MOST_POINTS]
         alpha = float(np.clip(1000 / max(1, len(shown)), 0.25, 1))
+        size = 4 if len(shown) > 500 else 14
         axes.scatter(
             distance[shown], error[shown], size, colour, alpha=alpha, lw=0, rasterized=True
         )
     if distance.max() > 100 * distance[distance > 0].min(initial=np.inf):
         axes.set_xscale("log")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, None if eps < 0.05 else 0))
+    axes.yaxis.set_major_formatter(_percent)
     title = f"The largest change is {float(audit['max_error']):.1%}"
-    caption(axes, title, "true distance between the two samples", _CHANGE)
+    caption(axes, title, "true distance between the weighted samples", _CHANGE)

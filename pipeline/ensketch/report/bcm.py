@@ -4,11 +4,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ensketch.report import histograms
 from ensketch.report.maps import Gallery, pattern_sets
 from ensketch.report.sheet import BLUE, PALETTE, caption, legend, require, sheet
+from ensketch.report.timeline import whole_ticks
 
 
 def plot_bcm(result: xr.Dataset) -> Figure:
@@ -38,7 +38,7 @@ def _training(axes: Axes, result: xr.Dataset) -> None:
     passes = 1 + np.arange(result.sizes["step"])
     for risk, colour in zip(result["history"].T, PALETTE, strict=False):
         axes.plot(passes, risk, color=colour, label=f"neuron {int(risk['neuron'])}")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    whole_ticks(axes)
     outcome = "converged" if result["converged"] else "did not converge"
     caption(axes, f"Training {outcome}", "pass", "risk")
     legend(axes, "upper right")
@@ -47,12 +47,14 @@ def _training(axes: Axes, result: xr.Dataset) -> None:
 def _evidence(axes: Axes, result: xr.Dataset) -> None:
     places = np.arange(result.sizes["neuron"])
     axes.bar(places - 0.18, result["training_index"], 0.34, color="#B9C2CA", label="training")
+    title = "Nothing was held out, so this may be fitted noise"
     if result["held_out"].any():
+        title = "Only the held-out index is evidence"
         axes.bar(places + 0.18, result["held_out_index"], 0.34, color=BLUE, label="held out")
     axes.hlines(result["gaussian_index"], places - 0.42, places + 0.42, "k", label="Gaussian")
     chances = ["" if np.isnan(p) else f"\np = {p:.2g}" for p in result["p_value"].values]
     names = [f"neuron {n}{p}" for n, p in zip(result["neuron"].values, chances, strict=True)]
     axes.set_xticks(places, names)
     axes.margins(y=0.25)
-    caption(axes, "Only the held-out index is evidence", y="index, $E[c^3] / E[c^2]^{1.5}$")
+    caption(axes, title, y="index, $E[c^3] / E[c^2]^{1.5}$")
     axes.legend(loc="upper right", ncols=3, frameon=False, fontsize=9)

@@ -3,9 +3,18 @@
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
 
-from ensketch.report.sheet import BAND, BLUE, GREY, ORANGE, caption, legend, require, sheet
+from ensketch.report.sheet import (
+    BAND,
+    BLUE,
+    GREY,
+    ORANGE,
+    caption,
+    legend,
+    plain_logarithms,
+    require,
+    sheet,
+)
 
 
 def plot_dimension(result: xr.Dataset, raw: xr.Dataset | None = None) -> Figure:
@@ -31,12 +40,11 @@ def plot_dimension(result: xr.Dataset, raw: xr.Dataset | None = None) -> Figure:
     else:
         slopes.axhline(limit, color=GREY, lw=1, ls="--", label="most that the samples can show")
         slopes.set_ylim(bottom=0)
-        title = "No dimension can be given"
+        sloped = result["local_slope"].notnull().any()
+        title = "No dimension can be given" if sloped else "Too few pairs for a slope"
     sums.set(xscale="log", yscale="log")
-    sums.xaxis.set_major_formatter("{x:g}")
-    sums.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+    plain_logarithms(sums.xaxis)
     caption(sums, "Correlation sum", "radius", "share of pairs within the radius")
     caption(slopes, title, "radius", "local slope")
-    legend(sums, "lower right")
     legend(slopes)
     return figure

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ensketch.analyses.arguments import whole_number
 from ensketch.report.maps import MOST_PANELS, Gallery, pattern_sets
-from ensketch.report.sheet import BLUE, GREY, caption, legend, require, sheet
+from ensketch.report.sheet import BLUE, GREY, caption, legend, plain_logarithms, require, sheet
 from ensketch.report.timeline import Timeline
 
 _SCORES = 3
@@ -51,9 +51,9 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
     shares = result["explained_variance_ratio"].values
     if shares.max() > 100 * shares.min():
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
+        plain_logarithms(axes.yaxis)
     else:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, min(102, axes.get_ylim()[1]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     caption(axes, "Spectrum, with North's errors", "mode", "share of the variance (%)")
     legend(axes, "upper right")

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
+from matplotlib.ticker import MaxNLocator
 
 from ensketch.report.sheet import BLUE, PALETTE, caption, heading
 from ensketch.report.views import Values
@@ -24,10 +25,17 @@ def regime_colours(count: int) -> list[tuple[float, ...] | str]:
 
 
 def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], x: str) -> None:
-    """One for each title and each principal component, split by regime if there are several."""
-    scores = result["scores"].values.T if "scores" in result else []
-    responses = result["response"].values.T[: len(titles)]
+    """One for each title and each principal component, split by regime if there are several.
+
+    A neuron finds a valley even in the noise that it was trained on, so until a test has confirmed
+    one, only held-out samples are shown.
+    """
     labels = result["label"].values if result.sizes.get("regime", 0) > 1 else None
+    held_out = bool(result["held_out"].any()) and not (labels is not None and result["supported"])
+    rows = result["held_out"].values if held_out else slice(None)
+    labels = None if labels is None else labels[rows]
+    scores = result["scores"].values[rows].T if "scores" in result else []
+    responses = result["response"].values[rows].T[: len(titles)]
     panels = band.subplots(1, len(responses) + len(scores), squeeze=False)[0]
     for axes, values, title in zip(panels, responses, titles, strict=False):
         _histogram(axes, values, labels, BLUE)
@@ -35,14 +43,14 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
     for number, (axes, values) in enumerate(zip(panels[len(titles) :], scores, strict=True), 1):
         _histogram(axes, values, labels, _PRINCIPAL)
         caption(axes, f"Principal component {number}", "standard deviations")
-    panels[0].set_ylabel("samples")
+    panels[0].set_ylabel("held-out samples" if held_out else "samples")
     beside = ", beside the leading principal components" * bool(len(scores))
     heading(band, f"The neurons' responses{beside}" if titles else "Principal components")
 
 
 def _histogram(axes: Axes, values: Values, labels: Values | None, colour: str) -> None:
     kept = np.isfinite(values) if labels is None else labels >= 0
-    low, high = np.quantile(values[kept], [0.0005, 0.9995])
+    low, high = np.quantile(values[kept], [0.0005, 0.9995], method="nearest")
     bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high))
     if labels is None:
         axes.hist(values, bins, histtype="stepfilled", color=colour)
@@ -50,4 +58,5 @@ def _histogram(axes: Axes, values: Values, labels: Values | None, colour: str) -
         groups = [values[labels == label] for label in range(labels.max() + 1)]
         colours = regime_colours(len(groups))
         axes.hist(groups, bins, histtype="stepfilled", stacked=True, color=colours)
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.tick_params(labelsize=8)

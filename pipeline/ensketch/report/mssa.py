@@ -4,10 +4,20 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from ensketch.report.maps import Gallery, pattern_sets
-from ensketch.report.sheet import BLUE, GREY, ORANGE, caption, legend, literal, require, sheet
+from ensketch.report.sheet import (
+    BLUE,
+    GREY,
+    ORANGE,
+    caption,
+    legend,
+    literal,
+    plain_logarithms,
+    require,
+    sheet,
+)
 from ensketch.report.timeline import Timeline
 from ensketch_storage.errors import InputError
 
@@ -40,8 +50,9 @@ def plot_mssa(result: xr.Dataset, oscillation: int | None = None) -> Figure:
     figure, (top, middle, *rest) = sheet(3.6, 2.0, *(each.height for each in galleries))
     _spectrum(top.subplots(), result)
     axes, timeline = middle.subplots(), Timeline.of(result)
-    timeline.draw(axes, chosen["oscillation_index"].values)
-    caption(axes, timeline.title(what), timeline.label, "index")
+    index = chosen["oscillation_index"].values
+    timeline.draw(axes, index / np.nanstd(index))
+    caption(axes, timeline.title(what), timeline.label, "standardised index")
     for gallery, band in zip(galleries, rest, strict=True):
         gallery.draw(band)
     return figure
@@ -60,8 +71,12 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
         level = 100 * result.attrs["level"]
         label = f"red noise, {level:g}% to {100 - level:g}%"
         axes.bar(modes, high - low, 1, low, color="#CCD4DB", label=label)
-        axes.plot(modes[~above], shares[~above], "o", color=GREY, ms=5, label="not significant")
-        axes.plot(modes[above], shares[above], "o", color=ORANGE, label="above red noise")
+        for some, colour, label in (
+            (above, ORANGE, "above red noise"),
+            (~above, GREY, "not significant"),
+        ):
+            if some.any():
+                axes.plot(modes[some], shares[some], "o", color=colour, label=label)
     else:
         axes.plot(modes, shares, "o", color=BLUE, label="not tested against noise")
     for number in result["oscillation"].values:
@@ -73,8 +88,7 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
     axes.set_yscale("log")
     axes.use_sticky_edges = False
     axes.margins(x=0.02, y=0.15)
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+    plain_logarithms(axes.yaxis)
     axes.xaxis.set_major_locator(MaxNLocator(20, integer=True, steps=[1, 2, 5, 10]))
     axes.set_xlim(0.4, np.max(modes) + 0.6)
     title = f"MSSA spectrum, with a window of {result.attrs['window']} steps"

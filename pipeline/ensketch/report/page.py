@@ -158,8 +158,9 @@ def _read(sketch: Sketch) -> str:
 
 def _dropped(sketch: Sketch) -> list[str]:
     found = sketch.facts["findings"]
+    empty = abridged(found["empty_samples"])
     sentences = {
-        "n_empty_samples": f"Samples dropped for being empty: {{}} ({abridged(found['empty_samples'])}).",
+        "n_empty_samples": f"Samples dropped for being empty: {{}} ({empty}).",
         "masked_cells": "Cells left out for never having data: {}.",
         "dropped_cells": "Cells dropped for missing at some times: {}.",
         "filled_cells": "Cells whose gaps were filled with their mean: {}.",

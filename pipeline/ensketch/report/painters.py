@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from ensketch.report.raster import cells_under_pixels
 from ensketch.report.sheet import BLUE, GREY, caption, literal
 from ensketch.report.timeline import as_numbers
-from ensketch.report.views import Plate, Values, choose_view, finish_map
+from ensketch.report.views import Discs, Plate, Values, choose_view, finish_map
 
 NO_DATA = "#C9C9C9"
 COLOURS = colormaps["RdBu_r"].with_extremes(bad=NO_DATA)
@@ -84,6 +84,8 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
         def cells(axes: Axes, values: Values, norm: Normalize) -> None:
             image = COLOURS(norm(np.ma.masked_invalid(values.ravel()[under])), bytes=True)
             image[under < 0] = 255
+            if isinstance(view, Discs):  # an ocean grid ends at Antarctica's coast
+                image[under == -1] = COLOURS(np.nan, bytes=True)
             axes.imshow(image, origin="lower", extent=view.extent)
 
     def paint(axes: Axes, values: Values, norm: Normalize) -> None:

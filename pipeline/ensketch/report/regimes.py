@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from ensketch.report import histograms
 from ensketch.report.maps import MOST_PANELS, Gallery, pattern_sets
 from ensketch.report.sheet import caption, literal, require, sheet
-from ensketch.report.timeline import Timeline
+from ensketch.report.timeline import Timeline, whole_ticks
 
 _COLUMNS = 1600  # of the timeline: more than a slide has pixels for
 _MOST_ANNOTATED = 8
@@ -71,7 +71,7 @@ def _timeline(axes: Axes, result: xr.Dataset) -> None:
     axes.hlines(np.arange(1, len(image)) - 0.5, edges[0], edges[-1], "white", lw=1)
     rows = range(0, len(image), -(-len(image) // 14)) if len(image) > 1 else []
     axes.set_yticks(rows, [timeline.names[row] for row in rows], fontsize=8)
-    axes.ticklabel_format(axis="x", useOffset=False)
+    whole_ticks(axes)
     caption(axes, "Regime of each sample", timeline.label, timeline.run_label)
     names = ["outlier", *map(str, range(count))]
     keys = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]

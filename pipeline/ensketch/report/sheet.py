@@ -5,7 +5,9 @@ from typing import Any
 
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ensketch_storage.errors import InputError
 
@@ -31,7 +33,8 @@ class Sheet(Figure):
 
 def sheet(*heights: float) -> tuple[Sheet, list[SubFigure]]:
     """A figure of bands, one below another, with these heights in inches."""
-    figure = Sheet(figsize=(WIDTH, sum(heights)), layout="constrained")
+    figure = Sheet(figsize=(WIDTH, sum(heights)))
+    figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.06)
     bands = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
     return figure, list(bands[:, 0])
 
@@ -47,7 +50,16 @@ def heading(band: SubFigure, text: str) -> None:
 
 
 def legend(axes: Axes, place: Any = "best") -> None:
-    axes.legend(loc=place, frameon=False, fontsize=9)
+    axes.legend(loc=place, edgecolor="none", framealpha=0.9, fontsize=9)
+
+
+def plain_logarithms(axis: Axis) -> None:
+    """Label a finished log axis 0.5, 1, 2, and not 5 × 10⁻¹."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def literal(text: object) -> str:

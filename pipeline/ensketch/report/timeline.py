@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from ensketch.report.sheet import BLUE, GREY, described, literal
@@ -40,6 +41,7 @@ class Timeline:
     names: list[str]
     run_label: str
     """What tells runs apart, and how many are left out."""
+    ordered: bool = True
 
     @classmethod
     def of(cls, result: xr.Dataset) -> Self:
@@ -49,7 +51,7 @@ class Timeline:
         changes = {each.name: each.values[1:] != each.values[:-1] for each in coords}
         coords.sort(key=lambda each: changes[each.name].sum())
         if not coords or coords[-1].dtype.kind in "UST":
-            return cls(np.arange(count), "sample", [slice(0, count)], [""], "")
+            return cls(np.arange(count), "sample", [slice(0, count)], [""], "", ordered=not coords)
         times, label = as_numbers(coords.pop())
         coords = [each for each in coords if changes[each.name].any()]
         breaks = np.any([np.diff(times) < 0, *(changes[each.name] for each in coords)], axis=0)
@@ -74,6 +76,9 @@ class Timeline:
     def draw(self, axes: Axes, values: NDArray[Any]) -> None:
         """Lines that stop at gaps in time."""
         axes.axhline(0, color="black", lw=0.5)
+        if not self.ordered:
+            axes.plot(self.times, values, ".", color=BLUE, ms=3)
+            return
         step = self.step
         for number, run in reversed(list(enumerate(self.runs))):
             gaps = 1 + np.flatnonzero(np.diff(self.times[run]) > 1.6 * step)
@@ -86,4 +91,9 @@ class Timeline:
             else:
                 axes.plot(x, y, color=BLUE, lw=1.2 if len(x) < 1000 else 0.6, marker=marker, ms=4)
         axes.margins(x=0.01)
-        axes.ticklabel_format(axis="x", useOffset=False)
+        whole_ticks(axes)
+
+
+def whole_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.ticklabel_format(axis="x", useOffset=False)

@@ -37,9 +37,9 @@ class Plate:
 
     def frame(self, axes: Axes) -> None:
         west, east, south, north = self.extent
-        for axis, span, wide in ((axes.xaxis, east - west, 120), (axes.yaxis, north - south, 60)):
+        for axis, span, wide in ((axes.xaxis, east - west, 90), (axes.yaxis, north - south, 60)):
             steps = [1, 3, 4.5, 6, 9, 10] if span > wide else [1, 2, 5, 10]
-            axis.set_major_locator(MaxNLocator(4 + (span <= wide), steps=steps))
+            axis.set_major_locator(MaxNLocator(4 + (span <= wide), steps=steps, min_n_ticks=3))
         axes.xaxis.set_major_formatter(lambda x, _: _degrees((x + 180) % 360 - 180, "EW"))
         axes.yaxis.set_major_formatter(lambda y, _: _degrees(y, "NS"))
         axes.tick_params(labelsize=8, length=2)

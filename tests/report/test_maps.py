@@ -1,0 +1,149 @@
+"""Maps are checked where it counts: the colour of the pixel at a given place on the Earth."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+import ensketch as es
+from ensketch.report import views
+from ensketch.report.raster import cells_under_pixels
+
+
+def on_grid(lon, lat, values, dims, **attrs):
+    coords = {
+        "lon": (dims[-np.ndim(lon) :], lon, {"standard_name": "longitude"}),
+        "lat": (dims[: np.ndim(lat)], lat, {"standard_name": "latitude"}),
+    }
+    return xr.DataArray(values, coords, dims, "tas", attrs).expand_dims(mode=[1])
+
+
+def colours_at(figure, places):
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())[::-1].astype(int)
+    found = []
+    for x, y in figure.axes[0].transData.transform(places).astype(int):
+        red, green, blue, _ = pixels[y, x]
+        plain = "white" if green == 255 else "grey"
+        found.append("red" if red > blue + 20 else "blue" if blue > red + 20 else plain)
+    return found
+
+
+def quadrants(lon, lat):
+    """Positive in the north-east and the south-west."""
+    return np.sign(np.sin(np.radians(lon)) * lat)
+
+
+def rotated(lon, lat, tilt):
+    lon, lat, tilt = np.radians(lon), np.radians(lat), np.radians(tilt)
+    x, y, z = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
+    x, z = x * np.cos(tilt) - z * np.sin(tilt), x * np.sin(tilt) + z * np.cos(tilt)
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arcsin(z))
+
+
+def globe(kind):
+    lon, lat = np.arange(2.5, 360, 5), np.arange(-87.5, 90, 5)
+    if kind == "flipped":
+        lon, lat = np.roll(lon, 20), lat[::-1]
+    east, north = np.meshgrid(lon, lat)
+    if kind in ("regular", "flipped", "transposed"):
+        made = on_grid(lon, lat, quadrants(east, north), ("lat", "lon"))
+        return made.transpose("mode", "lon", "lat") if kind == "transposed" else made
+    east, north = rotated(east, north, 40)
+    if kind == "unstructured":
+        east, north = east.ravel(), north.ravel()
+    return on_grid(east, north, quadrants(east, north), ("y", "x")[: east.ndim])
+
+
+@pytest.mark.parametrize(
+    "kind", ["regular", "flipped", "transposed", "curvilinear", "unstructured"]
+)
+def test_each_value_is_drawn_where_it_lies(kind):
+    figure = es.plot_maps(globe(kind))
+    west = figure.axes[0].get_xlim()[0]
+    places = [(lon, lat) for lon in (12, 90, 168, 192, 270, 348) for lat in (-60, -15, 15, 60)]
+    expected = ["red" if quadrants(*place) > 0 else "blue" for place in places]
+    assert colours_at(figure, [((x - west) % 360 + west, y) for x, y in places]) == expected
+
+
+def test_a_region_across_the_date_line_stays_in_one_piece():
+    east, north = np.meshgrid(np.arange(150.5, 210), np.arange(-9.5, 10))
+    east = (east + north + 180) % 360 - 180  # slanted, so its box has empty corners
+    values = np.where(north > 5, np.nan, np.sign(east))
+    figure = es.plot_maps(on_grid(east, north, values, ("y", "x")))
+    assert np.ptp(figure.axes[0].get_xlim()) < 90
+    places = [(170, 0), (190, 0), (180, 8), (150, 8), (210, -8)]
+    assert colours_at(figure, places) == ["red", "blue", "grey", "white", "white"]
+
+
+def test_a_grid_around_a_pole_is_seen_from_above():
+    lon, lat = np.arange(2.5, 360, 5), np.arange(42.5, 90, 5)
+    figure = es.plot_maps(on_grid(lon, lat, quadrants(*np.meshgrid(lon, lat)), ("lat", "lon")))
+    # With Greenwich at the bottom, Asia is on the right.
+    assert colours_at(figure, [(0.4, 0.1), (-0.4, 0.1), (0.9, -0.9)]) == ["red", "blue", "white"]
+
+
+def test_cells_without_coordinates_are_left_out():
+    east, north = np.meshgrid(np.arange(20.0), np.arange(20.0))
+    east[:5, :5] = np.nan
+    under = cells_under_pixels(east, north, views.Plate((0, 19, 0, 19)))
+    assert set(np.unique(under)) == {-1, *np.flatnonzero(np.isfinite(east))}
+
+
+def test_the_scale_is_centred_on_zero_and_has_units():
+    patterns = (globe("regular") + 3).assign_attrs(units="m s-1")
+    axes = es.plot_maps(patterns).axes[0]
+    assert axes.images[0].get_clim() == (-4, 4)
+    assert axes.child_axes[0].get_ylabel() == "m s-1"
+
+
+def test_the_strongest_level_is_shown_and_named():
+    levels = xr.DataArray([1, -5, 2], {"plev": ("plev", [850, 500, 200], {"units": "hPa"})})
+    figure = es.plot_maps(globe("regular") * levels)
+    assert "plev 500 hPa" in figure.subfigs[0].get_suptitle()
+    assert colours_at(figure, [(90, 45)]) == ["blue"]
+
+
+def test_a_section_has_pressure_increasing_downward():
+    plev = ("plev", [1000, 500, 100], {"units": "hPa"})
+    coords = {"mode": [1], "lat": [-30, 0, 30], "plev": plev}
+    figure = es.plot_maps(xr.DataArray([[[1, 1, -1]] * 3], coords, tuple(coords)))
+    assert figure.axes[0].yaxis_inverted()
+    assert colours_at(figure, [(0, 900), (0, 100)]) == ["red", "blue"]
+
+
+def test_stations_are_dots():
+    stations = on_grid([10.0, 20, 15], [50.0, 52, 60], [1, -1, np.nan], ("station",))
+    places = [(10, 50), (20, 52), (15, 60), (15, 55)]
+    assert colours_at(es.plot_maps(stations), places) == ["red", "blue", "grey", "white"]
+
+
+def test_data_without_a_grid_are_lines():
+    result = es.eof(np.random.default_rng(0).standard_normal((30, 12)), 2)
+    line = es.plot_maps(result["components"]).axes[1].lines[-1]
+    np.testing.assert_array_equal(line.get_ydata(), result["components"].sel(mode=2))
+
+
+def test_coastlines_are_drawn_only_where_cartopy_has_them(tmp_path, monkeypatch, request):
+    cartopy, shapefile = pytest.importorskip("cartopy"), pytest.importorskip("shapefile")
+    for key in ("data_dir", "pre_existing_data_dir"):
+        monkeypatch.setitem(cartopy.config, key, tmp_path)
+    request.addfinalizer(views.coastlines.cache_clear)
+    views.coastlines.cache_clear()
+    assert not es.plot_maps(globe("regular")).axes[0].lines
+    assert not list(tmp_path.iterdir())
+
+    with shapefile.Writer(tmp_path / "shapefiles/natural_earth/physical/ne_110m_coastline") as out:
+        out.field("name")
+        out.line([[(-20, 10), (-10, 10), (5, 10), (10, 10), (20, 10)]])
+        out.record("coast")
+    views.coastlines.cache_clear()
+    (line,) = es.plot_maps(globe("regular")).axes[0].lines
+    np.testing.assert_array_equal(line.get_xdata(), [340, 350, np.nan, 10, 20, np.nan])
+
+
+@pytest.mark.parametrize("bad", [np.ones((2, 3)), xr.DataArray(np.ones((25, 3)))])
+def test_what_cannot_be_drawn_is_refused(bad):
+    with pytest.raises(es.InputError):
+        es.plot_maps(bad)

@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import ensketch as es
+from climate import temperatures
+from ensketch.cli.app import main
+
+MARKUP = '<script>alert(1)</script><img src=x> {{ 7*7 }} $\\frac{$ "&amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.links = "", [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def exact():
+    return es.project(np.random.default_rng(0).standard_normal((10, 5)))
+
+
+def test_verdicts_come_first_then_figures_then_the_recipe(analysed, tmp_path):
+    page = Page(es.report(analysed, tmp_path / "report.html"))
+    verdicts = page.text[: page.text.index("How the projection changed")]
+    assert "1,199 samples of 137 values each, projected to 100" in verdicts
+    assert "Samples dropped for being empty: 1 (member=r3 time=0950-06-01)" in verdicts
+    assert "Cells left out for never having data: 3." in verdicts
+    assert all(analysed.load(name).attrs["summary"] in verdicts for name in analysed.results)
+    assert "k=100, kind='fourier', seed=0" in page.text.rpartition("Recipe")[2]
+    assert page.tags.count("img") == 6
+    assert all(link.startswith(("data:", "#")) for link in page.links)
+
+
+def test_broken_distances_are_said_plainly(tmp_path):
+    sketch = es.project(np.random.default_rng(0).standard_normal((20, 99)), eps=0.1, k=4)
+    assert "No. In all 190 pairs" in Page(es.report(sketch, tmp_path / "report.html")).text
+
+
+def test_text_from_files_stays_text(tmp_path):
+    data = temperatures().assign_attrs(long_name=MARKUP, units=MARKUP)
+    data.assign_coords(member=[MARKUP, "b"]).to_netcdf(tmp_path / "<b>.nc")
+    sketch = es.project(tmp_path / "<b>.nc")
+    es.eof(sketch, 1)
+    page = Page(es.report(sketch, tmp_path / "report.html"))
+    assert page.text.count(MARKUP) == 4  # title, heading, member and units
+    assert "<b>.nc" in page.text
+    assert "script" not in page.tags
+    assert page.tags.count("img") == 1
+
+
+def test_only_an_earlier_report_is_replaced(exact, tmp_path):
+    path = es.report(exact, tmp_path / "report.html")
+    assert "No analysis" in path.read_text()
+    es.correlation_dimension(exact)
+    assert "No analysis" not in es.report(exact, path).read_text()
+
+    path.write_text("my thesis")
+    for place in (path, tmp_path, tmp_path / "absent/report.html"):
+        with pytest.raises(es.InputError):
+            es.report(exact, place)
+    assert path.read_text() == "my thesis"
+
+
+def test_the_command_writes_the_page_and_refuses_what_is_no_sketch(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    es.project(temperatures(), store="tas.zarr")
+    assert main(["report", "tas.zarr", "--json"]) == 0
+    assert "48 samples" in (tmp_path / json.loads(capsys.readouterr().out)["report"]).read_text()
+    assert main(["report", "absent.zarr"]) == 2
+
+
+def test_the_function_and_the_package_do_not_shadow_each_other():
+    script = """
+import inspect, ensketch as es
+first = es.report
+import ensketch.report.page as page
+from ensketch import report
+for each in (first, es.report, report):
+    assert inspect.signature(each) == inspect.signature(page.report)
+assert es.report.page is page
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
