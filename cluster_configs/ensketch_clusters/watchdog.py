@@ -25,10 +25,15 @@ _FRUITLESS_GENERATIONS = 4
 
 
 @contextmanager
-def watching(client: Any, cancel: Callable[[], None]) -> Iterator[None]:
-    """Call `cancel` on a stall or an error, and turn the cluster's failures into ClusterError."""
+def watching(client: Any, futures: Callable[[], list[Any]]) -> Iterator[None]:
+    """Drop the futures on a stall or an error, and turn the cluster's failures into ClusterError."""
     watch, done = _Watch(client), threading.Event()
     causes: list[str] = []
+
+    def cancel() -> None:
+        # Not Client.cancel, which fails in the scheduler on tasks between two that are wanted.
+        for future in futures():
+            future.release()
 
     def patrol() -> None:
         while not done.wait(_LOOK_SECONDS):

@@ -93,7 +93,8 @@ def consolidated(root: Mapping[str, Any], files: Files) -> bytes:
     for node in nodes.values():
         if node["node_type"] == "group":
             node["consolidated_metadata"] = _inline({})
-    return json.dumps({**root, "consolidated_metadata": _inline(nodes)}).encode()
+    group = {"zarr_format": 3, "node_type": "group", "attributes": root["attributes"]}
+    return json.dumps(group | {"consolidated_metadata": _inline(nodes)}).encode()
 
 
 def _inline(nodes: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +125,6 @@ def read(place: Location, ending: str = "") -> Files:
                 raise ValueError
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         raise DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.") from None
-    root = {"zarr_format": 3, "node_type": "group", "attributes": root["attributes"]}
     return files | {METADATA: consolidated(root, files)}
 
 

@@ -23,6 +23,7 @@ from ensketch_storage.errors import InputError
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]+:(?!\d+/)[^\s?]*|[^/\s]*)@")
 _QUERY = re.compile(r"(?<=://)([^?\s]*)\?(?:[^\s/*]*=\S*)")
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore")
+_VERSIONS = ("ETag", "etag", "mtime", "Last-Modified", "created")
 _S3_RETRIES = {"mode": "standard", "total_max_attempts": 7}  # about half a minute of waiting
 
 
@@ -110,9 +111,14 @@ class Location:
         else:
             self.fs.invalidate_cache()
             with self.reaching():
-                listed = self.fs.find(self.path, detail=True)
+                whole = self.fs.isfile(self.path)  # to list a URL, fsspec would download it
+                listed = (
+                    {self.path: self.fs.info(self.path)}
+                    if whole
+                    else self.fs.find(self.path, detail=True)
+                )
             stamps = {
-                path: (info["size"], str(info.get("ETag") or info.get("etag") or info.get("mtime")))
+                path: (info["size"], str(next(filter(None, map(info.get, _VERSIONS)), None)))
                 for path, info in listed.items()
             }
         return {path[len(self.path) + 1 :]: stamps[path] for path in sorted(stamps)}

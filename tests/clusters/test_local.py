@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, Security
 
 import ensketch as es
-from ensketch.graphs.runtime import compute, map_tasks
+from ensketch.graphs.runtime import compute, map_tasks, reduce_tasks
 from ensketch_clusters import watchdog
 from ensketch_clusters.errors import ClusterError
 
@@ -53,6 +53,11 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
         with subtests.test("a long task is no stall"):
             assert map_tasks("slow", time.sleep, [1.5]) == [None]
 
+        with subtests.test("a task's error leaves the client usable"):
+            with pytest.raises(ZeroDivisionError):
+                reduce_tasks("fails", lambda x: 1 / x, range(40), max, [1] * 40)
+            assert map_tasks("next", operator.neg, [1]) == [-1]
+
         with subtests.test("paused workers end the run"):
             client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1))
             while all(w.status.name != "paused" for w in client.cluster.scheduler.workers.values()):
@@ -64,7 +69,7 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
             (nanny,) = client.cluster.workers.values()
             client.loop.call_later(0.3, nanny.close)
             with pytest.raises(ClusterError, match="All workers were lost"):
-                map_tasks("never", operator.neg, [1])
+                reduce_tasks("never", operator.neg, range(20), max, [1] * 20)
 
     assert not key.parent.exists()
     assert listening(psutil.Process()) == before

@@ -54,7 +54,6 @@ def run(
     overwrite
         Replace a sketch that was made in another way.
     """
-    import ensketch
     from ensketch.projecting import entry
     from ensketch.stored import open_sketch
     from ensketch_storage.location import Location, redact
@@ -78,7 +77,9 @@ def run(
             (sketch.store.place / "run.toml").write(text.encode())
             done, failures = _analyse(steps, sketch.store, out, source)
             if page:
-                ensketch.report(open_sketch(out), page)
+                from ensketch.report.page import report as write_report
+
+                write_report(open_sketch(out), page)
 
     facts = sketch_facts(sketch) | {name: each["facts"] for name, each in done.items()}
     texts = [repr(sketch), *(f"{name}\n{each['text']}" for name, each in done.items())]
@@ -91,15 +92,15 @@ def run(
 
 def _page(report: str | None, out: str) -> Path:
     """A page for a remote store goes to the working folder."""
+    from ensketch.report.page import checked_page
     from ensketch_storage.location import Location
 
     store = Location.of(out)
     beside = Path(store.path if store.local else store.name)
     name = f"{beside.name.removesuffix('.zarr')}.report.html"
-    page = Path(report).expanduser() if report else beside.parent / name
-    if report and (page.is_dir() or not page.parent.is_dir()):
-        raise InputError(f"--report must name a file in a folder that exists, not {report}.")
-    return page
+    if not (report or beside.parent.exists()):  # the store will make the folder
+        return beside.parent / name
+    return checked_page(report or beside.parent / name)
 
 
 def _analyse(

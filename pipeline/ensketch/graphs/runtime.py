@@ -79,7 +79,7 @@ def compute(*collections: Any) -> tuple[Any, ...]:
         from ensketch_clusters.watchdog import watching
 
         futures = client.compute(list(collections))
-        with watching(client, lambda: client.cancel(futures_of(futures))):
+        with watching(client, lambda: futures_of(futures)):
             return tuple(client.gather(futures))
     if dask.base.get_scheduler():
         return tuple(dask.compute(*collections))
@@ -137,7 +137,7 @@ def _run_on_client(
     futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
     wanted, finished = futures[: len(keys)], as_completed(futures)
     del futures  # a leaf that is watched for progress alone is freed once it has been seen
-    with watching(client, lambda: client.cancel([*wanted, *finished.futures])):
+    with watching(client, lambda: [*wanted, *finished.futures]):
         for future in finished:
             if future.status != "finished":
                 future.result()

@@ -1,0 +1,122 @@
+"""`ensketch submit -- run` through a real sbatch must give the store that a local run gives."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from ensketch.cli.app import main
+from ensketch_clusters.systems import live_jobs
+
+FLAGS = ["--k=64", "--anomaly=month", "--analyses=eof", "--option=eof.refine=false", "--no-report"]
+
+# Each worker finishes one tile, then stops in the middle of its next until the test lets it go.
+HOLD = """
+import os, pathlib, time
+from ensketch.graphs.projection import Projection
+
+def held(self, scan, crate, real=Projection._project, done=[]):
+    while done and not os.path.exists("go"):
+        pathlib.Path("held-" + os.environ["SLURM_JOB_ID"]).touch()
+        time.sleep(0.05)
+    done.append(1)
+    with open("tiles", "a") as tiles:
+        print(scan.tile.number, file=tiles)
+    return real(self, scan, crate)
+
+if Projection._project.__name__ != "held":
+    Projection._project = held
+"""
+
+
+def contents(store):
+    return {str(p.relative_to(store)): p.read_bytes() for p in store.rglob("*") if p.is_file()}
+
+
+def until(condition):
+    deadline = time.monotonic() + 150
+    while not (value := condition()):
+        assert time.monotonic() < deadline, [p.read_text() for p in Path().glob("*/*.log")]
+        time.sleep(0.2)
+    return value
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """Made on first use, so that it costs nothing where Slurm is absent."""
+    folder = tmp_path_factory.mktemp("local") / "my $HOME's data"
+
+    def made():
+        if not folder.exists():
+            folder.mkdir()
+            time_axis = {"time": xr.date_range("2000-01", periods=240, freq="MS")}
+            for member in range(3):
+                values = np.random.default_rng(member).standard_normal((240, 72, 144), np.float32)
+                dataset = xr.Dataset({"tas": (("time", "y", "x"), values)}, time_axis)
+                dataset.to_netcdf(folder / f"tas_r{member + 1}.nc")
+            assert main(["run", f"{folder}/*.nc", f"--out={folder}/out.zarr", *FLAGS]) == 0
+        return f"{folder}/*.nc", contents(folder / "out.zarr")
+
+    return made
+
+
+def submit(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["submit", "--json", *map(str, arguments)]) == 0
+    said = json.loads(capsys.readouterr().out)
+    return said["job_id"], Path(said["log"])
+
+
+def wait_for_success(job, log):
+    until(lambda: job not in live_jobs("slurm"))
+    state = subprocess.check_output(["scontrol", "show", "job", job], text=True)
+    assert "JobState=COMPLETED" in state, log.read_text()
+
+
+@pytest.mark.parametrize("mishap", ["none", "worker cancelled", "driver requeued"])
+def test_two_worker_jobs_give_the_local_store(slurm, local, capsys, mishap):
+    source, expected = local()
+    Path("hold.py").write_text(HOLD)
+    options = [
+        "--cluster",
+        slurm,
+        "--jobs=2",
+        "--cluster-option=worker-extra-args=--preload hold.py",
+    ]
+    job, log = submit(capsys, *options, "--", "run", source, "--out", "my out.zarr", *FLAGS)
+
+    def held():
+        return {path.name.removeprefix("held-") for path in Path().glob("held-*")}
+
+    until(lambda: len(held()) == 2)
+    first = held()
+    if mishap == "worker cancelled":
+        subprocess.run(["scancel", min(first)], check=True)
+        until(lambda: len(held()) == 3)  # its replacement is at work
+    if mishap == "driver requeued":
+        subprocess.run(["scontrol", "requeue", job], check=True)
+        until(lambda: not first & live_jobs("slurm").keys() and live_jobs("slurm").get(job))
+        assert not list(Path("keys").iterdir())
+        assert "Stopped by SIGTERM. Finished work is kept" in log.read_text()
+        subprocess.run(["scontrol", "update", f"job={job}", "StartTime=now"], check=True)
+    Path("go").touch()
+    wait_for_success(job, log)
+
+    assert contents(Path("my out.zarr")) == expected
+    tiles = Path("tiles").read_text().split()
+    assert len(tiles) == len(set(tiles))  # none was read twice
+    assert not list(Path("keys").iterdir())
+    workers = {path.stem.removeprefix("worker-") for path in log.parent.glob("worker-*")}
+    until(lambda: not workers & live_jobs("slurm").keys())
+
+
+def test_the_driver_can_work_alone(slurm, local, capsys):
+    source, expected = local()
+    job, log = submit(capsys, "--cluster", slurm, "--", "run", source, "--out=out.zarr", *FLAGS)
+    wait_for_success(job, log)
+    assert contents(Path("out.zarr")) == expected
+    assert list(log.parent.iterdir()) == [log]

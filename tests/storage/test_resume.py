@@ -1,0 +1,173 @@
+"""Stores that are unfinished, damaged, in use, or made in another way."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import ensketch as es
+from ensketch.graphs.projection import Projection
+from ensketch_storage import store as stores
+from ensketch_storage.location import Location
+from ensketch_storage.store import SketchStore
+
+
+def contents(store):
+    return {str(p.relative_to(store)): p.read_bytes() for p in store.rglob("*") if p.is_file()}
+
+
+def result(value):
+    return xr.Dataset({"a": ("x", np.full(3, value)), "b": ("x", np.full(3, value))})
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    np.save(folder / "x.npy", np.random.default_rng(0).standard_normal((400, 40_000), np.float32))
+    es.project(folder / "x.npy", k=32, store=folder / "whole.zarr").save("mine", result(1.0))
+    return folder / "x.npy", folder / "whole.zarr"
+
+
+@pytest.fixture
+def store(made, tmp_path):
+    return Path(shutil.copytree(made[1], tmp_path / "copy.zarr"))
+
+
+@pytest.fixture
+def tiles(monkeypatch):
+    """The tiles that are read. With `tiles.limit` set, the disk fills after that share."""
+
+    class Read(list):
+        limit = None
+
+    read, real = Read(), Projection._project
+
+    def counted(self, scan, crate):
+        if read.limit is not None and sum(read) >= read.limit * 400 * 40_000 * 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        read.append(scan.tile.nbytes)
+        return real(self, scan, crate)
+
+    monkeypatch.setattr(Projection, "_project", counted)
+    return read
+
+
+def test_a_resume_reads_only_what_is_missing_even_on_other_resources(made, tmp_path, tiles):
+    source, out = made[0], tmp_path / "out.zarr"
+    tiles.limit = 0.85
+    with pytest.raises(OSError, match="No space"):
+        es.project(source, k=32, store=out, workers=1)
+    with pytest.raises(es.InputError, match="unfinished"):
+        es.open_sketch(out)
+    with pytest.raises(FileNotFoundError):
+        xr.open_zarr(out)
+    with pytest.raises(es.InputError, match="seed=0, not 1"):
+        es.project(source, k=32, seed=1, store=out)
+    tiles.limit, before = None, len(tiles)
+    es.project(source, k=32, store=out, workers=2).save("mine", result(1.0))
+    assert sum(tiles) == 400 * 40_000 * 4
+    assert 0 < sum(tiles[before:]) < 0.25 * sum(tiles)
+    assert contents(out) == contents(made[1])
+
+
+def test_a_whole_store_is_not_made_again(made, store, tiles):
+    es.project(made[0], k=32, store=store)
+    assert not tiles
+    assert contents(store) == contents(made[1])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["projection/c/0/0", "order/row/c/0", "audit/zarr.json", "zarr.json", ".ensketch/recipe.json"],
+)
+def test_damage_is_repaired_and_results_are_kept(made, store, name):
+    data = bytearray((store / name).read_bytes())
+    data[-20] ^= 1
+    (store / name).write_bytes(data)
+    es.project(made[0], k=32, store=store)
+    assert contents(store) == contents(made[1])
+
+
+def test_changed_input_is_refused_and_touched_input_is_not(tmp_path):
+    source, out = tmp_path / "x.npy", tmp_path / "out.zarr"
+    np.save(source, np.eye(9))
+    es.project(source, k=4, store=out)
+    os.utime(source, (0, 0))
+    es.project(source, k=4, store=out)
+    np.save(source, 2 * np.eye(9))
+    with pytest.raises(es.InputError, match=r"x\.npy has changed"):
+        es.project(source, k=4, store=out)
+
+
+def test_overwrite_spares_what_is_not_ours(made, tmp_path):
+    xr.Dataset({"precious": ("x", [1])}).to_zarr(tmp_path / "theirs.zarr", consolidated=False)
+    before = contents(tmp_path)
+    for place in (tmp_path, tmp_path / "theirs.zarr", tmp_path / "theirs.zarr/zarr.json"):
+        with pytest.raises(es.InputError, match="not a sketch"):
+            es.project(made[0], k=32, store=place, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_an_overwrite_keeps_the_old_sketch_until_the_end_and_then_none_of_it(made, store, tiles):
+    old = es.open_sketch(store)
+    tiles.limit = 0.3
+    with pytest.raises(OSError, match="No space"):
+        es.project(made[0], k=16, store=store, overwrite=True, workers=1)
+    assert es.open_sketch(store).projection.equals(es.open_sketch(made[1]).projection)
+    tiles.limit = None
+    assert es.project(made[0], k=16, store=store, overwrite=True).results == ["audit"]
+    assert sum(tiles) == 400 * 40_000 * 4
+    with pytest.raises(es.InputError, match="was replaced"):
+        old.save("late", result(2.0))
+
+
+def test_a_second_live_run_is_refused(made, store):
+    with (
+        SketchStore(Location.of(store)).claimed(),
+        pytest.raises(es.InputError, match="Another run"),
+    ):
+        es.project(made[0], k=32, store=store, overwrite=True)
+
+
+def test_a_save_that_stops_at_any_step_leaves_one_whole_result(store, monkeypatch):
+    budget, real = [0], {name: getattr(Location, name) for name in ("write", "remove")}
+
+    def failing(name):
+        def step(*arguments):
+            budget[0] -= 1
+            if budget[0] < 0:
+                raise KeyboardInterrupt
+            return real[name](*arguments)
+
+        return step
+
+    for name in real:
+        monkeypatch.setattr(Location, name, failing(name))
+    opened, current = stores.SketchStore(Location.of(store)), 1.0
+    for steps in range(100):
+        budget[0] = steps
+        try:
+            opened.save("mine", result(2.0 + steps))
+            break
+        except KeyboardInterrupt:
+            found = opened.load("mine")
+            assert found.equals(result(current)) or found.equals(result(2.0 + steps))
+            current = float(found["a"][0])
+    assert 5 < steps < 99
+    assert xr.open_zarr(store, group="mine").equals(result(2.0 + steps))
+
+
+def test_a_few_runs_of_the_fault_campaign():
+    script = Path(__file__).parents[2] / "benchmarks/faults.py"
+    faults = ["kill_driver", "flip_unfinished", "file_size_limit"]
+    said = subprocess.run(
+        [sys.executable, script, "--runs=3", "--only", *faults], capture_output=True, text=True
+    )
+    assert said.returncode == 0, said.stdout + said.stderr
+    assert "| all | 3 |" in said.stdout
