@@ -26,7 +26,7 @@ _FRUITLESS_GENERATIONS = 4
 
 @contextmanager
 def watching(client: Any, futures: Callable[[], list[Any]]) -> Iterator[None]:
-    """Drop the futures on a stall or an error, and turn the cluster's failures into ClusterError."""
+    """Drop the futures on a stall or an error. A failure of the cluster becomes ClusterError."""
     watch, done = _Watch(client), threading.Event()
     causes: list[str] = []
 

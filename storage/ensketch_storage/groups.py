@@ -107,6 +107,12 @@ def write(place: Location, files: Files) -> None:
         (place / key).write(files[key])
 
 
+def replace(place: Location, files: Files) -> None:
+    (place / METADATA).remove()
+    place.remove()
+    write(place, files)
+
+
 def read(place: Location, ending: str = "") -> Files:
     """The files that `encode` made, each checked: all, or those whose names have this ending."""
     key = METADATA

@@ -13,7 +13,7 @@ import xarray as xr
 
 import ensketch as es
 from ensketch.graphs.projection import Projection
-from ensketch_storage import store as stores
+from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
 from ensketch_storage.store import SketchStore
 
@@ -44,13 +44,13 @@ def tiles(monkeypatch):
     """The tiles that are read. With `tiles.limit` set, the disk fills after that share."""
 
     class Read(list):
-        limit = None
+        limit, error = None, OSError(errno.ENOSPC, "No space left on device")
 
     read, real = Read(), Projection._project
 
     def counted(self, scan, crate):
         if read.limit is not None and sum(read) >= read.limit * 400 * 40_000 * 4:
-            raise OSError(errno.ENOSPC, "No space left on device")
+            raise read.error
         read.append(scan.tile.nbytes)
         return real(self, scan, crate)
 
@@ -74,6 +74,22 @@ def test_a_resume_reads_only_what_is_missing_even_on_other_resources(made, tmp_p
     assert sum(tiles) == 400 * 40_000 * 4
     assert 0 < sum(tiles[before:]) < 0.25 * sum(tiles)
     assert contents(out) == contents(made[1])
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_input_that_looked_damaged_costs_no_work_and_may_be_replaced(
+    tmp_path, made, tiles, replaced
+):
+    source, out = Path(shutil.copy(made[0], tmp_path)), tmp_path / "out.zarr"
+    tiles.limit, tiles.error = 0.5, DamagedError("The file is truncated.")
+    with pytest.raises(DamagedError):
+        es.project(source, k=32, store=out, workers=1)
+    tiles.limit = None
+    if replaced:
+        np.save(source, -np.load(source))
+    got = es.project(source, k=32, store=out).projection
+    assert (sum(tiles) > 400 * 40_000 * 4) == replaced
+    np.testing.assert_array_equal(-got if replaced else got, es.open_sketch(made[1]).projection)
 
 
 def test_a_whole_store_is_not_made_again(made, store, tiles):
@@ -149,7 +165,7 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_result(store, monkeypatc
 
     for name in real:
         monkeypatch.setattr(Location, name, failing(name))
-    opened, current = stores.SketchStore(Location.of(store)), 1.0
+    opened, current = SketchStore(Location.of(store)), 1.0
     for steps in range(100):
         budget[0] = steps
         try:

@@ -42,7 +42,7 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
                 return sketch
             if started is None:
                 raise InputError(f"{place} is a sketch whose recipe is damaged; {_REPLACE}.")
-        if started and not overwrite:
+        if started and not overwrite and (store.whole or not store.doubtful):
             _require_same_recipe(started, recipe, store)
             if not unknowable and (changed := _first_change(started["stamps"], recipe["stamps"])):
                 raise InputError(f"{changed} has changed since {place} was started; {_REPLACE}.")
@@ -55,7 +55,9 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
             if not unknowable and (late := _first_change(recipe["stamps"], plan.ensemble.stamps())):
                 raise InputError(f"{late} changed while it was being read; run the command again.")
         except InputError as error:
-            if not isinstance(error, TooLargeError):
+            if isinstance(error, DamagedError):  # perhaps by a passing fault: keep hours of work
+                store.mark_doubtful()
+            elif not isinstance(error, TooLargeError):
                 confirm()
                 store.abandon()  # the corrected call has another recipe, or other input
             raise
@@ -126,7 +128,7 @@ def _repaired(
     if damaged["projection"]:
         _redo_chunks(sketch, store, damaged["projection"])
     store.tidy()
-    store.mend_metadata()
+    store.mend_results()
     if audit and not store.version_of("audit"):
         sketch.save(
             "audit", audit_separately(sketch, sketch.ensemble(), AUDITED_SAMPLES, None, sketch.seed)
