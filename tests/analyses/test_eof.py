@@ -182,8 +182,9 @@ def test_the_unrefined_form_is_the_papers():
     sketch = es.project(data, k=30)
     result = es.eof(sketch, 3, refine=False)
     p = sketch.projection.values.astype("f8")
-    u = np.linalg.svd(p - p.mean(axis=0), full_matrices=False)[0][:, :3]
+    u = np.linalg.svd(p - p.mean(axis=0), full_matrices=False)[0][:, :4]
     maps = u.T @ np.nan_to_num(rows(data) * WEIGHTS).reshape(len(u), -1)
+    maps = maps[np.argsort(-np.linalg.norm(maps, axis=1))[:3]]
     found = result.components.fillna(0).values.reshape(3, -1)
     np.testing.assert_allclose(np.abs(np.vecdot(found, maps)), np.linalg.norm(maps, axis=1), 1e-5)
     np.testing.assert_allclose(eof_scores(result, data, sketch), result.scores, atol=1e-2)

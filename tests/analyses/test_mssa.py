@@ -134,6 +134,7 @@ def test_worker_processes_give_the_same_answer(request):
         (gappy(), {"window": 1}, "window must be"),
         (gappy(), {"surrogates": 10}, "at least 19 surrogates"),
         (gappy(), {"level": 5}, "level must"),
+        (np.ones((10**5, 2)), {"window": 50_000, "memory": "2GB"}, "of memory"),
         (np.ones((30, 3)), {}, "does not vary"),
     ],
 )

@@ -18,4 +18,4 @@ def test_the_error_estimate_tracks_the_true_error(decay, tolerance):
         (1 - np.abs(modes.axes.diagonal())).max(), (1 - modes.values / singular[:8] ** 2).max()
     )
     assert modes.error <= tolerance
-    assert modes.error / 10 < true < 2 * modes.error
+    assert modes.error / 30 < true < modes.error

@@ -33,7 +33,7 @@ def eof(
     n_modes: int = 10,
     *,
     refine: bool = True,
-    tolerance: float = 3e-4,
+    tolerance: float = 5e-4,
     max_reads: int = 12,
     source: Any = None,
     workers: int | None = None,
@@ -57,6 +57,7 @@ def eof(
         map, are estimated to be below this.
     max_reads
         Stop after this many reads of the source even so; `attrs["converged"]` is then 0.
+        One step is always finished.
     source
         Where the sketch's source is now, if it has moved.
     """

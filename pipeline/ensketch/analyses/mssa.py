@@ -7,8 +7,9 @@ import xarray as xr
 
 from ensketch.analyses.arguments import identity, reachable_source, whole_number
 from ensketch.analyses.labelling import Variables, labelled
-from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.budget import Memory, budget, limits
 from ensketch.graphs.principal import Matrix, held, principal_scores
+from ensketch.graphs.progress import format_size
 from ensketch.graphs.red_noise import Trial, trial
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
@@ -66,6 +67,7 @@ def mssa(
     with limits(workers, memory):
         sketch = as_sketch(data)
         used, windows = _windows(sketch, window)
+        _require_memory(windows, min(n_modes, len(windows.starts)), sketch.k)
         gone = maps and reachable_source(sketch, source) is None
         matrix = held(sketch.data if used.all() else sketch.data[used])
         series, total = _channels(matrix, windows)
@@ -105,6 +107,19 @@ def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
             f"change of member has {longest} samples."
         )
     return used, Windows.within(sketch.segments[used], length)
+
+
+def _require_memory(windows: Windows, count: int, k: int) -> None:
+    n, length = windows.n, windows.length
+    channels = min(k, n) if n <= _FEW_SAMPLES else k if n * k <= _FEW_VALUES else min(k, _CHANNELS)
+    allowed = budget()
+    for_each_task = 2 * length * (n + 2 * length) + 6 * count * n
+    needed = 8 * (3 * n * channels + count * length * channels + allowed.threads * for_each_task)
+    if needed > allowed.free:
+        raise InputError(
+            f"{count} modes with window={length} need {format_size(needed)} of memory, and "
+            f"{format_size(allowed.free)} is free."
+        )
 
 
 def _channels(matrix: Matrix, windows: Windows) -> tuple[Array, float]:

@@ -16,7 +16,7 @@ def eof(
     *,
     n_modes: int = 10,
     refine: bool = True,
-    tolerance: float = 3e-4,
+    tolerance: float = 5e-4,
     max_reads: int = 12,
     source: Words = None,
     computing: Computing = DEFAULTS,

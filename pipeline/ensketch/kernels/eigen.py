@@ -13,6 +13,7 @@ Products = Callable[[Array], tuple[Array, ...]]
 """For columns V: X·V, Xᵀ·X·V, and any other linear images of V that the caller will want."""
 
 _ROUND_OFF = 1e-9  # of the largest eigenvalue: below it, modes are those of float32's rounding
+_MARGIN = 2.5  # early steps see too little of the spectrum outside the basis, and flatter the gap
 _SLAB = 4096  # rows converted to float64 at a time
 
 
@@ -128,5 +129,5 @@ def _errors(values: Array, residuals: Array, count: int, beyond: float) -> tuple
     turn = overlaps * leak[:, None] / apart
     np.fill_diagonal(turn, 0)
     tangent_squared = rise * leak + (turn**2).sum(axis=1)
-    resolved = wanted > _ROUND_OFF * wanted.max(initial=0)
-    return resolved * (1 - 1 / np.sqrt(1 + tangent_squared)), resolved * rise / wanted
+    margin = _MARGIN * (wanted > _ROUND_OFF * wanted.max(initial=0))
+    return margin * (1 - 1 / np.sqrt(1 + tangent_squared)), margin * rise / wanted
