@@ -15,7 +15,7 @@ from ensketch.analyses.bcm_statistics import (
 )
 from ensketch.analyses.labelling import Variables, labelled
 from ensketch.analyses.new_samples import new_rows
-from ensketch.graphs.bcm import Schedule, train
+from ensketch.graphs.bcm import Schedule, random_start, train
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.principal import Matrix, held
 from ensketch.graphs.rows import derived, selected, stacked, thinned
@@ -114,9 +114,10 @@ def bcm(
         if whitening or bias:
             inputs = derived("bcm-inputs", partial(_inputs, whitening, bias), inputs)
 
-        shape = (inputs.shape[1], count)
-        start = rng.standard_normal(shape) if initial is None else checked_weights(initial, *shape)
-        training = train(network, inputs, start, initial is None, plan, rng)
+        if initial is None:
+            initial = random_start(network, inputs, count, rng)
+        start = checked_weights(initial, inputs.shape[1], count)
+        training = train(network, inputs, start, plan, rng)
         del inputs
 
         centre, weights, biases = _on_components(training.weights, whitening, bias)
@@ -130,6 +131,11 @@ def bcm(
             | scores
             | {
                 "response": (("sample", "neuron"), response, "response after inhibition"),
+                "repeats": (
+                    "neuron",
+                    _repeats(response),
+                    "an earlier neuron with this response, or -1",
+                ),
                 "held_out": ("sample", split.held, "kept from training"),
                 "history": (
                     ("step", "neuron"),
@@ -247,6 +253,14 @@ def _moments(response: Array) -> tuple[Array, Array]:
     return second / len(response), np.einsum("ij,ij,ij->j", *[response] * 3) / len(response)
 
 
+def _repeats(response: Array) -> Array:
+    """Inhibition moves the basins, not the optima, so neurons can still end up alike."""
+    products = response.T @ response
+    lengths = np.sqrt(products.diagonal())
+    alike = np.tril(products > 0.99 * np.outer(lengths, lengths), -1)
+    return np.where(alike.any(axis=1), alike.argmax(axis=1), -1)
+
+
 def _skewness(second: Array, third: Array) -> Array:
     return np.asarray(third / np.where(second > 0, second, np.nan) ** 1.5)
 
@@ -277,6 +291,8 @@ def _summary(result: xr.Dataset, training: Training) -> str:
         evidence = f"{real} of {len(p)} neurons beat a Gaussian on held-out samples (p < 0.05)."
     else:
         evidence = "No neuron beats a Gaussian on held-out samples: what they fitted may be noise."
+    if repeats := int((result["repeats"] >= 0).sum()):
+        evidence += f" Only {len(p) - repeats} of the {len(p)} responses differ."
     if training.converged:
         return f"{evidence} Training converged in {passes} passes."
     return (

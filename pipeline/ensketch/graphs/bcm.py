@@ -6,13 +6,15 @@ from functools import partial
 import numpy as np
 
 from ensketch.graphs.principal import Matrix
-from ensketch.graphs.progress import show_progress
+from ensketch.graphs.progress import counter, show_progress
 from ensketch.graphs.rows import add_up, in_turn
 from ensketch.kernels.bcm import Network, Statistics
 from ensketch.kernels.bcm_training import Optimizer, Training
 from ensketch.kernels.eigen import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import InputError
+
+_TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -25,29 +27,38 @@ class Schedule:
 
 
 def statistics(network: Network, x: Matrix | ChunkedArray, weights: Array) -> Statistics:
-    return network.statistics(add_up("bcm-statistics", partial(network.sums, weights), x))
+    return network.statistics(add_up("bcm-moments", partial(network.sums, weights), x))
+
+
+def random_start(network: Network, x: Matrix, count: int, rng: np.random.Generator) -> Array:
+    """Weights that drive each neuron along the most skewed of a few random directions.
+
+    Zero weights are a flat saddle, and a neuron that starts with no positive skew sinks to it.
+    """
+    tried = rng.standard_normal((x.shape[1], count * _TRIES))
+    alone = statistics(Network(0.0, "linear"), x, tried)
+    if not alone.theta.all():
+        raise InputError("Every value is zero, so there is nothing to learn.")
+    skewness = alone.third_moment / alone.theta**1.5
+    tried *= np.where(skewness < 0, -1, 1) / np.sqrt(alone.theta)
+    best = np.abs(skewness).reshape(count, _TRIES).argmax(axis=1) + _TRIES * np.arange(count)
+    return np.linalg.solve(network.inhibited(np.eye(count)), tried[:, best].T).T
 
 
 def train(
-    network: Network,
-    x: Matrix,
-    start: Array,
-    rescale: bool,
-    plan: Schedule,
-    rng: np.random.Generator,
+    network: Network, x: Matrix, start: Array, plan: Schedule, rng: np.random.Generator
 ) -> Training:
-    """With `rescale`, each starting neuron is first given Θ = 1 and a positive third moment."""
-    scale = float(np.sqrt(add_up("bcm-scale", _squares, x)[0] / x.size))
-    if not scale:
-        raise InputError("Every value is zero, so there is nothing to learn.")
-    if rescale:
-        alone = statistics(Network(0.0, "linear"), x, start)
-        start = start * np.where(alone.third_moment < 0, -1, 1) / np.sqrt(alone.theta)
-    with show_progress(False):
-        measure = partial(statistics, network, x)
+    scale = float(np.sqrt(add_up("bcm-scale", _squares, x)[0] / x.size)) or 1.0
+    with counter("bcm-training", "passes") as advance, show_progress(False):
+
+        def measure(weights: Array) -> Statistics:
+            advance(1)
+            return statistics(network, x, weights)
+
         training = Training(measure, start, scale, plan.tolerance, plan.max_passes)
         if plan.optimizer == "lbfgs":
             training.lbfgs()
+            training.descend(plan.rate)  # its line search stalls once the risk is flat to round-off
         elif plan.optimizer == "gradient":
             training.descend(plan.rate)
         else:

@@ -1,5 +1,7 @@
 """Fit regimes on a bounded sample of rows, drawn in one pass however large the matrix is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ensketch.graphs.principal import Matrix, held
@@ -50,12 +52,17 @@ def _fit_screened(
 
     The screens see held-out rows too, lest a member unlike the others be all outliers.
     """
-    screen, passed = fit_screen(sample, rng)
+    screen, distances = fit_screen(sample, rng)
+    fitted = distances <= screen.limit
     for again in (True, False):
-        whitening = fit_whitening(sample, n_axes, passed & train)
+        whitening = fit_whitening(sample, n_axes, fitted & train)
         z = bounded(stacked("whiten", whitening, sample))
-        whitened_screen, kept = fit_screen(z[passed], rng)
-        passed[passed] = kept
-        if not again or kept.mean() > 0.998:  # else those outliers had a say in the axes
+        whitened_screen = fit_screen(z[fitted], rng)[0]
+        kept = whitened_screen.passes(z)
+        if not again or kept[fitted].mean() > 0.998:  # else those outliers had a say in the axes
             break
-    return Screened(screen, whitening, whitened_screen), z, passed
+        fitted &= kept
+    # Where one mode dominates, Gaussian rows fail the first screen too. None lies this far out.
+    reach = np.sqrt(distances[fitted].mean(dtype="f8")) + 5 * whitening.deviations[0]
+    screen = replace(screen, limit=max(screen.limit, reach**2))
+    return Screened(screen, whitening, whitened_screen), z, kept & (distances <= screen.limit)

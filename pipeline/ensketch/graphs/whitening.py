@@ -25,15 +25,14 @@ def fit_whitening(sample: Matrix, axes: int, rows: Array | None = None) -> White
 
 
 def fit_screen(sample: Matrix, rng: np.random.Generator) -> tuple[Screen, Array]:
-    """A screen for rows like these, and which of these pass it."""
+    """A screen for rows like these, and their squared distances from its nearest centre."""
     count, width = sample.shape
     probes = int(np.clip(_PROBE_VALUES // width, 15, _PROBE_ROWS))
     centre = np.median(gathered(sample, thinned(np.ones(count, bool), probes, rng)), axis=0)
     distances = stacked("screen", Screen(centre[None], np.inf).distances, sample)
     screen = Screen(centre[None], distance_limit(distances))
     far = distances > screen.limit
-    passed = ~far
     if far.any():
         screen = with_crowds(screen, gathered(sample, thinned(far, probes, rng)), far.mean())
-        passed[far] = stacked("screen", screen.passes, selected(sample, far))
-    return screen, passed
+        distances[far] = stacked("screen", screen.distances, selected(sample, far))
+    return screen, distances

@@ -80,8 +80,8 @@ class Training:
             rate *= 1.3 if found is self.best else 0.5
 
     def stochastic(self, epoch: Epoch, rate: float) -> None:
-        """Epochs of the sliding-threshold rule. One that raises the risk halves the rate."""
+        """Epochs of the sliding-threshold rule. One that raises the risk lowers the rate."""
         rate /= self.scale**2
         while not self.finished:
             found = self.attempt(epoch((self.weights, self.best.theta), rate))
-            rate *= 1.05 if found is self.best else 0.5
+            rate *= 1.25 if found is self.best else 0.7

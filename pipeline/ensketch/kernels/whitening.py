@@ -16,5 +16,10 @@ class Whitening:
         precision = np.result_type(rows.dtype, np.float32)
         return np.asarray((rows - self.centre.astype(precision)) @ self.matrix.astype(precision))
 
+    @property
+    def deviations(self) -> Array:
+        """The standard deviation that each axis had."""
+        return np.asarray(1 / np.linalg.norm(self.matrix, axis=0))
+
     def undone(self, z: Array) -> Array:
-        return np.asarray(self.centre + z @ (self.matrix / (self.matrix**2).sum(axis=0)).T)
+        return np.asarray(self.centre + z @ (self.matrix * self.deviations**2).T)
