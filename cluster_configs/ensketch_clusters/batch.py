@@ -88,6 +88,13 @@ def start_cluster(settings: Settings, security: Security, janitor: Janitor) -> A
     class Cluster(base):  # type: ignore[valid-type,misc]
         job_cls = Job
 
+        def scale(
+            self, n: int | None = None, jobs: int = 0, memory: Any = None, cores: Any = None
+        ) -> Any:
+            scaling = super().scale(n, jobs, memory, cores)
+            keeper.wanted = len(self.worker_spec)
+            return scaling
+
         def _new_worker_name(self, worker_number: int) -> str:
             # Never reused: Dask would cancel a replacement that waits under a lost job's name.
             return f"job{next(numbers)}"

@@ -1,5 +1,6 @@
 """Start a cluster, or join one, and make its client Dask's default."""
 
+import asyncio
 import atexit
 import getpass
 import logging
@@ -143,7 +144,19 @@ def _start_local(settings: Settings, stack: ExitStack) -> Any:
     except RuntimeError as error:
         raise ClusterError(f"The workers did not start: {error.__cause__ or error}") from error
     stack.callback(_close, cluster)
+    stack.callback(_dismiss_workers, cluster)
     return cluster
+
+
+def _dismiss_workers(cluster: Any) -> None:
+    """Without waiting for tasks that still run: nobody wants their results."""
+
+    async def dismiss() -> None:
+        closings = (nanny.close(timeout=1.5) for nanny in cluster.workers.values())
+        await asyncio.gather(*closings, return_exceptions=True)
+
+    if cluster.status.name == "running":
+        cluster.sync(dismiss)
 
 
 def _start_batch(settings: Settings, stack: ExitStack) -> Any:

@@ -22,18 +22,23 @@ class Keeper:
     def __init__(self, settings: Settings, janitor: Janitor, cancel_command: str) -> None:
         self.settings, self._janitor, self._cancel_command = settings, janitor, cancel_command
         self.trouble: str | None = None
-        self.gave_up = False
         self.waiting: list[str] = []
         self.live: set[str] = set()
-        self._worked: set[str] = set()
+        self.wanted = 0
+        self._arrived: dict[str, float] = {}
+        self._relieved: set[str] = set()
         self._failures = 0
 
-    def promised(self, jobs: int) -> list[dict[str, int]]:
-        """The workers that so many jobs will bring, in the scheduler's words."""
+    @property
+    def gave_up(self) -> bool:
+        return self._failures >= self.wanted + _SPARE_TRIES
+
+    def promised(self) -> list[dict[str, int]]:
+        """The workers that the jobs will bring, in the scheduler's words."""
         job = self.settings.job
         count = scripts.processes(job)
         worker = {"nthreads": job["cores"] // count, "memory_limit": job["memory"] // count}
-        return [worker] * (count * jobs)
+        return [worker] * (count * self.wanted)
 
     def submitted(self, job_id: str) -> None:
         self.live.add(job_id)
@@ -47,9 +52,10 @@ class Keeper:
         while cluster.status.name == "running":
             names = (str(worker.name) for worker in cluster.scheduler.workers.values())
             present = {name.partition("-")[0] for name in names}
-            if present - self._worked:
-                self._worked |= present
-                self._failures, self.gave_up = 0, False
+            for name in present - self._arrived.keys():
+                self._arrived[name], self._failures = time.monotonic(), 0
+            if cluster.scheduler.tasks:  # an idle notebook must not spend an allocation for ever
+                await self._top_up(present, cluster)
             absent = set(cluster.worker_spec) - present
             if absent != absent_before:
                 pause, absent_before = _ASK_SECONDS[0], absent
@@ -60,6 +66,17 @@ class Keeper:
                 pause, asked = min(1.25 * pause, _ASK_SECONDS[1]), time.monotonic()
             await asyncio.sleep(_LOOK_SECONDS)
 
+    async def _top_up(self, present: set[str], cluster: Any) -> None:
+        """A successor is queued ahead of a retirement, so that someone can take the results."""
+        walltime = self.settings.job["walltime"]
+        due = walltime - 3 * scripts.retirement_margin(walltime) - min(walltime / 4, 300)
+        self._relieved |= {n for n in present if time.monotonic() - self._arrived[n] > due}
+        missing = self.wanted - len(cluster.worker_spec.keys() - self._relieved)
+        if missing > 0 and not self.gave_up:
+            for _ in range(missing):
+                cluster.worker_spec.update(cluster.new_worker_spec())
+            await cluster
+
     async def _account_for(self, absent: set[str], cluster: Any) -> None:
         await cluster  # every job in the plan has now been offered to the batch system
         ids = {name: cluster.workers[name].job_id for name in absent & set(cluster.workers)}
@@ -67,25 +84,19 @@ class Keeper:
         if listed is None or cluster.status.name != "running":
             return
         self.waiting = [why for job_id in ids.values() if (why := listed.get(job_id))]
-        ended = {name: job_id for name, job_id in ids.items() if job_id not in listed}
-        self.live -= set(ended.values())
-        self._tell_janitor()
-        if self.gave_up or not cluster.scheduler.tasks:
-            return  # an idle notebook must not spend its owner's allocation for ever
-        size = len(cluster.worker_spec)
-        for name, job_id in ended.items():
-            if name not in self._worked:
+        for name, job_id in ids.items():
+            if job_id in listed:
+                continue
+            cluster.worker_spec.pop(name, None)
+            self.live.discard(job_id)
+            if name in self._arrived:
+                self._failures = 0  # its place is free, if a limit on jobs was the trouble
+                print(f"Worker job {job_id} has ended.", file=sys.stderr)
+            else:
                 self._failures += 1
                 self.trouble = self._last_words(job_id) if job_id else self.trouble
-            if self._failures >= size + _SPARE_TRIES:
-                self.gave_up = True
-                print(f"No more worker jobs will be submitted. {self.trouble}", file=sys.stderr)
-                break
-            if job_id:
-                print(f"Worker job {job_id} ended; submitting another.", file=sys.stderr)
-            cluster.worker_spec.pop(name, None)
-        if len(cluster.worker_spec) < size:
-            cluster.scale(jobs=size)
+                print(self.trouble, file=sys.stderr)
+        self._tell_janitor()
 
     def _last_words(self, job_id: str) -> str:
         log = scripts.log_path(self.settings.job, "worker", job_id)
@@ -102,5 +113,5 @@ class Keeper:
 def expected_workers(client: Any) -> list[dict[str, Any]]:
     """The workers to plan for. A batch cluster's may all be in the queue still."""
     if keeper := getattr(client.cluster, "keeper", None):
-        return list(keeper.promised(len(client.cluster.worker_spec)))
+        return list(keeper.promised())
     return list(client.scheduler_info(n_workers=-1)["workers"].values())

@@ -89,6 +89,11 @@ def processes(job: Mapping[str, Any]) -> int:
     return int(min(job["processes"] or job["cores"], job["cores"]))
 
 
+def retirement_margin(walltime: int) -> float:
+    """A worker retires one to three margins before its wall time, to hand its results on."""
+    return min(walltime / 10, 120)
+
+
 def worker_command(
     job: Mapping[str, Any],
     config: Mapping[str, Any],
@@ -97,8 +102,7 @@ def worker_command(
     keys: Mapping[str, str],
 ) -> str:
     count = processes(job)
-    # Retiring early lets a worker hand its results on; staggered, so that someone can take them.
-    margin = min(job["walltime"] / 10, 120)
+    margin = retirement_margin(job["walltime"])
     flags = {
         "name": name,
         "nworkers": count,
@@ -106,6 +110,7 @@ def worker_command(
         "memory-limit": job["memory"] // count,
         "death-timeout": job["death-timeout"],
         "interface": job["interface"],
+        "host": "127.0.0.1" if "://127." in address and not job["interface"] else None,
         "lifetime": f"{job['walltime'] - 2 * margin:g}s",
         "lifetime-stagger": f"{margin:g}s",
         "protocol": "tls",

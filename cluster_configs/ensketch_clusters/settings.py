@@ -81,11 +81,16 @@ def load(target: str | os.PathLike[str], overrides: Mapping[str, Any] | None = N
             given[short[key]] = value
 
     merged |= given
-    dask_config = {key: merged.pop(key) for key in given if key.startswith("distributed.")}
+    dask_config = {key: _typed(merged.pop(key)) for key in given if key.startswith("distributed.")}
     merged = {key: values.checked(key, value, system) for key, value in merged.items()}
     dask_config["ensketch.stall-timeout"] = f"{merged['ensketch.stall-timeout']}s"
     job, driver = _under(section, merged), _under("ensketch.driver.", merged)
     return Settings(system, job, merged.get("ensketch.jobs"), driver, dask_config)
+
+
+def _typed(value: Any) -> Any:
+    """A flag's "5" is 5, as in Dask's environment variables."""
+    return dask.config.interpret_value(value) if isinstance(value, str) else value
 
 
 class _Loader(yaml.SafeLoader):

@@ -43,6 +43,6 @@ def live_jobs(name: str) -> dict[str, str | None] | None:
         if len(words) > system.state_column and (number := re.match(r"\d+", words[0])):
             state = words[system.state_column]
             if state not in system.ended:
-                reason = " ".join(words[2:]) if name == "slurm" else state
+                reason = " ".join(words[2:]).replace("None", "new") if name == "slurm" else state
                 jobs[number[0]] = None if state in system.running else reason
     return jobs

@@ -72,7 +72,7 @@ def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | Non
     return files | {METADATA: consolidated(root, files)}
 
 
-def _encoding(variable: xr.Variable) -> dict[str, Any]:
+def _encoding(variable: Any) -> dict[str, Any]:
     chunks = [max(1, size) for size in variable.shape]
     if chunks:
         chunks[0] = -(-chunks[0] // (1 + variable.nbytes // _CHUNK_BYTES))
@@ -160,7 +160,7 @@ def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.D
     return dataset.assign(plain).drop_encoding()
 
 
-def _is_text(variable: xr.Variable) -> bool:
+def _is_text(variable: Any) -> bool:
     kind = variable.dtype.kind
     return kind == "T" or (
         kind == "O" and all(isinstance(x, str) for x in variable.values.flat[:1])

@@ -55,7 +55,7 @@ def test_a_worker_gets_keys_a_loopback_dashboard_and_time_to_retire(echo):
     said = subprocess.check_output(["bash", "-c", command], env=os.environ | {"SCRATCH": "/x y"})
     flags = dict(word.split("=", 1) for word in json.loads(said) if "=" in word)
     assert flags["--tls-key"] == AWKWARD
-    assert flags["--dashboard-address"] == "127.0.0.1:0"
+    assert (flags["--host"], flags["--dashboard-address"]) == ("127.0.0.1", "127.0.0.1:0")
     assert flags["--local-directory"] == "/x y/a b;$(touch hacked)"
     assert 3000 < sum(int(flags[name][:-1]) for name in ("--lifetime", "--lifetime-stagger")) < 3600
 

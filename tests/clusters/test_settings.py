@@ -45,6 +45,11 @@ def test_wall_times(system, text, seconds):
     assert load(system, {"walltime": text}).job["walltime"] == seconds
 
 
+def test_options_for_distributed_get_their_types():
+    key = "distributed.scheduler.allowed-failures"
+    assert load("local", {key: "5"}).dask_config[key] == 5
+
+
 def test_one_of_several_sections_can_be_chosen(site):
     text = "jobqueue: {pbs: {cores: 2}, moab: {cores: 3}}\nensketch: {system: pbs}"
     assert site(text).job["cores"] == 2

@@ -1,6 +1,7 @@
 """Worker jobs on a real Slurm."""
 
 import operator
+import os
 import subprocess
 import threading
 import time
@@ -36,3 +37,14 @@ def test_waiting_in_the_queue_is_shown_and_is_no_stall(slurm, capfd):
     while job in live_jobs("slurm"):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_workers_that_reach_their_wall_time_are_replaced(slurm):
+    """Slurm rounds the 8 s up to a minute, so it is the workers that keep to them."""
+
+    def job_of(_):
+        time.sleep(0.5)
+        return os.environ["SLURM_JOB_ID"]
+
+    with es.connect(slurm, walltime="8s"):
+        assert len(set(map_tasks("long", job_of, range(16)))) > 1
