@@ -90,18 +90,25 @@ class _OwningClient(Client):
 
 def start(settings: Settings) -> Client:
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(settings.dask_config))
+        stack.enter_context(dask.config.set(_dashboard_link() | settings.dask_config))
         cluster = (_start_local if settings.system == "local" else _start_batch)(settings, stack)
         client = _OwningClient(cluster)  # type: ignore[no-untyped-call]
         client.owned = stack.pop_all()
     atexit.register(client.close)  # also keeps a client that was not assigned to a name alive
-    port = cluster.scheduler.http_server.port
-    print(
-        f"Dashboard: http://127.0.0.1:{port}/status; from another machine, first run "
-        f"ssh -N -L {port}:127.0.0.1:{port} {_user()}{socket.gethostname()}",
-        file=sys.stderr,
-    )
+    link, port = cluster.dashboard_link, cluster.scheduler.http_server.port
+    tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {_user()}{socket.gethostname()}"
+    print(f"Dashboard: {link} (from another machine, by this tunnel: {tunnel})", file=sys.stderr)
     return client
+
+
+def _dashboard_link() -> dict[str, str]:
+    """Dask's default names the scheduler's host, where our dashboard does not listen."""
+    key = "distributed.dashboard.link"
+    if dask.config.get(key) != "{scheme}://{host}:{port}/status":
+        return {}
+    if "JUPYTERHUB_SERVICE_PREFIX" in os.environ:
+        return {key: "{JUPYTERHUB_SERVICE_PREFIX}proxy/{port}/status"}
+    return {key: "{scheme}://127.0.0.1:{port}/status"}
 
 
 class _Nanny(Nanny):

@@ -58,7 +58,7 @@ def header_options(system: str, job: Mapping[str, Any], role: str) -> dict[str, 
 
 def _log_directives(system: str, logs: Path, role: str) -> list[str]:
     """Where the batch system's own remarks go. The script redirects the program's output."""
-    if system == "slurm" and not re.search(r'["\\]', str(logs)):
+    if system == "slurm" and not re.search(r'["\\\n]', str(logs)):
         pattern = f"{str(logs).replace('%', '%%')}/{role}-%j.log"
         return [f'--output="{pattern}"', "--open-mode=append"]
     # The others have no dependable quoting in directives.
@@ -77,12 +77,17 @@ def body(system: str, job: Mapping[str, Any], role: str, command: str) -> str:
     job_id = f'"${{{BATCH_SYSTEMS[system].job_id_variable}%%.*}}"'
     return "\n".join(
         [
-            f"exec >>{stem}{job_id}.log 2>&1",
+            _on_one_line(f"exec >>{stem}{job_id}.log 2>&1"),
             *(job["job-script-prologue"] or ()),
-            f"cd {shlex.quote(str(Path.cwd()))} || exit 1",
-            f"exec {command}",
+            _on_one_line(f"cd {shlex.quote(str(Path.cwd()))} || exit 1"),
+            _on_one_line(f"exec {command}"),
         ]
     )
+
+
+def _on_one_line(quoted: str) -> str:
+    """Some batch systems find directives on any line, even one inside quotes."""
+    return quoted.replace("\n", "'$'\\n''")
 
 
 def processes(job: Mapping[str, Any]) -> int:

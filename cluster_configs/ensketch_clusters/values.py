@@ -89,7 +89,7 @@ _GROUPS: list[tuple[str, Callable[[Any], Any], str]] = [
         "a whole number of at least 1",
     ),
     ("jobs", lambda value: _at_least(0, int(str(value))), "a whole number"),
-    ("memory", _size, "a size such as '16GiB'"),
+    ("memory", _size, "a size such as '16GiB', of at least 100MB"),
     ("walltime stall-timeout", _seconds, "a time such as '01:30:00' (in quotes) or '90m'"),
     ("name queue account project", _directive, 'one line of text without " or \\'),
     (

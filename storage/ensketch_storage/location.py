@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,19 @@ _S3_RETRIES = {"mode": "standard", "total_max_attempts": 7}  # about half a minu
 def redact(text: str) -> str:
     """Drop the user, password and query string of every URL in the text."""
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
+
+@contextmanager
+def hiding_credentials() -> Iterator[None]:
+    """Libraries quote whole URLs in their errors, and a Dask worker logs what a task raises."""
+    try:
+        yield
+    except Exception as error:
+        told = "".join(traceback.format_exception(error, limit=0))
+        if redact(told) == told:
+            raise
+        kind = type(error) if isinstance(error, InputError) else OSError
+        raise kind(redact(str(error))) from None
 
 
 def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -110,6 +110,12 @@ def test_mistakes_in_the_file_are_named_before_any_work(old, new, message, capsy
             "--cpus-per-task=2",
             ["--cluster=slurm", "--jobs=3", "--cluster-option=cores=4"],
         ),
+        (
+            ["--workers=20", "--memory=8GB"],
+            "--cpus-per-task=2",
+            ["--cluster=slurm", "--jobs=3"]
+            + [f"--cluster-option={x}" for x in ("memory=8GB", "cores=8", "memory=8000000000")],
+        ),
     ],
 )
 def test_a_dry_run_prints_the_script_and_leaves_nothing(flags, header, added, capsys):
@@ -130,7 +136,9 @@ def test_a_credential_never_reaches_a_job_script(capsys):
 STUCK = """
 import sys, time
 from ensketch.cli.app import main
+from ensketch.cli import stopping
 from ensketch.graphs.projection import Projection
+stopping._GRACE_SECONDS = 0.3
 Projection._project = lambda *_: (print("reading", flush=True), time.sleep(600))
 sys.exit(main(["run", "--config=run.toml"]))
 """

@@ -8,11 +8,13 @@ import time
 from pathlib import Path
 
 import dask.array
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, Security
 
 import ensketch as es
+from ensketch.cli.app import main
 from ensketch.graphs.runtime import compute, map_tasks, reduce_tasks
 from ensketch_clusters import watchdog
 from ensketch_clusters.errors import ClusterError
@@ -26,8 +28,10 @@ def listening(process):
 
 def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
     monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 0.1)
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/me/")
     before = listening(psutil.Process())
-    with es.connect("local", cores=1, options={"stall-timeout": "1s"}) as client:
+    options = {"stall-timeout": "1s", "distributed.scheduler.allowed-failures": 0}
+    with es.connect("local", cores=1, options=options) as client:
         address, key = client.scheduler.address, Path(client.security.tls_client_key)
         assert map_tasks("where", lambda _: os.getpid(), [0]) != [os.getpid()]
 
@@ -37,7 +41,9 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
             assert {item.ip for item in opened} == {"127.0.0.1"}
             assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
             port = client.cluster.scheduler.http_server.port
-            assert f"ssh -N -L {port}:127.0.0.1:{port} " in capfd.readouterr().err
+            said = capfd.readouterr().err
+            assert f"ssh -N -L {port}:127.0.0.1:{port} " in said
+            assert f"Dashboard: /user/me/proxy/{port}/status" in said
 
         with subtests.test("a client without the keys is refused"):
             with pytest.raises(es.InputError, match="needs its TLS keys"):
@@ -57,6 +63,11 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
             with pytest.raises(ZeroDivisionError):
                 reduce_tasks("fails", lambda x: 1 / x, range(40), max, [1] * 40)
             assert map_tasks("next", operator.neg, [1]) == [-1]
+
+        with subtests.test("a task that kills its worker ends the run"):
+            with pytest.raises(ClusterError, match="died while running one task"):
+                map_tasks("fatal", os._exit, [1])
+            client.wait_for_workers(1)
 
         with subtests.test("paused workers end the run"):
             client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1))
@@ -89,3 +100,12 @@ def test_a_script_needs_no_main_guard_and_kill_9_leaves_no_keys(tmp_path):
     while Path(key).parent.exists():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_a_command_can_use_a_scheduler_that_runs_already(cluster, tmp_path):
+    np.save(tmp_path / "x.npy", np.eye(20))
+    command = ["project", f"{tmp_path}/x.npy", "--k=8", f"--out={tmp_path}/x.zarr"]
+    assert main([*command, "--scheduler", cluster.scheduler_address]) == 0
+    assert any("read-project" in str(step) for step in cluster.scheduler.transition_log)
+    assert cluster.status.name == "running"
+    assert main([*command, "--scheduler", cluster.scheduler_address, "--cluster=local"]) == 2

@@ -39,9 +39,10 @@ def echo(tmp_path, monkeypatch):
 @pytest.mark.parametrize("system", HEADERS)
 def test_the_driver_gets_its_arguments_as_text(system, echo, tmp_path):
     job = load(system, {"python": echo, "queue": "big", "walltime": "1-01:30:00"}).job
-    words = [AWKWARD, "two\nlines", "tas_*.nc", ""]
+    words = [AWKWARD, "two\n#$ lines", "tas_*.nc", ""]
     script = DriverJob(system, job, "module", words).script()
     assert set(HEADERS[system]) <= set(script.splitlines())
+    assert "\n#$ lines" not in script
     variable = systems.BATCH_SYSTEMS[system].job_id_variable
     subprocess.run(["bash", "-c", script], env={variable: "42.head"}, cwd=tmp_path, check=True)
     said = json.loads(scripts.log_path(job, "driver", "42").read_text())

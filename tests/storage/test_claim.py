@@ -97,3 +97,15 @@ def test_runs_that_start_together_never_overlap(tmp_path):
         thread.join()
     assert set(crowds) == {1}
     assert not list(tmp_path.iterdir())
+
+
+def test_on_s3_a_beating_claim_blocks_and_a_silent_one_does_not(s3, monkeypatch):
+    root = f"{s3.name}/store"
+    monkeypatch.setattr(claims, "_LEASE_SECONDS", 2.0)  # S3 keeps whole seconds
+    s3.fs.pipe_file(f"{root}/.claim-1-0abc-7", b"process 7 on node17")
+    with claim(s3.fs, root) as confirm:
+        monkeypatch.setattr(claims, "_machine", lambda: "0def")
+        with pytest.raises(InputError, match="Another run"), claim(s3.fs, root):
+            pass
+        confirm()
+    assert not s3.fs.find(root)

@@ -70,15 +70,17 @@ def test_a_failed_upload_leaves_the_earlier_object(s3):
     assert (file.read(), file.read(1, 3), file.read(9, 12)) == (b"whole", b"ho", b"")
 
 
-def test_a_signed_url_shows_in_neither_store_nor_error(tmp_path):
+@pytest.mark.parametrize("name", ["x.npy", "x.nc"])
+def test_a_signed_url_shows_in_neither_store_nor_error(tmp_path, name):
     np.save(tmp_path / "x.npy", X.reshape(12, -1))
+    xr.concat([DATA] * 200, "time").to_netcdf(tmp_path / "x.nc")
     requests, allowed = itertools.count(), [np.inf]
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             if next(requests) >= allowed[0]:
                 return self.send_error(403)
-            data, (first, last) = (tmp_path / "x.npy").read_bytes(), ("", "")
+            data, (first, last) = (tmp_path / name).read_bytes(), ("", "")
             if "Range" in self.headers:
                 first, last = self.headers["Range"].removeprefix("bytes=").split("-")
             body = data[int(first or 0) : int(last or len(data)) + 1]
@@ -94,7 +96,7 @@ def test_a_signed_url_shows_in_neither_store_nor_error(tmp_path):
         ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
     ) as web:
         threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
-        url = f"http://me:hidden@127.0.0.1:{web.server_port}/x.npy?signature=hidden"
+        url = f"http://me:hidden@127.0.0.1:{web.server_port}/{name}?signature=hidden"
         ensemble = es.open_ensemble(url)
         es.project(ensemble, k=4, store=tmp_path / "out.zarr")
         allowed[0] = 0

@@ -15,6 +15,7 @@ def submit(
     *command: str,
     cluster: str,
     jobs: int | None = None,
+    workers: int | None = None,
     cores: int | None = None,
     memory: str | None = None,
     walltime: str | None = None,
@@ -36,6 +37,8 @@ def submit(
         slurm, pbs, lsf, sge, or your YAML file.
     jobs
         Worker jobs, which the first job starts. Without any it does the work alone, on one node.
+    workers
+        In place of --jobs: tasks that run at once, in as many worker jobs as that takes.
     cores
         Cores of each job that does the work.
     memory
@@ -63,13 +66,15 @@ def submit(
     flags = {"cores": cores, "memory": memory, "walltime": walltime, "queue": queue}
     flags["account"] = account
     options = (*cluster_option, *(f"{k}={v}" for k, v in flags.items() if v is not None))
-    outer = Computing(cluster=cluster, jobs=jobs, cluster_option=options, json=json)
+    outer = Computing(
+        cluster=cluster, jobs=jobs, workers=workers, cluster_option=options, json=json
+    )
     settings = outer.cluster_settings()
     if settings.system == "local":
         raise InputError(f"submit needs a batch system ({', '.join(SYSTEMS[1:])}), not {cluster}.")
 
     own_cluster = inner.cluster and inner.cluster_settings().system != "local"
-    if jobs and (inner.cluster or inner.scheduler):
+    if (jobs or workers) and (inner.cluster or inner.scheduler):
         raise InputError("Ask for workers either before -- or after it, not in both places.")
     job, extra = settings.job, []
     if own_cluster or inner.scheduler:
@@ -77,6 +82,8 @@ def submit(
     elif settings.jobs and not inner.cluster:
         job = settings.driver_job
         extra = [f"--cluster={cluster}", f"--jobs={settings.jobs}"]
+        if workers:
+            options += tuple(f"{key}={settings.job[key]}" for key in ("cores", "memory"))
         extra += [f"--cluster-option={option}" for option in options]
     elif inner.jobs is not None or (inner.cluster_option and not inner.cluster):
         raise InputError("--jobs and --cluster-option belong before the --.")

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from ensketch.graphs.budget import active_client, local_threads
 from ensketch.graphs.progress import meter
+from ensketch_storage.location import hiding_credentials
 
 T = TypeVar("T")
 Graph = dict[Any, Any]
@@ -40,7 +41,8 @@ class _Call:
     item: Any
 
     def __call__(self, *blocks: Any) -> Any:
-        return self.function(self.item(list(blocks)) if blocks else self.item)
+        with hiding_credentials():
+            return self.function(self.item(list(blocks)) if blocks else self.item)
 
 
 def map_tasks(
