@@ -84,6 +84,11 @@ def test_noise_gets_no_number(memory):
     assert (result.theiler > 50) == (memory > 0)
 
 
+def test_a_faint_memory_in_many_dimensions_gets_a_window():
+    noise = lfilter([1], [1, -0.3], np.random.default_rng(0).standard_normal((300, 500)), axis=0)
+    assert 2 <= es.correlation_dimension(noise).theiler <= 16
+
+
 def test_a_random_walk_would_fool_a_sum_without_the_window():
     walk = np.random.default_rng(0).standard_normal((2000, 30)).cumsum(axis=0)
     assert es.correlation_dimension(walk, theiler=0).dimension < 3

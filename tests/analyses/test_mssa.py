@@ -4,9 +4,8 @@ import xarray as xr
 from scipy.signal import lfilter
 
 import ensketch as es
-from ensketch.analyses import mssa as mssa_module
 from ensketch.analyses.reconstruction import mssa_reconstruction
-from ensketch.graphs import red_noise
+from ensketch.graphs import channels, red_noise
 from ensketch.kernels import lagged
 
 X = np.linspace(0, 2 * np.pi, 200, endpoint=False)
@@ -61,9 +60,9 @@ def test_matches_the_svd_of_windows_that_cross_no_gap(monkeypatch, direct, dense
 @pytest.mark.parametrize("truncated", [False, True])
 def test_travelling_waves_in_red_noise(tmp_path, monkeypatch, truncated):
     if truncated:
-        monkeypatch.setattr(mssa_module, "_FEW_SAMPLES", 0)
-        monkeypatch.setattr(mssa_module, "_FEW_VALUES", 0)
-        monkeypatch.setattr(mssa_module, "_CHANNELS", 20)
+        monkeypatch.setattr(channels, "_FEW_SAMPLES", 0)
+        monkeypatch.setattr(channels, "_FEW_VALUES", 0)
+        monkeypatch.setattr(channels, "_CHANNELS", 20)
         monkeypatch.setattr(red_noise, "_VALUES", 0)
     data = 280 + red(0) + 1.0 * wave(23, 2) + 0.6 * wave(7.4, 5)
     sketch = es.project(data, k=40, store=tmp_path / "s.zarr", audit=False)
@@ -79,6 +78,17 @@ def test_travelling_waves_in_red_noise(tmp_path, monkeypatch, truncated):
     np.testing.assert_allclose(np.abs(harmonic), 1, atol=0.12)
     np.testing.assert_allclose(np.angle(harmonic[1:] / harmonic[:-1], deg=True), 45, atol=6)
     xr.testing.assert_equal(es.open_sketch(tmp_path / "s.zarr").load("mssa"), result)
+
+
+def test_one_read_brings_a_small_sketch_to_the_exact_modes():
+    patterns = np.random.default_rng(1).standard_normal((30, 200))
+    data = red(0, cells=30) @ patterns + 3 * wave(23, 2)
+    exact = es.mssa(data, 40, 6, surrogates=0, maps=False)
+    sketch = es.project(data, k=40, audit=False)
+    rough, refined = (es.mssa(sketch, 40, 6, surrogates=0, refine=each) for each in (False, True))
+    shares = exact.explained_variance_ratio
+    np.testing.assert_allclose(refined.explained_variance_ratio, shares, rtol=0.005)
+    assert abs(rough.explained_variance_ratio / shares - 1).max() > 0.03
 
 
 def test_short_members_still_give_the_period():

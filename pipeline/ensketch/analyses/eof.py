@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, operator_name, reachable_source, whole_number
+from ensketch.analyses.arguments import identity, operator_name, whole_number
 from ensketch.analyses.labelling import Variables, labelled
+from ensketch.analyses.source import source_reader
 from ensketch.ensemble.field import on_grids
-from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.settling import survey_passes
 from ensketch.graphs.budget import Memory, limits, scratch_folder
 from ensketch.graphs.principal import held, principal_axes, principal_scores
 from ensketch.graphs.refining import Reader, is_small, step_width
-from ensketch.kernels.centring import Centring
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.red_noise import persistence
 from ensketch.projecting import as_sketch, is_sketch, project
@@ -25,7 +24,6 @@ from ensketch_storage.errors import InputError
 
 _OWN_K = 512
 _OWN_BYTES = 64_000_000  # a larger sketch of our own goes to scratch files
-_FAINT = 1e-9  # the weight that stands in for zero, so that a pole still gets its regression
 
 
 def eof(
@@ -71,8 +69,7 @@ def eof(
         if sketch.n_samples < 2:
             raise InputError("EOFs need at least 2 samples, and the data has 1.")
         count = min(n_modes, sketch.n_samples - 1, sketch.n_features)
-        ensemble = reachable_source(sketch, source)
-        reader = _reader(sketch, ensemble) if ensemble else None
+        reader = source_reader(sketch, source)
         if reader and refine:
             result = _refined(sketch, reader, count, tolerance, max_reads - reads)
         else:
@@ -99,14 +96,6 @@ def sketch_for(data: Any, n_modes: int, rough: bool) -> Iterator[tuple[Sketch, i
             sketch = project(ensemble, k=k, audit=False, store=folder if large else None)
         mask_changed = bool(sketch.facts["findings"].get("dropped_cells"))
         yield sketch, 1 + len(survey_passes(ensemble)) + mask_changed
-
-
-def _reader(sketch: Sketch, ensemble: Ensemble) -> Reader:
-    weights = sketch.weights
-    weights = np.where(sketch.mask & (weights == 0), _FAINT * weights.max(), weights)
-    return Reader(
-        ensemble.matrix, weights, Centring(len(ensemble.samples), ensemble.kept, ensemble.anomaly)
-    )
 
 
 def _refined(

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, reachable_source, whole_number
+from ensketch.analyses.arguments import identity, whole_number
 from ensketch.analyses.labelling import Variables, labelled
-from ensketch.graphs.budget import Memory, budget, limits
-from ensketch.graphs.principal import Matrix, held, principal_scores
-from ensketch.graphs.progress import format_size
+from ensketch.analyses.source import source_reader
+from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.channels import channels_of, corrected, require_memory
+from ensketch.graphs.principal import held
 from ensketch.graphs.red_noise import Trial, trial
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
@@ -20,8 +21,6 @@ from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
 
 _PHASES = np.arange(0, 360, 45)
-_FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
-_CHANNELS = 128
 
 
 def mssa(
@@ -32,6 +31,7 @@ def mssa(
     surrogates: int = 100,
     level: float = 0.05,
     seed: int = 0,
+    refine: bool = True,
     maps: bool = True,
     source: Any = None,
     workers: int | None = None,
@@ -52,6 +52,9 @@ def mssa(
         Red-noise series for the Monte Carlo test, drawn from `seed`. 0 skips the test.
     level
         The share of the modes of red noise that the test should flag.
+    refine
+        Read the source once, to correct the sketch's leading components. Without, the modes come
+        from the sketch alone, as in Seitola, Silén and Järvinen (2015).
     maps
         Read the source once, for maps of each oscillation through its cycle.
     source
@@ -67,16 +70,22 @@ def mssa(
     with limits(workers, memory):
         sketch = as_sketch(data)
         used, windows = _windows(sketch, window)
-        _require_memory(windows, min(n_modes, len(windows.starts)), sketch.k)
-        gone = maps and reachable_source(sketch, source) is None
+        require_memory(windows, min(n_modes, len(windows.starts)), sketch.k)
+        refine = refine and not sketch.exact
+        reader = source_reader(sketch, source) if maps or refine else None
+        gone = (maps or refine) and reader is None
         matrix = held(sketch.data if used.all() else sketch.data[used])
-        series, total = _channels(matrix, windows)
+        rough = channels_of(matrix)
+        channels = corrected(rough, reader, used) if refine and reader else rough
+        series, total = channels.series, channels.window_variance(windows)
         variances, vectors = decompose(series, windows, n_modes, tolerance=1e-8)
         modes = LaggedModes(series, windows, vectors * signs(vectors))
         pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
         variables = _variables(modes, variances, total, pairs, sketch, used)
         if surrogates:
-            test = trial(matrix, series, windows, sketch.segments[used], vectors, surrogates, seed)
+            test = trial(
+                matrix, rough.series, windows, sketch.segments[used], vectors, surrogates, seed
+            )
             variables |= _test_variables(test, variances / total, pairs, level)
         result = _dataset(variables, sketch)
         if maps and not gone and len(pairs):
@@ -88,6 +97,7 @@ def mssa(
             "channels": series.shape[1],
             "surrogates": surrogates,
             "level": level,
+            "refined": int(channels is not rough),
             "seed": seed,
             "training": identity(sketch),
         }
@@ -107,34 +117,6 @@ def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
             f"change of member has {longest} samples."
         )
     return used, Windows.within(sketch.segments[used], length)
-
-
-def _require_memory(windows: Windows, count: int, k: int) -> None:
-    n, length = windows.n, windows.length
-    channels = min(k, n) if n <= _FEW_SAMPLES else k if n * k <= _FEW_VALUES else min(k, _CHANNELS)
-    allowed = budget()
-    for_each_task = 2 * length * (n + 2 * length) + 6 * count * n
-    needed = 8 * (3 * n * channels + count * length * channels + allowed.threads * for_each_task)
-    if needed > allowed.free:
-        raise InputError(
-            f"{count} modes with window={length} need {format_size(needed)} of memory, and "
-            f"{format_size(allowed.free)} is free."
-        )
-
-
-def _channels(matrix: Matrix, windows: Windows) -> tuple[Array, float]:
-    """Centred series that stand for the matrix, and the whole variance of a window."""
-    n, k = matrix.shape
-    whole = isinstance(matrix, np.ndarray) and (n <= _FEW_SAMPLES or n * k <= _FEW_VALUES)
-    if whole and (k < n or n > _FEW_SAMPLES):
-        series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
-    else:
-        series, total = principal_scores(matrix, n if whole else _CHANNELS)
-        lost = total - np.vdot(series, series) / (n - 1)
-    if not series.any():
-        raise InputError("The data does not vary, so it has no modes.")
-    kept = windows.cover() @ np.vecdot(series, series) / len(windows.starts)
-    return series, float(kept + windows.length * lost)
 
 
 def _variables(
@@ -256,4 +238,6 @@ def _verdict(result: xr.Dataset, level: float, skipped: int, gone: bool) -> str:
         text = f"Oscillatory pairs, not tested against noise: {listed or 'none'}."
     if skipped:
         text += f" {skipped:,} samples in runs shorter than the window were left out."
-    return text + (" There are no maps, as the source is missing." if gone else "")
+    return text + (
+        " The source is missing: this is from the sketch alone, with no maps." if gone else ""
+    )

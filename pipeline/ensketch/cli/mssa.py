@@ -21,6 +21,7 @@ def mssa(
     surrogates: int = 100,
     level: float = 0.05,
     seed: int = 0,
+    refine: bool = True,
     maps: bool = True,
     source: Words = None,
     computing: Computing = DEFAULTS,
@@ -44,6 +45,8 @@ def mssa(
         Level of that test.
     seed
         Seed of the surrogates.
+    refine
+        Read the source once, to correct the sketch's leading components.
     maps
         Read the source once, for maps of each oscillation.
     source
@@ -59,6 +62,7 @@ def mssa(
             surrogates=surrogates,
             level=level,
             seed=seed,
+            refine=refine,
             maps=maps,
             source=source,
         )

@@ -77,7 +77,7 @@ def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairC
 
 
 def decorrelation_lag(matrix: Matrix, segments: Array) -> int:
-    """The first of the lags 1, 2, 4… at which rows are half as far apart, squared, as they get."""
+    """The first of the lags 1, 2, 4… at which rows lie about as far apart as they ever get."""
     longest = int(np.unique(segments, return_counts=True)[1].max())
     lags = 2 ** np.arange(max(longest // 4, 1).bit_length())
     starts = np.flatnonzero(segments[: -lags[-1]] == segments[lags[-1] :])
@@ -89,6 +89,7 @@ def decorrelation_lag(matrix: Matrix, segments: Array) -> int:
     wanted, where = np.unique(picked[:, None] + np.r_[0, lags], return_inverse=True)
     rows = compute(matrix[wanted])[0]
     squares = [np.square(rows[later] - rows[first], dtype="f8").sum(1) for first, *later in where]
-    # The upper quartile, so that repeated samples do not pass for memory.
-    separation = np.quantile(squares, 0.75, axis=0)
-    return int(lags[np.argmax(separation >= separation.max() / 2)])
+    # The upper quartile, so that repeated samples do not pass for memory. In many dimensions
+    # distances hardly vary, and even a faint memory sets neighbours in time apart from the rest.
+    near, far = np.quantile(squares, [0.25, 0.75], axis=0)
+    return int(lags[np.argmax(far >= max(far.max() / 2, near.max()))])

@@ -35,7 +35,7 @@ def trial(
     surrogates: int,
     seed: int,
 ) -> Trial:
-    """Test the modes with time series `vectors`, found from `series`, the channels of `matrix`."""
+    """Test the modes of `series`, the channels of `matrix`, and match them to `vectors`."""
     follows = np.r_[False, segments[1:] == segments[:-1]]
     channels = max(_LEAST_CHANNELS, _VALUES // len(series))
     if min(matrix.shape[0] - 1, matrix.shape[1]) > min(channels, series.shape[1]):

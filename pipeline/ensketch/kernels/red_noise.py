@@ -93,9 +93,9 @@ def p_values(observed: Array, surrogates: Array) -> Array:
 
 
 def pair_p_values(observed: Array, surrogates: Array, pairs: Array) -> Array:
-    """For each pair, the chance that noise has any two neighbouring modes that stand out as far."""
+    """For each pair, the chance that noise has any two modes that stand out as far."""
     logs = np.log(np.maximum(np.vstack([observed, surrogates]), 1e-30))
     low, middle, high = np.quantile(logs, [0.25, 0.5, 0.75], axis=0)
     scores = (logs - middle) / np.maximum(high - low, 1e-12)
-    best = np.minimum(scores[1:, 1:], scores[1:, :-1]).max(axis=1, initial=-np.inf)
-    return p_values(scores[0][pairs].min(axis=1), best[:, None])
+    second_best = np.sort(scores[1:], axis=1)[:, -2:][:, :1]
+    return p_values(scores[0][pairs].min(axis=1), second_best)
