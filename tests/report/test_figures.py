@@ -76,7 +76,7 @@ def test_bcm_shows_training_and_held_out_responses_beside_principal_components(a
     figure = es.plot_bcm(result)
     risks = [line.get_ydata() for line in panel(figure, "Training").lines]
     np.testing.assert_array_equal(risks, result["history"].T)
-    for title in ("Neuron 1", "Principal component 1"):
+    for title in ("Neuron 1", "PC 1"):
         outline = panel(figure, title).patches[0].get_xy()[:, 1]
         assert outline.sum() / 2 == result["held_out"].sum()
 

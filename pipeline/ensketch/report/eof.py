@@ -54,6 +54,7 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
         plain_logarithms(axes.yaxis)
     else:
         axes.set_ylim(0, min(102, axes.get_ylim()[1]))
+    axes.set_xlim(result["mode"][0] - 0.5, result["mode"][-1] + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     caption(axes, "Spectrum, with North's errors", "mode", "share of the variance (%)")
     legend(axes, "upper right")

@@ -42,7 +42,7 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
         caption(axes, title, x)
     for number, (axes, values) in enumerate(zip(panels[len(titles) :], scores, strict=True), 1):
         _histogram(axes, values, labels, _PRINCIPAL)
-        caption(axes, f"Principal component {number}", "standard deviations")
+        caption(axes, f"PC {number}", "standard deviations")
     panels[0].set_ylabel("held-out samples" if held_out else "samples")
     beside = ", beside the leading principal components" * bool(len(scores))
     heading(band, f"The neurons' responses{beside}" if titles else "Principal components")

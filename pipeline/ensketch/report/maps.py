@@ -32,7 +32,7 @@ def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
     if (place and first in place[0].dims + place[1].dims) or patterns.ndim == 1:
         patterns, titles = patterns.expand_dims("panel"), [""]
     else:
-        titles = [literal(f"{first} {value}") for value in patterns[first].values]
+        titles = [_value_in_words(value) for value in patterns[first]]
     if len(patterns) > MOST_PANELS:
         raise InputError(f"{len(patterns)} maps do not fit a figure; select at most {MOST_PANELS}.")
     gallery = Gallery.of(patterns, titles, "", shared_scale)
@@ -115,6 +115,11 @@ class Gallery:
         bar.ax.tick_params(labelsize=8, length=2)
 
 
+def _value_in_words(point: xr.DataArray) -> str:
+    value = f"{point.item():g}" if point.dtype.kind == "f" else point.values
+    return literal(f"{point.name} {value} {point.attrs.get('units', '')}")
+
+
 def _scale(values: Any) -> Normalize:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     limit = float(np.quantile(sizes, _SHOWN_SHARE, method="higher")) if sizes.size else 1.0
@@ -132,6 +137,5 @@ def _one_level(patterns: xr.DataArray) -> tuple[xr.DataArray, list[str]]:
     best = dict(
         zip(others, np.unravel_index(strength.values.argmax(), strength.shape), strict=True)
     )
-    levels = (patterns[dim][index] for dim, index in best.items())
-    where = [literal(f"{x.name} {x.values} {x.attrs.get('units', '')}") for x in levels]
+    where = [_value_in_words(patterns[dim][index]) for dim, index in best.items()]
     return patterns.isel(best), [*where, f"the strongest of {strength.size}"]

@@ -41,9 +41,12 @@ def plot_regimes(result: xr.Dataset) -> Figure:
     for gallery, band in zip(galleries, bands, strict=True):
         gallery.draw(band)
     histograms.draw_histograms(middle, result, titles, past_valley)
-    left, right = last.subplots(1, 2, width_ratios=(2.8, 1))
-    _timeline(left, result)
-    _transitions(right, result)
+    if result["transition_count"].any():
+        left, right = last.subplots(1, 2, width_ratios=(2.8, 1))
+        _timeline(left, result)
+        _transitions(right, result)
+    else:  # no sample follows another
+        _timeline(last.subplots(), result)
     return figure
 
 

@@ -1,0 +1,69 @@
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from jupyter_client.manager import start_new_kernel
+from nbclient import NotebookClient
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.ipynb"))
+EXPECTED = {
+    "1": [r"http://127\.0\.0\.1:\d+/status", "<b>Ensemble</b>", "<b>Plan</b>", "<b>Sketch</b>"],
+    "2": [r"EOF 1: correlation (0\.99|1\.0)", r"EOF 2: correlation (0\.9[6-9]|1\.0)"],
+    "3": [r"ten EOFs: -?0\.0", "3 regimes", r"regimes: (0\.9[5-9]|1\.0)", "No evidence against"],
+}
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_the_example_runs_and_shows_what_it_says(path, tmp_path):
+    book = nbformat.read(path, 4)
+    NotebookClient(book, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    nbformat.write(book, tmp_path / path.name)
+    for cell in (cell for cell in book.cells if cell.cell_type == "code"):
+        pictures = sum("image/png" in output.get("data", {}) for output in cell.outputs)
+        assert pictures == cell.source.count("es.plot_")
+    shown = json.dumps([cell.get("outputs") for cell in book.cells])
+    assert "Warning" not in shown
+    for pattern in EXPECTED[path.name[0]]:
+        assert re.search(pattern, shown)
+
+
+ENDLESS = """
+import time, dask.array as da, ensketch as es
+slow = da.ones((40_000, 50_000), chunks=(200, -1), dtype="f4")
+es.project(slow.map_blocks(lambda x: time.sleep(0.3) or x, meta=slow._meta), k=8)
+"""
+
+
+@pytest.mark.parametrize(
+    "setup", ["", "client = es.connect('local', cores=1)"], ids=["threads", "client"]
+)
+def test_long_work_shows_progress_and_can_be_interrupted(setup, tmp_path):
+    manager, kernel = start_new_kernel(cwd=tmp_path)
+    interrupted = []
+
+    def interrupt_at_the_bar(message):
+        bar = message["content"].get("data", {}).get("text/html", "")
+        if "read-project <progress" in bar and not interrupted:
+            interrupted.append(bar)
+            manager.interrupt_kernel()
+
+    def run(code):
+        reply = kernel.execute_interactive(
+            code, output_hook=interrupt_at_the_bar, timeout=100, stop_on_error=False
+        )
+        return reply["content"].get("ename")
+
+    try:
+        assert run(f"import ensketch as es\n{setup}") is None
+        assert run(ENDLESS) == "KeyboardInterrupt"
+        assert run("assert es.project(da.ones((4, 9)).cumsum(0), k=2).n_samples == 4") is None
+        if setup:
+            left = "client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))"
+            assert run(f"assert {left} < 20; client.close()") is None
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel()
