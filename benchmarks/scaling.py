@@ -27,12 +27,12 @@ VIRTUAL = (100, 24_100, 721, 1440)  # members, steps and a quarter-degree grid: 
 
 
 def project_pinned(path, cores, processes):
-    """Seconds for the best of three, on a cluster that has started. Everything shares `cores`."""
+    """Seconds for the better of two after a warm-up. Everything shares `cores`."""
     for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
         os.sched_setaffinity(int(thread), sorted(os.sched_getaffinity(0))[:cores])
     times = []
     with es.connect("local", cores=cores) if processes else nullcontext():
-        for _ in range(4):
+        for _ in range(3):
             with tempfile.TemporaryDirectory() as out:
                 start = time.perf_counter()
                 es.project(path, k=1024, store=out, workers=cores)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -162,9 +163,8 @@ class SketchStore:
         (self._private / "work").remove()
         if self.place.local:
             with self._results.turn():
-                for name in self.place.stamps():
-                    if name.endswith(".partial"):
-                        (self.place / name).remove()
+                for partial in list(Path(self.place.path).rglob("*.partial")):
+                    partial.unlink(missing_ok=True)
 
     def read(self) -> Files:
         """The store's small files, checked."""

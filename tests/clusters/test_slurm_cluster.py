@@ -3,6 +3,7 @@
 import operator
 import os
 import subprocess
+import sys
 import threading
 import time
 
@@ -48,3 +49,17 @@ def test_workers_that_reach_their_wall_time_are_replaced(slurm):
 
     with es.connect(slurm, walltime="8s"):
         assert len(set(map_tasks("long", job_of, range(16)))) > 1
+
+
+def test_kill_9_of_the_driver_cancels_its_jobs_and_removes_its_keys(slurm):
+    script = (
+        "import os, sys, ensketch as es\n"
+        "print(*es.connect(sys.argv[1], jobs=2, queue='closed').cluster.keeper.live, flush=True)\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    said = subprocess.run([sys.executable, "-c", script, slurm], capture_output=True, text=True)
+    jobs, deadline = set(said.stdout.split()), time.monotonic() + 10
+    assert len(jobs) == 2
+    while jobs & live_jobs("slurm").keys() or list((slurm.parent / "keys").iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
