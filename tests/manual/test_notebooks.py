@@ -53,7 +53,7 @@ def test_long_work_shows_progress_and_can_be_interrupted(setup, tmp_path):
 
     def run(code):
         reply = kernel.execute_interactive(
-            code, output_hook=interrupt_at_the_bar, timeout=100, stop_on_error=False
+            code, output_hook=interrupt_at_the_bar, timeout=60, stop_on_error=False
         )
         return reply["content"].get("ename")
 

@@ -24,7 +24,7 @@ def demo(*, out: str = "ensketch-demo", computing: Computing = DEFAULTS) -> int:
     from sklearn.metrics import adjusted_rand_score
 
     import ensketch as es
-    from ensketch.report.page import checked_page
+    from ensketch.report.page import checked_page, report
 
     def tell(text: str) -> None:
         if not computing.json:
@@ -52,7 +52,7 @@ def demo(*, out: str = "ensketch-demo", computing: Computing = DEFAULTS) -> int:
         regimes = es.regimes(sketch)
         found = adjusted_rand_score(planted, regimes["label"].values)
         tell(f"4. {regimes.attrs['summary']}\n   They agree with the planted ones at {found:.2f}.")
-    es.report(sketch, page)
+    report(sketch, page)
 
     shares = eofs["explained_variance_ratio"].values
     facts = sketch_facts(sketch) | {

@@ -44,17 +44,17 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
     for apart, colour, label in ((True, BLUE, "separated"), (False, GREY, "close to a neighbour")):
         some = result.isel(mode=result["separated"].values == apart)
         if some.sizes["mode"]:
-            shares, errors = (
+            share, errors = (
                 100 * some[x] for x in ("explained_variance_ratio", "north_error_serial")
             )
-            axes.errorbar(some["mode"], shares, errors, fmt="o", color=colour, ms=4, label=label)
+            axes.errorbar(some["mode"], share, errors, fmt="o", color=colour, ms=4, label=label)
     shares = result["explained_variance_ratio"].values
     if shares.max() > 100 * shares.min():
         axes.set_yscale("log")
         plain_logarithms(axes.yaxis)
     else:
         axes.set_ylim(0, min(102, axes.get_ylim()[1]))
-    axes.set_xlim(result["mode"][0] - 0.5, result["mode"][-1] + 0.5)
+    axes.set_xlim(int(result["mode"][0]) - 0.5, int(result["mode"][-1]) + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     caption(axes, "Spectrum, with North's errors", "mode", "share of the variance (%)")
     legend(axes, "upper right")

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
@@ -18,10 +19,10 @@ MOST_NEURONS = 4
 _PRINCIPAL = "#A5A5A5"
 
 
-def regime_colours(count: int) -> list[tuple[float, ...] | str]:
+def regime_colours(count: int) -> list[str]:
     if count <= len(PALETTE):
         return list(PALETTE[:count])
-    return [tuple(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+    return [to_hex(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
 def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], x: str) -> None:
@@ -34,7 +35,7 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
     held_out = bool(result["held_out"].any()) and not (labels is not None and result["supported"])
     rows = result["held_out"].values if held_out else slice(None)
     labels = None if labels is None else labels[rows]
-    scores = result["scores"].values[rows].T if "scores" in result else []
+    scores: Values = result["scores"].values[rows].T if "scores" in result else np.empty((0, 0))
     responses = result["response"].values[rows].T[: len(titles)]
     panels = band.subplots(1, len(responses) + len(scores), squeeze=False)[0]
     for axes, values, title in zip(panels, responses, titles, strict=False):
@@ -51,7 +52,7 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
 def _histogram(axes: Axes, values: Values, labels: Values | None, colour: str) -> None:
     kept = np.isfinite(values) if labels is None else labels >= 0
     low, high = np.quantile(values[kept], [0.0005, 0.9995], method="nearest")
-    bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high))
+    bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high)).tolist()
     if labels is None:
         axes.hist(values, bins, histtype="stepfilled", color=colour)
     else:

@@ -132,7 +132,9 @@ def _render(sketch: Sketch) -> str:
         trim_blocks=True,
     )
     return pages.get_template("page.html").render(
-        subject=", ".join(each.attrs.get("long_name", each.name) for each in sketch.fields),
+        subject=", ".join(
+            each.attrs.get("long_name", f"Variable {each.name}") for each in sketch.fields
+        ),
         read=_read(sketch),
         facts=sketch.facts["description"],
         dropped=_dropped(sketch),
@@ -189,7 +191,8 @@ def _recipe(sketch: Sketch, results: Mapping[str, xr.Dataset]) -> dict[str, str]
         "project": {key: recipe[key] for key in ("eps", "k", "kind", "seed")},
     }
     for name, result in results.items():
-        calls[name] = {key: result.attrs.get(key) for key in _SETTINGS.split()}
+        counts = {f"n_{dim}s": result.sizes.get(dim) for dim in ("mode", "neuron")}
+        calls[name] = counts | {key: result.attrs.get(key) for key in _SETTINGS.split()}
     rows = {
         name: ", ".join(f"{key}={value!r}" for key, value in call.items() if value is not None)
         for name, call in calls.items()

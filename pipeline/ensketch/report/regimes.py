@@ -97,7 +97,7 @@ def _transitions(axes: Axes, result: xr.Dataset) -> None:
     image = axes.imshow(percent, "Blues", vmin=0, vmax=100)
     if len(percent) <= _MOST_ANNOTATED:
         axes.set(xticks=range(len(percent)), yticks=range(len(percent)))
-        for row, column in np.argwhere(np.isfinite(percent)):
+        for row, column in np.argwhere(np.isfinite(percent)).tolist():
             value = percent[row, column]
             colour = "white" if value > 55 else "black"
             axes.text(column, row, f"{value:.0f}", c=colour, size=9, ha="center", va="center")
