@@ -109,7 +109,7 @@ def _from_samples(matrix: Array, q: int) -> Principal:
     gram = _gram(matrix, mean)
     values, vectors = leading(gram, q)
     axes = np.vstack([(matrix[:, part] - mean[part]).T @ vectors for part in _slabs(matrix.T)])
-    return _principal(mean, axes / np.sqrt(values), values, np.trace(gram), len(matrix))
+    return _principal(mean, axes / np.sqrt(values), values, float(np.trace(gram)), len(matrix))
 
 
 def _gram(matrix: Array, mean: Array) -> Array:
