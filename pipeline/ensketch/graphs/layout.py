@@ -164,7 +164,7 @@ def _layout(
     target = min(max(total // (8 if demand.result_bytes else 24), _TILE_BYTES[0]), _TILE_BYTES[1])
     target = min(target, _DASK_TILE_BYTES) if from_dask else target
     tall = min(target // (d * itemsize), _TILE_RESULT_BYTES // max(1, demand.row_bytes))
-    tile_rows = min(n, rows * max(1, tall // rows))
+    tile_rows = min(n, rows * max(1, round(tall / rows)))
     # Each slab hands on a result for every row, which must stay small beside the input.
     worthwhile = max(1, d * itemsize // max(1, 3 * demand.row_bytes))
     slabs = min(strips, ceil(tile_rows * d * itemsize / target), worthwhile)

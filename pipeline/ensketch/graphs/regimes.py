@@ -6,7 +6,7 @@ import numpy as np
 
 from ensketch.graphs.principal import Matrix, held
 from ensketch.graphs.rows import selected, stacked, thinned
-from ensketch.graphs.runtime import _own_threads
+from ensketch.graphs.runtime import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture
 from ensketch.kernels.eigen import Array
@@ -34,7 +34,7 @@ def fit_regimes(
     screened, z, inlier = _fit_screened(held(selected(matrix, drawn)), train[drawn], n_axes, rng)
 
     samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier)
-    with _own_threads() as pool:  # the products are too small for BLAS to share out
+    with own_threads() as pool:  # the products are too small for BLAS to share out
         tree = grow(samples, alpha, *counts, rng, pool)
         fewest = max(counts[0], min(tree.confirmed, 2))
         fitted = mixture.fit(z[inlier], tree.labels[inlier], fewest).commonest_first()

@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
 from ensketch.graphs.budget import active_client, local_threads
-from ensketch.graphs.progress import meter
+from ensketch.graphs.progress import counter, meter
 from ensketch_storage.location import hiding_credentials
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def map_tasks(
 ) -> list[T]:
     """`function(item)` for each item, one task each. `sizes`, in bytes, drive the progress bar."""
     graph, keys = _leaves(name, function, items)
-    return _run(name, graph, keys, dict(zip(keys, sizes, strict=False)))
+    return _run(name, graph, keys, keys, sizes)
 
 
 def reduce_tasks(
@@ -62,14 +62,14 @@ def reduce_tasks(
 ) -> T:
     """Like `map_tasks`, but results meet in a fixed tree and only its root reaches the caller."""
     graph, keys = _leaves(name, function, items)
-    progress = dict(zip(keys, sizes, strict=False))
+    leaves = keys
     while len(keys) > 1:
         level = f"{name}-combine-{uuid4().hex}"
         groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
         keys = [(level, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = Task(key, _fold, combine, *map(TaskRef, group))
-    result: T = _run(name, graph, keys, progress)[0]
+    result: T = _run(name, graph, keys, leaves, sizes)[0]
     return result
 
 
@@ -85,7 +85,7 @@ def compute(*collections: Any) -> tuple[Any, ...]:
             return tuple(client.gather(futures))
     if dask.base.get_scheduler():
         return tuple(dask.compute(*collections))
-    with _own_threads() as pool:
+    with own_threads() as pool:
         return tuple(dask.compute(*collections, scheduler="threads", pool=pool))
 
 
@@ -112,16 +112,19 @@ def _leaves(
     return (cull(graph, keys)[0] if upstream else graph), keys
 
 
-def _run(name: str, graph: Graph, keys: list[Any], sizes: Mapping[Any, int]) -> list[Any]:
+def _run(
+    name: str, graph: Graph, keys: list[Any], leaves: list[Any], nbytes: Sequence[int]
+) -> list[Any]:
     if not keys:
         return []
-    with meter(name, sum(sizes.values())) as advance:
+    sizes = dict(zip(leaves, nbytes or [1] * len(leaves), strict=True))
+    with meter(name, sum(nbytes)) if nbytes else counter(name, "tasks", len(leaves)) as advance:
         if client := active_client():
             return _run_on_client(client, graph, keys, sizes, advance)
         hooks = [(None, None, None, lambda key, *_: advance(sizes.get(key, 0)), None)]
         if scheduler := dask.base.get_scheduler():
             return list(scheduler(graph, keys, callbacks=hooks))
-        with _own_threads() as pool:
+        with own_threads() as pool:
             return list(dask.threaded.get(graph, keys, pool=pool, callbacks=hooks))
 
 
@@ -155,7 +158,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def _own_threads() -> Iterator[ThreadPoolExecutor]:
+def own_threads() -> Iterator[ThreadPoolExecutor]:
     """One BLAS thread per task, for this computation only."""
     with _thread_pools().limit(limits=1), ThreadPoolExecutor(local_threads()) as pool:
         yield pool
