@@ -84,6 +84,15 @@ def test_a_grid_around_a_pole_is_seen_from_above():
     assert colours_at(figure, [(0.4, 0.1), (-0.4, 0.1), (0.9, -0.9)]) == ["red", "blue", "white"]
 
 
+def test_real_sea_ice_on_a_tripolar_grid_lies_in_the_sea(real_data):
+    (file,) = real_data.glob("xclim/sic_*")
+    winter = es.eof(es.open_ensemble(file, "siconc"), 1)["regression"]
+    hudson_bay, bering_sea, greenland, weddell_sea = (-85, 60), (-172, 63), (-42, 75), (-20, -62)
+    lon, lat = np.transpose([hudson_bay, bering_sea, greenland, weddell_sea]).astype(float)
+    places = np.transpose(views.Discs((1, -1), 55).to_page(lon, lat))
+    assert colours_at(es.plot_maps(winter), places) == ["red", "red", "grey", "blue"]
+
+
 def test_cells_without_coordinates_are_left_out():
     east, north = np.meshgrid(np.arange(20.0), np.arange(20.0))
     east[:5, :5] = np.nan

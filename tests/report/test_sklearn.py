@@ -69,6 +69,16 @@ def test_dask_input_stays_lazy():
     np.testing.assert_allclose(responses.compute(), neurons.transform(projected.compute()))
 
 
+def test_rows_of_unknown_number_need_a_given_k():
+    lazy = da.from_array(noise(30, 40), (8, 15))
+    some = lazy[lazy[:, 0] > 0]
+    projection = RandomProjection(6, random_state=0)
+    found = projection.fit_transform(some).compute()
+    np.testing.assert_allclose(found, projection.transform(some.compute()))
+    with pytest.raises(ValueError, match="number of samples"):
+        RandomProjection().fit(some)
+
+
 def test_bcm_is_the_analysis_whatever_the_input():
     x = noise(300, 6) ** 2
     expected = es.bcm(x, 2, eta=0.1, holdout=False, seed=3)["response"]

@@ -21,9 +21,9 @@ class Table:
             f"<tr><th {left}>{escape(a)}</th><td {left}>{escape(b)}</td></tr>"
             for a, b in self.rows()
         )
-        return (
-            f"<table><caption {left}><b>{type(self).__name__}</b></caption>{''.join(cells)}</table>"
-        )
+        caption = f"<caption {left}><b>{type(self).__name__}</b></caption>"
+        untypeset = 'class="tex2jax_ignore mathjax_ignore"'  # a $ in a name is no formula
+        return f"<table {untypeset}>{caption}{''.join(cells)}</table>"
 
 
 def abridged(items: Sequence[str], most: int = 4) -> str:

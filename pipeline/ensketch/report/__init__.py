@@ -15,4 +15,4 @@ class _Callable(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Callable
-__doc__ = str(report.__doc__)
+__doc__, __wrapped__ = str(report.__doc__), report  # for help and for signatures
