@@ -65,7 +65,9 @@ def scratch():
 def machine():
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "dask", "zarr"))
     memory = psutil.virtual_memory().total / 1e9
-    return f"{os.cpu_count()} cores, {memory:.0f} GB, Python {platform.python_version()}, {libraries}"
+    return (
+        f"{os.cpu_count()} cores, {memory:.0f} GB, Python {platform.python_version()}, {libraries}"
+    )
 
 
 def table(*header):

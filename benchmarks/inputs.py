@@ -42,14 +42,20 @@ class Input:
         real = np.result_type(self.dtype, np.float32)
         mean = (250 + 45 * np.cos(np.deg2rad(lat)))[:, None] * np.ones(columns)
         if self.masked:  # a third of the cells, in continents
-            mean[np.add.outer(np.sin(lat / 20), np.sin(np.linspace(0, 19, columns))) > 0.45] = np.nan
+            mean[np.add.outer(np.sin(lat / 20), np.sin(np.linspace(0, 19, columns))) > 0.45] = (
+                np.nan
+            )
         noise = da.random.default_rng(seed).standard_normal(self.shape, dtype=real, chunks=blocks)
         time = xr.date_range("1000", periods=n, freq="MS", calendar="noleap", use_cftime=True)
         coords = {"time": time, "lat": lat, "lon": np.arange(columns) * 360 / columns}
         return xr.Dataset({"tas": (("time", "lat", "lon"), noise + mean.astype(real))}, coords)
 
     def _packing(self):
-        packed = {"scale_factor": np.float32(0.002), "add_offset": np.float32(275), "_FillValue": -32767}
+        packed = {
+            "scale_factor": np.float32(0.002),
+            "add_offset": np.float32(275),
+            "_FillValue": -32767,
+        }
         return {"dtype": "int16", **packed} if self.dtype == "int16" else {}
 
     def _write_zarr(self, path):
