@@ -11,7 +11,7 @@ from ensketch_storage.errors import InputError
 # NetCDF's default fill and CMIP's, which files often leave undeclared, in both precisions.
 SENTINELS = (9.969209968386869e36, 9.96921e36, 1e20, float(np.float32(1e20)))
 
-_TILE_BYTES = 1 << 20
+_TILE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
