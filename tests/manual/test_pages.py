@@ -64,7 +64,7 @@ def test_every_block_runs(page, scratch):
 @pytest.mark.slow
 def test_the_example_in_each_help_runs(scratch):
     make_sketch()
-    for command in _COMMANDS.keys() - {"demo"}:  # which has tests of its own
+    for command in sorted(_COMMANDS.keys() - {"demo"}):  # which has tests of its own
         example = re.search("Example: `ensketch (.*)`", app[command].default_command.__doc__)[1]
         assert main(shlex.split(example.replace("submit", "submit --dry-run"))) == 0, example
 

@@ -87,8 +87,8 @@ def test_a_grid_around_a_pole_is_seen_from_above():
 def test_real_sea_ice_on_a_tripolar_grid_lies_in_the_sea(real_data):
     (file,) = real_data.glob("xclim/sic_*")
     winter = es.eof(es.open_ensemble(file, "siconc"), 1)["regression"]
-    hudson_bay, bering_sea, greenland, weddell_sea = (-85, 60), (-172, 63), (-42, 75), (-20, -62)
-    lon, lat = np.transpose([hudson_bay, bering_sea, greenland, weddell_sea]).astype(float)
+    hudson_bay, chukchi_sea, greenland, weddell_sea = (-85, 60), (-170, 71), (-42, 75), (-20, -62)
+    lon, lat = np.transpose([hudson_bay, chukchi_sea, greenland, weddell_sea]).astype(float)
     places = np.transpose(views.Discs((1, -1), 55).to_page(lon, lat))
     assert colours_at(es.plot_maps(winter), places) == ["red", "red", "grey", "blue"]
 

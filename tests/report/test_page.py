@@ -59,6 +59,8 @@ def test_text_from_files_stays_text(tmp_path):
     assert "<b>.nc" in page.text
     assert "script" not in page.tags
     assert page.tags.count("img") == 1
+    (tmp_path / "table.html").write_text(sketch._repr_html_(), encoding="utf-8")
+    assert Page(tmp_path / "table.html").text.count(MARKUP) == 2  # and so in a notebook
 
 
 def test_only_an_earlier_report_is_replaced(exact, tmp_path):
