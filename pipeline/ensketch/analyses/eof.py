@@ -106,6 +106,7 @@ def _refined(
     if not sketch.exact or sketch.k <= _OWN_K:  # a wide exact sketch is as dear as its source
         known = principal_scores(sketch.data, width, steps=3)[0]
         guess[:, : known.shape[1]] = known
+        del known
     found = reader.refine(guess, count, tolerance, reads)
     _require_variance(reader.total)
     flip = signs(found.axes)

@@ -55,7 +55,7 @@ def principal_axes(
     matrix: Matrix, q: int, rows: Array | None = None, steps: int = _STEPS
 ) -> Principal:
     """The leading `q` axes of the rows marked in `rows`; fewer if the rank is lower."""
-    matrix = held(matrix)
+    matrix = matrix if _streams(matrix) else held(matrix)
     n = matrix.shape[0] if rows is None else int(np.count_nonzero(rows))
     k = matrix.shape[1]
     if n < 2:
@@ -95,13 +95,18 @@ def principal_axes(
 
 def principal_scores(matrix: Matrix, q: int, steps: int = _STEPS) -> tuple[Array, float]:
     """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
-    matrix = held(matrix)
+    matrix = matrix if _streams(matrix) else held(matrix)
     if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
         gram = _gram(matrix, matrix.mean(axis=0, dtype="f8"))
         values, vectors = leading(gram, q)
         return vectors * np.sqrt(values), float(np.trace(gram)) / (len(matrix) - 1)
     principal = principal_axes(matrix, q, steps=steps)
     return principal.scores(matrix), principal.total
+
+
+def _streams(matrix: Matrix) -> bool:
+    """A tall, narrow matrix takes one pass, so holding it would only cost memory."""
+    return bool(matrix.shape[1] <= _DIRECT and matrix.nbytes > 2 * _SLAB_BYTES)
 
 
 def _from_samples(matrix: Array, q: int) -> Principal:

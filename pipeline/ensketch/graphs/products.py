@@ -37,7 +37,8 @@ def demand(matrix: Matrix, width: int, whole: Whole = None, terms: int = 0) -> D
     """What a product with `width` columns needs, if its blocks hold `whole` rows or columns."""
     size = matrix.dtype.itemsize * width
     return Demand(
-        cost=lambda rows, run: 10_000 + run * width * (1 + rows / 30),
+        # Past a few hundred rows, a taller block costs memory and saves nothing.
+        cost=lambda rows, run: 10_000 + run * width * (max(1, rows / 200) + rows / 30),
         row_bytes=8 * width,
         column_bytes=2 * size,
         result_bytes=size if whole == "rows" else 8 * (width + terms + 3),

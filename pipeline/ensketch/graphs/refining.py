@@ -94,8 +94,9 @@ class Reader:
         if not first:
             return products.maps_of(self.matrix, products.PerRow(coefficients), and_back)[:2]
         few = self._removed is not None
+        coefficients = np.hstack([coefficients, centring.averages])
         rows = products.PerRow(
-            np.hstack([coefficients, centring.averages]),
+            coefficients,
             self._kept if few else None,
             centring.anomaly.moment_terms if few and centring.anomaly else None,
         )
