@@ -147,6 +147,8 @@ def _start_local(settings: Settings, stack: ExitStack) -> Any:
             dashboard_address="127.0.0.1:0",
             silence_logs=logging.ERROR,
             worker_class=_Nanny,
+            # Ctrl-C and a notebook's stop button signal the whole process group.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
         )
     except RuntimeError as error:
         raise ClusterError(f"The workers did not start: {error.__cause__ or error}") from error

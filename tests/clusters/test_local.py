@@ -2,6 +2,7 @@
 
 import operator
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -55,6 +56,11 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
                 with pytest.raises(OSError, match=r"Timed out|closed"):
                     Client(address.replace("tls", scheme), security=security, timeout=0.3)
             Client(address, security=client.security, timeout=5, set_as_default=False).close()
+
+        with subtests.test("an interrupt spares the workers"):
+            (pid,) = client.run(os.getpid).values()
+            os.kill(pid, signal.SIGINT)
+            assert map_tasks("after", lambda _: time.sleep(0.2) or os.getpid(), [0]) == [pid]
 
         with subtests.test("a long task is no stall"):
             assert map_tasks("slow", time.sleep, [1.5]) == [None]
