@@ -89,6 +89,13 @@ def test_a_faint_memory_in_many_dimensions_gets_a_window():
     assert 2 <= es.correlation_dimension(noise).theiler <= 16
 
 
+def test_the_window_looks_across_gaps():
+    walk = np.random.default_rng(0).standard_normal((3000, 50)).cumsum(axis=0)
+    walk[7::8] = np.nan
+    result = es.correlation_dimension(xr.DataArray(walk, {"time": np.arange(3000)}, ("time", "x")))
+    assert result.theiler >= 512 and np.isnan(result.dimension)
+
+
 def test_a_random_walk_would_fool_a_sum_without_the_window():
     walk = np.random.default_rng(0).standard_normal((2000, 30)).cumsum(axis=0)
     assert es.correlation_dimension(walk, theiler=0).dimension < 3

@@ -210,6 +210,16 @@ def test_a_source_that_moves_goes_or_changes(tmp_path):
         es.eof(store, 3)
 
 
+@pytest.mark.parametrize("refine", [True, False])
+@pytest.mark.parametrize(("third", "separated"), [(2.99, False), (1, True)])
+def test_the_last_mode_is_judged_against_the_next(refine, third, separated):
+    noise = np.random.default_rng(0).standard_normal((400, 4))
+    data = np.linalg.qr(noise - noise.mean(axis=0))[0] * [9, 3, third, 0.5]
+    result = es.eof(data, 2, refine=refine)
+    assert result.separated.values.tolist() == [True, separated]
+    assert result.summary.endswith("below 1e-06.") == refine
+
+
 def test_agrees_with_xeofs_and_eofs():
     from eofs.standard import Eof
     from xeofs.single import EOF
@@ -237,6 +247,7 @@ def test_agrees_with_xeofs_and_eofs():
         (np.ones((1, 5)), {}, "at least 2 samples"),
         (np.eye(5), {"n_modes": 0}, "n_modes must be"),
         (np.eye(5), {"tolerance": 0}, "tolerance must"),
+        (np.eye(5), {"tolerance": None}, "tolerance must"),
     ],
 )
 def test_bad_input(data, keywords, message):

@@ -124,6 +124,84 @@ def test_a_trend_is_no_oscillation(tmp_path):
     assert es.open_sketch(tmp_path / "s.zarr").load("mssa").sizes["oscillation"] == 0
 
 
+def drifting(kind, seed):
+    rng, time = np.random.default_rng(seed), np.linspace(0, 1, 160)[:, None]
+    if kind == "offsets":
+        values = rng.normal(size=(4, 60, 8)) + 3 * rng.normal(size=(4, 1, 8))
+        return xr.DataArray(values, dims=("member", "time", "x"))
+    return 5 * time ** (1 + (kind == "curved")) * rng.normal(size=8) + rng.normal(size=(160, 8))
+
+
+@pytest.mark.parametrize("kind", ["straight", "curved", "offsets"])
+def test_trends_and_offsets_raise_no_false_alarms(kind):
+    results = [es.mssa(drifting(kind, s), 20, 12, surrogates=19, maps=False) for s in range(6)]
+    assert sum(each.oscillation_significant.any().item() for each in results) <= 1
+    assert all(each.p_value[0] == 1 for each in results)
+
+
+def test_a_wave_is_found_on_a_trend():
+    data = drifting("straight", 0) + wave(9, 25, 160)[:, :8]
+    result = es.mssa(data, 20, 8, surrogates=19, maps=False)
+    found = result.oscillation_period[result.oscillation_significant]
+    np.testing.assert_allclose(found, [9], rtol=0.02)
+
+
+def test_a_trend_alone_is_not_tested():
+    assert (es.mssa(np.outer(np.arange(60.0), [1, 2]), surrogates=19).p_value == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("time", "period", "units"),
+    [
+        (np.arange(80), 10, "steps"),
+        (np.arange(80) / 4, 2.5, "time units"),
+        (("time", 5 * np.arange(80), {"units": "kyr"}), 50, "kyr"),
+        (np.arange(80) * np.timedelta64(6, "h").astype("m8[ns]"), 60, "hours"),
+    ],
+)
+def test_periods_are_in_the_units_of_the_time_axis(time, period, units):
+    data = xr.DataArray(wave(10, 1, 80), {"time": time}, ("time", "x"))
+    found = es.mssa(data, 20, surrogates=0, maps=False).oscillation_period
+    assert found.item() == pytest.approx(period, rel=0.01) and found.units == units
+
+
+@pytest.mark.parametrize("name", ["phase", "oscillation", "mode", "period"])
+def test_a_grid_dimension_may_share_a_name_with_the_result(name):
+    data = xr.DataArray(wave(10, 1, 80), {name: X}, ("time", name), "v")
+    assert es.mssa(data, 20, surrogates=0).patterns.dims == ("oscillation", "phase", f"{name}_v")
+
+
+@pytest.mark.parametrize("name", ["eof", "mssa"])
+def test_a_result_without_the_source_replaces_only_its_like(tmp_path, name):
+    def run(count, source=None):
+        keywords = {"surrogates": 0} if name == "mssa" else {}
+        result = getattr(es, name)(tmp_path / "s.zarr", n_modes=count, source=source, **keywords)
+        return result, es.open_sketch(tmp_path / "s.zarr").load(name)
+
+    np.save(tmp_path / "a.npy", red(0, 60))
+    es.project(tmp_path / "a.npy", k=20, store=tmp_path / "s.zarr", audit=False)
+    (tmp_path / "a.npy").rename(tmp_path / "b.npy")
+    assert [run(count)[1].sizes["mode"] for count in (1, 2)] == [1, 2]
+    refined, _ = run(3, tmp_path / "b.npy")
+    alone, stored = run(4)
+    assert alone.sizes["mode"] == 4 and "not saved" in alone.summary
+    xr.testing.assert_equal(stored, refined)
+
+
+def test_the_wrong_result_or_scores_are_refused():
+    data = red(0, 40, 5)
+    cycles, modes = es.mssa(data, surrogates=0), es.eof(data, 2)
+    for call, message in [
+        (lambda: es.eof_scores(cycles, data, data), "that eof returned"),
+        (lambda: es.eof_reconstruction(cycles), "that eof returned"),
+        (lambda: es.mssa_reconstruction(modes, data), "that mssa returned"),
+        (lambda: es.eof_reconstruction(modes, scores=modes.scores.values), "must be a DataArray"),
+        (lambda: es.eof_reconstruction(modes, scores=modes.scores[:, :1]), "every mode"),
+    ]:
+        with pytest.raises(es.InputError, match=message):
+            call()
+
+
 def test_a_pure_wave_has_two_modes():
     result = es.mssa(wave(10, 1), 20, surrogates=19)
     assert result.sizes["mode"] == 2 and result.oscillation_significant.all()
@@ -145,7 +223,10 @@ def test_worker_processes_give_the_same_answer(request):
         (gappy(), {"surrogates": 10}, "at least 19 surrogates"),
         (gappy(), {"level": 5}, "level must"),
         (np.ones((10**5, 2)), {"window": 50_000, "memory": "2GB"}, "of memory"),
+        (gappy(), {"level": "a"}, "level must"),
         (np.ones((30, 3)), {}, "does not vary"),
+        (np.full((200, 6), 273.15), {}, "does not vary"),
+        (np.full((30, 60), 273.15), {}, "does not vary"),
     ],
 )
 def test_bad_input(data, keywords, message):

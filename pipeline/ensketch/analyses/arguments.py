@@ -1,9 +1,11 @@
-"""Checks of the arguments that analyses share."""
+"""What analyses share: checks of their arguments, and the rule for saving a result."""
 
 import json
 from hashlib import sha256
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
+
+import xarray as xr
 
 from ensketch.ensemble.model import Ensemble
 from ensketch.sketch import Sketch, SourceMissing
@@ -15,6 +17,18 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not whole or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def require_result(result: Any, analysis: str, variable: str) -> None:
+    """`variable` is one that only this analysis makes."""
+    if not (isinstance(result, xr.Dataset) and variable in result and "training" in result.attrs):
+        raise InputError(f"result must be the Dataset that {analysis} returned.")
 
 
 def identity(sketch: Sketch) -> str:
@@ -36,3 +50,13 @@ def reachable_source(sketch: Sketch, source: Any) -> Ensemble | None:
         if source is not None:
             raise
         return None
+
+
+def save_result(sketch: Sketch, name: str, result: xr.Dataset, source_missing: bool) -> None:
+    """Save the result, unless it lacked the source and would replace one that did not."""
+    if source_missing:
+        result.attrs["source_missing"] = 1
+        if name in sketch.results and not sketch.load(name).attrs.get("source_missing"):
+            result.attrs["summary"] += " It is not saved, so that the earlier result is kept."
+            return
+    sketch.save(name, result)

@@ -35,7 +35,7 @@ def correlation_dimension(
     data
         A sketch, or anything that `open_ensemble` takes.
     theiler
-        Pairs from one member that are at most this many steps apart are left out. By default,
+        Pairs from one member that are at most this many samples apart are left out. By default,
         twice the time over which the samples decorrelate, and 0 if they are independent.
     pairs
         If there are more pairs than this, about this many are drawn at random, from `seed`.
@@ -46,7 +46,7 @@ def correlation_dimension(
         sketch = as_sketch(data)
         n, matrix = sketch.n_samples, held(sketch.data)
         if window is None:
-            lag = decorrelation_lag(matrix, sketch.segments)
+            lag = decorrelation_lag(matrix, sketch.series)
             window = 2 * lag if lag > 1 else 0
         eligible = _eligible_pairs(sketch.series, min(window, n))
         if not eligible:

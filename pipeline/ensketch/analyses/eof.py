@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, operator_name, whole_number
+from ensketch.analyses.arguments import fraction, identity, operator_name, save_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled
 from ensketch.analyses.source import source_reader
 from ensketch.ensemble.field import on_grids
@@ -23,6 +23,7 @@ from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
 
 _OWN_K = 512
+_LEAST_ERROR = 1e-6  # the estimates leave out rounding, so a smaller one means no more than this
 _OWN_BYTES = 64_000_000  # a larger sketch of our own goes to scratch files
 
 
@@ -63,8 +64,7 @@ def eof(
         whole_number("n_modes", n_modes, 1),
         whole_number("max_reads", max_reads, 3),
     )
-    if not 0 < tolerance < 1:
-        raise InputError(f"tolerance must lie between 0 and 1, not {tolerance!r}.")
+    tolerance = fraction("tolerance", tolerance)
     with limits(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
         if sketch.n_samples < 2:
             raise InputError("EOFs need at least 2 samples, and the data has 1.")
@@ -77,7 +77,7 @@ def eof(
         result.attrs["reads"] = reads + (reader.reads if reader else 0)
         result.attrs["summary"] = _verdict(result, sketch, reader is not None, tolerance)
         result.attrs["training"] = identity(sketch)
-        sketch.save("eof", result)
+        save_result(sketch, "eof", result, reader is None)
     return result
 
 
@@ -231,7 +231,9 @@ def _verdict(result: xr.Dataset, sketch: Sketch, has_source: bool, tolerance: fl
         return text + f"They are not refined: {rough}, and variances are lower bounds."
     reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
     if facts["converged"]:
-        return text + f"After {reads}, their estimated error is {facts['error_estimate']:.1g}."
+        error = facts["error_estimate"]
+        size = f"{error:.1g}" if error >= _LEAST_ERROR else f"below {_LEAST_ERROR:g}"
+        return text + f"After {reads}, their estimated error is {size}."
     errors = np.maximum(result["component_error"].values, result["variance_error"].values)
     return text + (
         f"After {reads}, modes from {np.argmax(errors > tolerance) + 1} on have not converged "

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, whole_number
-from ensketch.analyses.labelling import Variables, labelled
+from ensketch.analyses.arguments import fraction, identity, save_result, whole_number
+from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.source import source_reader
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.channels import channels_of, corrected, require_memory
@@ -62,8 +62,7 @@ def mssa(
     """
     n_modes, seed = whole_number("n_modes", n_modes, 1), whole_number("seed", seed, 0)
     surrogates = whole_number("surrogates", surrogates, 0)
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+    level = fraction("level", level)
     if surrogates and level * (surrogates + 1) < 1:
         least = int(np.ceil(1 / level)) - 1
         raise InputError(f"level={level} needs at least {least} surrogates, not {surrogates}.")
@@ -89,7 +88,7 @@ def mssa(
             variables |= _test_variables(test, variances / total, pairs, level)
         result = _dataset(variables, sketch)
         if maps and not gone and len(pairs):
-            result = result.assign(_composites(result, modes, sketch, used, source))
+            result = _with_composites(result, modes, sketch, used, source)
         result.attrs = {
             "summary": _verdict(result, level, int((~used).sum()), gone),
             "window": windows.length,
@@ -101,7 +100,7 @@ def mssa(
             "seed": seed,
             "training": identity(sketch),
         }
-        sketch.save("mssa", result)
+        save_result(sketch, "mssa", result, gone)
     return result
 
 
@@ -163,9 +162,12 @@ def _variables(
 
 def _test_variables(test: Trial, shares: Array, pairs: Array, level: float) -> Variables:
     observed, surrogates = test.observed[test.rank], test.surrogates[:, test.rank]
-    chance = p_values(observed, surrogates)
+    trend = test.rank < 0
+    chance = np.where(trend, 1.0, p_values(observed, surrogates))
     joint = pair_p_values(test.observed, test.surrogates, test.rank[pairs])
-    noise = np.sort(surrogates, axis=0) * (shares / np.where(observed > 0, observed, np.nan))
+    joint[trend[pairs].any(axis=1)] = 1
+    scale = shares / np.where((observed > 0) & ~trend, observed, np.nan)
+    noise = np.sort(surrogates, axis=0) * scale
     tail = int(level * (len(noise) + 1) + 1e-9)
     return {
         "p_value": ("mode", chance, "chance that red noise does as well at this rank"),
@@ -186,10 +188,10 @@ def _dataset(variables: Variables, sketch: Sketch) -> xr.Dataset:
     )
 
 
-def _composites(
+def _with_composites(
     result: xr.Dataset, modes: LaggedModes, sketch: Sketch, used: Array, source: Any
-) -> dict[str, xr.DataArray]:
-    """Each oscillation's reconstruction on the grid, averaged around each of eight phases."""
+) -> xr.Dataset:
+    """Add each oscillation's reconstruction on the grid, averaged around each of eight phases."""
     columns = []
     for number, angles in enumerate(result["oscillation_phase"].values[used].T, 1):
         near = np.maximum(45 - np.abs((angles[:, None] - _PHASES + 180) % 360 - 180), 0)
@@ -198,17 +200,10 @@ def _composites(
         columns.append(filtered(means, modes.windows, vectors, transposed=True))
     flat = sketch.maps(centred_on(np.hstack(columns), used), "patterns", "map", source=source)
     shape = {"oscillation": len(columns), "phase": len(_PHASES)}
-    return {
-        name: xr.DataArray(
-            each.variable.unstack(map=shape).transpose(*shape, ...),
-            {
-                **each.isel(map=0, drop=True).coords,
-                "phase": ("phase", _PHASES, {"units": "degree"}),
-            },
-            attrs=each.attrs,
-        )
-        for name, each in flat.items()
-    }
+    result = with_maps(result.assign_coords(phase=("phase", _PHASES, {"units": "degree"})), flat)
+    return result.assign(
+        {name: result[name].variable.unstack(map=shape).transpose(*shape, ...) for name in flat}
+    )
 
 
 def centred_on(coefficients: Array, used: Array) -> Array:

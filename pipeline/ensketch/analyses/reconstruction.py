@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, operator_name
+from ensketch.analyses.arguments import identity, operator_name, require_result
 from ensketch.analyses.eof import sketch_for
 from ensketch.analyses.mssa import centred_on
 from ensketch.ensemble.times import decoded
@@ -37,6 +37,7 @@ def eof_scores(
     New samples get the training data's weights, mask and climatology. If `training` is not a
     sketch, it is read again to learn those.
     """
+    require_result(result, "eof", "score_mean")
     with limits(workers, memory), sketch_for(training, 1, result.attrs["refined"]) as (sketch, _):
         if result.attrs["training"] != identity(sketch):
             raise InputError("These EOFs were not found from that training data.")
@@ -71,13 +72,19 @@ def eof_reconstruction(
     `modes` are numbers from 1, by default all. `scores` are the fitted ones by default, or those
     from `eof_scores`.
     """
+    require_result(result, "eof", "score_mean")
     chosen = _chosen(result, modes)
     maps, means = _by_variable(chosen, "regression"), _by_variable(chosen, "cell_mean")
     if not maps:
         raise InputError(
             "These EOFs have no maps, as their source was missing; pass source= to eof."
         )
-    scores = (result["scores"] if scores is None else scores).sel(mode=chosen["mode"])
+    scores = result["scores"] if scores is None else scores
+    if not isinstance(scores, xr.DataArray) or set(scores.dims) != {"sample", "mode"}:
+        raise InputError("scores must be a DataArray over sample and mode, as eof_scores gives.")
+    if "mode" not in scores.coords or not np.isin(chosen["mode"], scores["mode"]).all():
+        raise InputError("scores must have a mode coordinate that holds every mode to rebuild.")
+    scores = scores.sel(mode=chosen["mode"])
     standard = scores.transpose("sample", "mode").values / np.sqrt(
         chosen["explained_variance"].values
     )
@@ -101,6 +108,7 @@ def mssa_reconstruction(
     It reads the source once and holds `window` maps for each mode; the fields are lazy. Samples
     that lie in no window are NaN.
     """
+    require_result(result, "mssa", "reconstructed")
     chosen = _chosen(result, modes)
     with limits(workers, memory):
         sketch = as_sketch(training)

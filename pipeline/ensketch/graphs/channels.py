@@ -49,7 +49,8 @@ def channels_of(matrix: Matrix) -> Channels:
     else:
         series, total = principal_scores(matrix, n if whole else _CHANNELS)
         lost = total * (n - 1) - float(np.vdot(series, series))
-    if not series.any():
+    # The mean of equal values may be off by a rounding error, which centring would leave behind.
+    if not (series.any() and (not isinstance(matrix, np.ndarray) or np.ptp(matrix, axis=0).any())):
         raise InputError("The data does not vary, so it has no modes.")
     return Channels(series, lost)
 

@@ -76,11 +76,14 @@ def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairC
     return count_pairs(left, right, clocks, window)
 
 
-def decorrelation_lag(matrix: Matrix, segments: Array) -> int:
-    """The first of the lags 1, 2, 4… at which rows lie about as far apart as they ever get."""
-    longest = int(np.unique(segments, return_counts=True)[1].max())
+def decorrelation_lag(matrix: Matrix, series: Array) -> int:
+    """The first of the lags 1, 2, 4… at which rows lie about as far apart as they ever get.
+
+    Lags reach over gaps in time, as the window does: a short gap does not end a series' memory.
+    """
+    longest = int(np.unique(series, return_counts=True)[1].max())
     lags = 2 ** np.arange(max(longest // 4, 1).bit_length())
-    starts = np.flatnonzero(segments[: -lags[-1]] == segments[lags[-1] :])
+    starts = np.flatnonzero(series[: -lags[-1]] == series[lags[-1] :])
     if len(lags) < 2:
         return 1
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize

@@ -2,6 +2,9 @@
 
 The leading modes of any noise hold more than their share, because they were chosen for it. So each
 surrogate is decomposed afresh, and a mode meets the surrogates' modes of its own rank.
+
+A trend or a member's offset is not red noise, and an AR(1) process fitted through one misses the
+noise around it. So both are taken out of the data, and out of each surrogate.
 """
 
 from dataclasses import dataclass
@@ -12,6 +15,7 @@ from ensketch.kernels.eigen import Array
 from ensketch.kernels.lagged import Windows, decompose, pattern
 
 _FOLDS = 5
+_TREND_TERMS = 3  # a parabola, since forced change is seldom straight
 _MOST_MEMORY = 0.999
 _TOLERANCE = 1e-2  # of a residual; variances are then good to its square
 
@@ -20,6 +24,19 @@ def persistence(series: Array, follows: Array) -> tuple[Array, Array]:
     """Each channel's sums of products at lags 1 and 0, over the rows that follow another."""
     earlier, later = series[:-1][follows[1:]], series[1:][follows[1:]]
     return (earlier * later).sum(axis=0), (earlier**2 + later**2).sum(axis=0) / 2
+
+
+def detrended(series: Array, follows: Array) -> Array:
+    """The series less each run's own mean and trend."""
+    starts = np.flatnonzero(~follows)
+    lengths = np.diff(starts, append=len(series))
+    rest = np.empty_like(series)
+    for length in np.unique(lengths):
+        rows = starts[lengths == length, None] + np.arange(length)
+        powers = np.vander(np.linspace(-1, 1, length), _TREND_TERMS, increasing=True)
+        basis, runs = np.linalg.qr(powers)[0].astype(series.dtype), series[rows]
+        rest[rows] = runs - basis @ (basis.T @ runs)
+    return rest
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,7 @@ class RedNoise:
 
     @classmethod
     def fit(cls, series: Array, follows: Array) -> "RedNoise":
-        """`series` are principal components, in order.
+        """`series` are detrended principal components, in order.
 
         A leading component is redder than the noise it was picked from, so its memory is measured
         on rows that had no part in picking it.
@@ -43,7 +60,11 @@ class RedNoise:
             unseen = series[fold]
             axes = np.linalg.eigh(scatter - unseen.T @ unseen)[1][:, ::-1]
             sums += persistence(unseen @ axes, follows[fold])
-        memory = np.clip(sums[0] / np.where(sums[1] > 0, sums[1], 1), -_MOST_MEMORY, _MOST_MEMORY)
+        seen = sums[0] / np.where(sums[1] > 0, sums[1], 1)
+        # Removing p terms from T steps lowers a memory m by about (p + (p + 2)·m) / T.
+        run = max(len(series) / np.count_nonzero(~follows), 2 * (_TREND_TERMS + 2))
+        unbiased = (run * seen + _TREND_TERMS) / (run - _TREND_TERMS - 2)
+        memory = np.clip(unbiased, -_MOST_MEMORY, _MOST_MEMORY)
         innovations = (series[1:] - memory * series[:-1])[follows[1:]]
         return cls(memory.astype("f4"), innovations.astype("f4"), follows)
 
@@ -56,7 +77,7 @@ class RedNoise:
         series[~self.follows] /= np.sqrt(1 - self.memory**2)
         for row in np.flatnonzero(self.follows).tolist():
             series[row] += self.memory * series[row - 1]
-        return np.asarray(series - series.mean(axis=0))
+        return detrended(series, self.follows)
 
 
 def excess(series: Array, windows: Windows, follows: Array, count: int) -> tuple[Array, Array]:
