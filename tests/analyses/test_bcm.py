@@ -261,3 +261,14 @@ def test_stone_sample_size():
     for arguments in ((0, 2, 0.1), (8, -1, 0.1), (8, 2, 1.5)):
         with pytest.raises(es.InputError):
             es.stone_sample_size(*arguments)
+
+
+def test_masked_and_ragged_input_get_one_sentence():
+    x = np.ma.masked_array(np.arange(12.0).reshape(6, 2), False)
+    whole = es.bcm_statistics(da.from_array(x, 3), [1, 0])
+    assert whole["theta"].item() == pytest.approx((x[:, 0] ** 2).mean())
+    with pytest.raises(es.InputError, match="missing"):
+        es.bcm_statistics(da.ma.masked_equal(da.from_array(x.data, 3), 7), [1, 0])
+    for arguments in ((x, [[1, 2], [1]]), ([[1, 2], [1]], [1, 0])):
+        with pytest.raises(es.InputError, match="rows of one length"):
+            es.bcm_statistics(*arguments)

@@ -133,6 +133,54 @@ def test_a_small_distant_regime_is_not_screened_out(distance):
     assert agreement(rare, result) > 0.97 and result["n_outliers"] == 0
 
 
+@pytest.mark.parametrize(("share", "width"), [(0.2, 2), (0.05, 3)])
+def test_a_broad_regime_is_not_screened_out(share, width):
+    rng = np.random.default_rng(0)
+    broad, x = rng.random(3000) < share, rng.normal(size=(3000, 50))
+    x[broad] *= width
+    x[broad, 0] += 10 * width
+    result = es.regimes(x)
+    assert result["n_regimes"] == 2 and agreement(broad, result) > 0.98
+
+
+def test_many_outliers_are_evidence_against_a_gaussian():
+    x = np.random.default_rng(0).normal(size=(3000, 20))
+    x[::10] *= 30
+    result = es.regimes(x)
+    assert (result.attrs["verdict"], result["n_outliers"]) == ("non-gaussian", 300)
+
+
+def test_one_group_is_never_called_regimes():
+    result = es.regimes(np.maximum(np.random.default_rng(2).normal(size=(3000, 4)), 0))
+    assert result.attrs["verdict"] == ("regimes" if result["n_regimes"] > 1 else "non-gaussian")
+
+
+@pytest.mark.parametrize(("shift", "count"), [(0, 1), (25, 2)])
+def test_the_gaps_between_counts_are_not_valleys(shift, count):
+    rng = np.random.default_rng(0)
+    x = rng.poisson(3 + shift * (rng.random((3000, 1)) < 0.3), (3000, 4))
+    assert es.regimes(0.1 * x)["n_regimes"] == count
+
+
+@pytest.mark.parametrize(("fit", "apply"), [(es.regimes, es.apply_regimes), (es.bcm, es.apply_bcm)])
+def test_only_the_fitted_sketch_transforms_new_samples(fit, apply):
+    x = np.random.default_rng(0).normal(size=(200, 40))
+    result = fit(es.project(x, k=8, audit=False))
+    assert apply(result, x, sketch=es.project(x, k=8, audit=False)).sizes["sample"] == 200
+    for data, seed in ((x, 1), (2 * x, 0)):
+        with pytest.raises(es.InputError, match="another sketch"):
+            apply(result, x, sketch=es.project(data, k=8, seed=seed, audit=False))
+
+
+@pytest.mark.parametrize(
+    ("fit", "dims"), [(es.regimes, ("direction", "series")), (es.bcm, ("input", "pc"))]
+)
+def test_a_grid_may_use_the_names_of_a_result(fit, dims):
+    x = np.random.default_rng(0).normal(size=(200, 3, 4))
+    result = fit(xr.DataArray(x, {dims[0]: [0, 90, 180]}, ("time", *dims), "u"))
+    assert result["patterns"].dims[1:] == tuple(f"{dim}_u" for dim in dims)
+
+
 def test_sorted_samples_need_to_be_called_independent():
     x, truth = make_blobs(600, 5, centers=2, shuffle=False, random_state=0)
     assert es.regimes(x).attrs["verdict"] == "too few samples"

@@ -13,8 +13,8 @@ from ensketch.analyses.bcm_statistics import (
     checked_weights,
     moments,
 )
-from ensketch.analyses.labelling import Variables, labelled
-from ensketch.analyses.new_samples import new_rows
+from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.graphs.bcm import Schedule, random_start, train
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.principal import Matrix, held
@@ -160,8 +160,8 @@ def bcm(
         if ensemble is not None:
             spread = response.std(axis=0)
             standard = (response - response.mean(axis=0)) / np.where(spread > 0, spread, 1)
-            result = result.assign(
-                sketch.maps(standard / len(response), "patterns", "neuron", ensemble)
+            result = with_maps(
+                result, sketch.maps(standard / len(response), "patterns", "neuron", ensemble)
             )
         gone = " There are no maps, as the source is gone." if patterns and ensemble is None else ""
         result.attrs = {
@@ -171,6 +171,7 @@ def bcm(
             "optimizer": optimizer,
             "held_out": split.description,
             "seed": seed,
+            **fitted_on(sketch),
         }
         sketch.save("bcm", result)
     return result

@@ -84,7 +84,7 @@ def checked_network(eta: float, sigma: Sigma, count: int) -> Network:
 
 
 def checked_weights(given: Any, inputs: int, count: int | None = None) -> Array:
-    weights = np.asarray(given)
+    weights = rectangular(given, "The weights")
     if weights.dtype.kind not in "biuf" or not np.isfinite(weights).all():
         raise InputError("The weights must be finite numbers.")
     columns = weights[:, None] if weights.ndim == 1 else weights
@@ -94,6 +94,19 @@ def checked_weights(given: Any, inputs: int, count: int | None = None) -> Array:
             f"not of shape {weights.shape}."
         )
     return columns.astype("f8")
+
+
+def rectangular(given: Any, name: str) -> Array:
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise InputError(f"{name} must have rows of one length.") from None
+
+
+def _unmasked(block: Array) -> Array:
+    if np.ma.is_masked(block):
+        raise InputError("x holds missing values.")
+    return np.asarray(block)
 
 
 def _matrix(x: Any, sparse: bool) -> Matrix | ChunkedArray:
@@ -108,8 +121,10 @@ def _matrix(x: Any, sparse: bool) -> Matrix | ChunkedArray:
                 f"{x} is not one plain array; open it and pass the array that you mean."
             )
         x = replace(variables[0].open(), allow_absent=sparse)
-    elif not isinstance(x, da.Array):
-        x = x.astype("f8").filled(np.nan) if np.ma.is_masked(x) else np.asarray(x)
+    elif isinstance(x, da.Array):
+        x = x.map_blocks(_unmasked, meta=np.asarray(x._meta))
+    else:
+        x = x.astype("f8").filled(np.nan) if np.ma.is_masked(x) else rectangular(x, "x")
     if len(x.shape) != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
         raise InputError(f"x must be an n × q array of numbers, not {x.dtype} of shape {x.shape}.")
     matrix: Matrix | ChunkedArray = x

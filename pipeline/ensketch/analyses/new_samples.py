@@ -7,21 +7,36 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.arguments import identity, operator_name
+from ensketch.analyses.bcm_statistics import rectangular
 from ensketch.graphs.principal import Matrix, held
 from ensketch.projecting import as_sketch
+from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
+
+
+def fitted_on(sketch: Sketch) -> dict[str, str]:
+    """Attributes by which a result knows its sketch. No seed bears on an exact one."""
+    operator = sketch.kind if sketch.exact else operator_name(sketch)
+    return {"training": identity(sketch), "operator": operator}
 
 
 def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Matrix, Mapping[Any, Any]]:
     """The rows and their coordinates. With `sketch`, `new` is raw data for it to transform."""
     if sketch is not None:
-        new = as_sketch(sketch).transform(new)
+        sketch = as_sketch(sketch)
+        if any(result.attrs.get(key) != value for key, value in fitted_on(sketch).items()):
+            raise InputError(
+                f"This result was fitted on another sketch ({result.attrs.get('operator')}): "
+                "the data, weights, anomalies and projection must all be the same."
+            )
+        new = sketch.transform(new)
     coords: Mapping[Any, Any] = {}
     if isinstance(new, xr.DataArray) and set(new.dims) == {"sample", "component"}:
         coords = {key: each for key, each in new.coords.items() if each.dims == ("sample",)}
         new = new.transpose("sample", "component").data
     elif isinstance(new, list | tuple):
-        new = np.asarray(new)
+        new = rectangular(new, "The new samples")
     if not isinstance(new, np.ndarray | da.Array) or new.dtype.kind not in "biuf":
         raise InputError("New samples must be projected rows, or raw data together with sketch=.")
     rows, k = new[None] if new.ndim == 1 else new, result.sizes["component"]

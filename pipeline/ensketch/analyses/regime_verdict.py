@@ -11,6 +11,7 @@ from ensketch.kernels.regime_tree import Tree
 from ensketch.sketch import Sketch
 
 _FEWEST_INDEPENDENT = 50  # held out; with fewer, even well-parted regimes would often be missed
+_MANY_OUTLIERS, _MANY_OUTLIERS_SHARE = 5, 0.01  # more than a Gaussian loses to the screens
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,14 @@ def verdict(
 ) -> Verdict:
     valley, gaussian = tree.p_multimodal, tree.p_gaussian
     supported = count <= tree.confirmed
-    if valley < alpha:
+    outliers = int((labels < 0).sum())
+    if valley < alpha and count == 1 and not forced:
+        name, gaussian = "non-gaussian", float(np.fmin(gaussian, 2 * valley))
+        summary = (
+            f"Non-Gaussian: held-out samples show a valley (p = {valley:.2g}), but it does not "
+            "part them into regimes."
+        )
+    elif valley < alpha:
         name, gaussian = "regimes", float(np.fmin(gaussian, 2 * valley))
         least = "At least " if count == most and supported and not forced else ""
         found = f"{least}{min(count, tree.confirmed)} regimes"
@@ -50,6 +58,12 @@ def verdict(
             f"Non-Gaussian (p = {gaussian:.2g}), but with no evidence of more than one mode "
             f"(p = {valley:.2g})."
         )
+    elif outliers >= max(_MANY_OUTLIERS, _MANY_OUTLIERS_SHARE * len(labels)):
+        name = "non-gaussian"
+        summary = (
+            "Non-Gaussian, as many samples lie far out; the rest show no evidence of more than "
+            f"one mode (p = {valley:.2g})."
+        )
     else:
         name = "no evidence"
         summary = (
@@ -58,7 +72,7 @@ def verdict(
         )
     if forced and not supported:
         summary += f" The data do not support n_regimes={count}."
-    if outliers := int((labels < 0).sum()):
+    if outliers:
         summary += f" Screened out as outliers: {outliers:,} of {len(labels):,} samples."
     return Verdict(name, summary, supported, valley, gaussian)
 

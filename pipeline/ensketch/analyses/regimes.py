@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from ensketch.analyses.arguments import reachable_source, whole_number
-from ensketch.analyses.labelling import Variables, labelled
-from ensketch.analyses.new_samples import new_rows
+from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.regime_verdict import calendar_note, verdict
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.principal import Matrix, held
@@ -99,8 +99,8 @@ def regimes(
         numbers = {"regime": np.arange(count), "next_regime": np.arange(count)}
         result = labelled(variables, sketch.coords | numbers | _series_names(sketch))
         if ensemble is not None:
-            result = result.assign(
-                sketch.maps(_contrasts(labels, count), "patterns", "regime", ensemble)
+            result = with_maps(
+                result, sketch.maps(_contrasts(labels, count), "patterns", "regime", ensemble)
             )
         notes = [
             calendar_note(labels, sketch, count),
@@ -113,6 +113,7 @@ def regimes(
             "time_step": "{:g} {}".format(*sketch.time_step) if sketch.time_step else "1 step",
             "alpha": alpha,
             "seed": seed,
+            **fitted_on(sketch),
         }
         sketch.save("regimes", result)
     return result

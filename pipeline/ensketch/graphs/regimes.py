@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ensketch.graphs.principal import Matrix, held
-from ensketch.graphs.rows import selected, stacked, thinned
+from ensketch.graphs.rows import gathered, selected, stacked, thinned
 from ensketch.graphs.runtime import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture
+from ensketch.kernels.dithering import dither, level_steps
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import Holdout
 from ensketch.kernels.regime_model import RegimeModel, Screened, bounded
@@ -17,6 +18,8 @@ from ensketch.kernels.regime_tree import Tree, grow
 from ensketch_storage.errors import InputError
 
 _ROWS_PER_AXIS = 8
+_LEVEL_ROWS = 2000
+_LEVEL_COLUMNS = 256  # with more, the axes blend too many columns for their levels to show
 
 
 def fit_regimes(
@@ -31,7 +34,14 @@ def fit_regimes(
     train = thinned(~holdout.held, SAMPLE_ROWS, rng)
     drawn = train | thinned(holdout.held, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
-    screened, z, inlier = _fit_screened(held(selected(matrix, drawn)), train[drawn], n_axes, rng)
+    sample = held(selected(matrix, drawn))
+    screened, z, inlier = _fit_screened(sample, train[drawn], n_axes, rng)
+    if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
+        spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0
+        steps = level_steps(gathered(sample, spaced))
+        if steps.any():
+            z += bounded(dither(steps, len(z), rng) @ screened.whitening.matrix)
+    del sample
 
     samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier)
     with own_threads() as pool:  # the products are too small for BLAS to share out

@@ -5,7 +5,7 @@ import numpy as np
 from ensketch.graphs.principal import Matrix, principal_axes
 from ensketch.graphs.rows import gathered, selected, stacked, thinned
 from ensketch.kernels.eigen import Array
-from ensketch.kernels.screening import Screen, distance_limit, with_crowds
+from ensketch.kernels.screening import Screen, distance_limit, is_wide_crowd, with_crowds
 from ensketch.kernels.whitening import Whitening
 from ensketch_storage.errors import InputError
 
@@ -35,4 +35,10 @@ def fit_screen(sample: Matrix, rng: np.random.Generator) -> tuple[Screen, Array]
     if far.any():
         screen = with_crowds(screen, gathered(sample, thinned(far, probes, rng)), far.mean())
         distances[far] = stacked("screen", screen.distances, selected(sample, far))
+        far = distances > screen.limit
+    # A regime broader than the rest does not fit within the limit, even around its own centre.
+    if far.any() and is_wide_crowd(
+        gathered(sample, thinned(far, probes, rng)) - centre, far.mean()
+    ):
+        screen = Screen(screen.centres, distance_limit(distances[far]))
     return screen, distances

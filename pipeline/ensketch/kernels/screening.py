@@ -8,6 +8,7 @@ from ensketch.kernels.eigen import Array
 
 _CUT = 4.0  # robust standard deviations of the log squared distance
 _CROWD = 0.015  # a share of the samples that, lying together, is not a set of outliers
+_ONE_SIDED = 0.8
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,13 @@ def with_crowds(screen: Screen, far: Array, far_share: float) -> Screen:
         centres.append(far[crowd].mean(axis=0))
         near[crowd] = near[:, crowd] = False
     return Screen(np.array(centres), screen.limit)
+
+
+def is_wide_crowd(shifted: Array, far_share: float) -> bool:
+    """Whether far rows, less the centre, are many and lie to one side. Outliers lie all around."""
+    if far_share < _CROWD or len(shifted) < 10:
+        return False
+    rays = shifted / np.abs(shifted).max(axis=1, keepdims=True)
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    with_the_others = np.vecdot(rays, rays.sum(axis=0) - rays) > 0
+    return bool(with_the_others.mean() > _ONE_SIDED)
