@@ -264,6 +264,7 @@ class Sketch(Table):
             "masked_cells": "cells that never have data",
             "dropped_cells": "cells dropped for missing at some times",
             "filled_cells": "cells with gaps filled by their mean",
+            "unweighted_cells": "cells dropped for lack of an area or a latitude",
             "absent_chunks": "absent chunks",
         }
         empty = f"{found['n_empty_samples']:,} dropped: {abridged(found['empty_samples'])}"

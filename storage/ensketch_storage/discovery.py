@@ -45,7 +45,10 @@ def open_sources(given: Any, storage_options: dict[str, Any] | None = None) -> l
     if not items:
         raise InputError("No source was given.")
     if listed and isinstance(items[0], list | tuple | int | float):
-        items = [np.asarray(items)]
+        try:
+            items = [np.asarray(items)]
+        except ValueError:
+            raise InputError("The rows of a matrix must all have one length.") from None
     files: dict[str, Location] = {}
     objects = []
     for number, item in enumerate(items):
@@ -76,7 +79,8 @@ def _expand(pattern: Location) -> list[Location]:
 
 def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Location]:
     if not place.fs.isdir(place.path):
-        if named or place.name.lower().endswith(_SUFFIXES + _UNSUPPORTED_SUFFIXES):
+        known = place.name.lower().endswith(_SUFFIXES + _UNSUPPORTED_SUFFIXES)
+        if named or known or place.name.startswith("wrfout_"):
             yield place
         return
     if place.local:
@@ -129,7 +133,7 @@ def _open_object(item: Any, name: str) -> Source:
         return replace(open_zarr(item), name=name)
     if isinstance(item, np.ndarray) or (hasattr(item, "dask") and hasattr(item, "chunks")):
         return from_array(item, name)
-    if hasattr(item, "__array__"):
+    if hasattr(item, "__array__") and hasattr(item, "shape"):
         return from_array(np.asarray(item), name)
     raise InputError(
         f"Cannot read a {type(item).__name__}: give paths, xarray objects or dense arrays."

@@ -157,7 +157,8 @@ def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.D
         key: dataset[key].variable.copy(data=np.array(dataset[key].values.tolist(), str))
         for key in text
     }
-    return dataset.assign(plain).drop_encoding()
+    decoded: xr.Dataset = dataset.assign(plain).drop_encoding()
+    return decoded
 
 
 def _is_text(variable: Any) -> bool:

@@ -31,9 +31,9 @@ def _opened(file: Location) -> Iterator[Any]:
         handle = file.path if file.local else stack.enter_context(file.fs.open(file.path))
         try:
             root = h5py.File(handle)
-        except (PermissionError, FileNotFoundError, BlockingIOError):
-            raise
         except OSError as error:
+            if error.errno or not str(error).startswith("Unable to"):  # the storage, not the bytes
+                raise
             raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
         yield stack.enter_context(root)
 

@@ -134,7 +134,9 @@ def from_xarray(item: Any, name: str) -> Source:
         attrs = {link: variable.encoding[link] for link in _LINKS if link in variable.encoding}
         attrs |= variable.attrs
         if key in item.data_vars:
-            attrs["coordinates"] = " ".join(map(str, item[key].coords))
+            attrs["coordinates"] = " ".join(
+                [attrs.get("coordinates") or "", *map(str, item[key].coords)]
+            )
         doubt = ""
         if (
             "compressors" in variable.encoding

@@ -54,7 +54,7 @@ class ZarrArray(ChunkedArray):
         if self.order is None:
             return values.reshape(self.chunks)
         stored = values.reshape([self.chunks[axis] for axis in self.order])
-        return stored.transpose(np.argsort(self.order))
+        return stored.transpose(np.argsort(self.order).tolist())
 
     def stamp(self) -> str | None:
         if not isinstance(self.home, Location):

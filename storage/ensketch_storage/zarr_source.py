@@ -51,7 +51,9 @@ def _variable(name: str, array: Any, home: Any, source: str) -> Variable:
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     if array.metadata.zarr_format == 2:
         # xarray keeps _FillValue as the fill value, but a zero there is just Zarr's default.
-        if array.fill_value and array.dtype.kind in "iuf":
+        # Only at the very end of a packed range is a zero a fill and not a value.
+        extreme = array.dtype.kind == "u" and attrs.get("add_offset") and array.fill_value == 0
+        if extreme or (array.fill_value and array.dtype.kind in "iuf"):
             attrs.setdefault("_FillValue", array.fill_value)
     elif isinstance(attrs.get("_FillValue"), str) and len(attrs["_FillValue"]) == 12:
         attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))[0]
@@ -61,13 +63,18 @@ def _variable(name: str, array: Any, home: Any, source: str) -> Variable:
         array.shape,
         array.dtype,
         attrs,
-        partial(_load, array, f"{name} in {source}"),
+        partial(_load, array, f"{name} in {source}", axis=list(dims or ()) == [name]),
         partial(chunk_reader, array, home, f"{name} in {source}"),
     )
 
 
-def _load(array: Any, name: str) -> NDArray[Any]:
+def _load(array: Any, name: str, axis: bool) -> NDArray[Any]:
     try:
-        return np.asarray(array[...])
+        values = np.asarray(array[...])
     except (ValueError, RuntimeError) as error:
         raise DamagedError(f"{name} is truncated or corrupt ({error}).") from None
+    if values.ndim == 1 and values.dtype.kind in "iuf":
+        suspect = np.isnan(values).any() or (values == (array.fill_value or 0)).sum() > 1
+        if suspect and axis and array.nchunks_initialized < array.nchunks:
+            raise DamagedError(f"A chunk of {name} is absent.")
+    return values

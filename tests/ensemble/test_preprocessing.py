@@ -269,3 +269,15 @@ def test_reads_of_each_chunk(tmp_path, chunks, standardize, reads):
     assert es.project(ensemble, k=9).audit["pairs"] >= 2000
     assert set(store.reads.values()) == {reads}
     assert len(store.reads) == np.prod(np.ceil(np.divide(data.shape, chunks)))
+
+
+def test_a_longitude_range_around_the_globe_keeps_it_all():
+    assert_opens_as(DATA, DATA.roll(lon=4, roll_coords=True), sel={"lon": "-180:180"})
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_constant_cell_with_gaps_stays_constant(dtype):
+    data = DATA.astype(dtype)
+    data[:, :, 0, 0] = 271.35
+    data[:, ::7, 0, 0] = np.nan
+    assert not exactly(data, missing="mean", standardize=True).projection.values[:, 0].any()

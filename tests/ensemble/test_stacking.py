@@ -310,3 +310,99 @@ def test_members_split_at_different_years(tmp_path):
             )
             write(run, tmp_path / f"tas_{member}_{first}_{last}.nc")
     assert members_of(assert_opens_as(tmp_path, DATA[:2])) == ["a", "b"]
+
+
+@pytest.mark.parametrize("pattern", ["tas_{year}_m{month}.nc", "era5_month{month}.nc"])
+def test_files_named_for_their_month(tmp_path, pattern):
+    run = DATA[0, :24].drop_vars("member")
+    names = [pattern.format(year=t.year, month=f"{t.month:02}") for t in run.indexes["time"]]
+    for name in set(names):
+        write(run[np.equal(names, name)], tmp_path / name)
+    assert len(members_of(assert_opens_as(tmp_path, run))) == 1
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [
+            "b.BHISTcmip6.LE2-1001.001",
+            "b.BSSP370cmip6.LE2-1001.001",
+            "b.BHISTsmbb.LE2-1011.001",
+            "b.BSSP370smbb.LE2-1011.001",
+        ],
+        [
+            f"tas_Amon_M_{run}_r{r}i1p1f1_gn"
+            for r in (1, 2)
+            for run in ("historical", "ssp534-over")
+        ],
+        ["tas_2000_0001", "tas_2002_0001", "tas_2000_0002", "tas_2002_0002"],
+        ["hist/a_hist", "ssp/a_ssp", "hist/b_hist", "ssp/b_ssp"],
+    ],
+)
+def test_two_members_in_two_stretches(tmp_path, names):
+    for number, name in enumerate(names):
+        stretch = slice(24, None) if number % 2 else slice(24)
+        write(DATA[number // 2, stretch].drop_vars("member"), tmp_path / f"{name}.nc")
+    assert len(members_of(assert_opens_as(tmp_path, DATA[:2]))) == 2
+
+
+def test_one_forecast_file_for_each_start(tmp_path):
+    starts = xr.date_range("2000-01-01", periods=3)
+    data = xr.DataArray(
+        np.random.default_rng(0).random((2, 3, 4, 5)), dims=("number", "time", "step", "x")
+    )
+    data = data.assign_coords(time=("time", starts, {"standard_name": "forecast_reference_time"}))
+    for number, start in enumerate(starts):
+        write(data[:, number].rename("t2m"), tmp_path / f"fc_{start:%Y%m%d}.nc")
+    sketch = exactly(tmp_path, anomaly="ensemble-mean")
+    np.testing.assert_allclose(
+        sketch.projection, (data - data.mean("number")).values.reshape(24, 5)
+    )
+    np.testing.assert_array_equal(sketch.projection["time"][:12:4], starts)
+    with pytest.raises(es.InputError, match="both time and step"):
+        es.open_ensemble(tmp_path, anomaly="trend")
+
+
+def test_dates_beside_a_counted_time_axis(tmp_path):
+    run = DATA[0].drop_vars("member")
+    for year in ("2000", "2001", "2002"):
+        part = run.sel(time=year).rename(time="XTIME").swap_dims(XTIME="Time")
+        write(part, tmp_path / f"wrfout_d01_{year}-01-01_00:00:00")
+    assert len(members_of(assert_opens_as(tmp_path, run[12:], sel={"time": "2001:"}))) == 1
+
+
+def test_a_repeated_month_under_another_stamp(tmp_path):
+    run = DATA[0].drop_vars("member")
+    write(run[:13], tmp_path / "a.nc")
+    write(
+        run[12:].assign_coords(time=run["time"][12:] + np.timedelta64(15, "D")), tmp_path / "b.nc"
+    )
+    assert_opens_as(tmp_path, run)
+
+
+def test_files_on_other_levels_or_of_other_members_do_not_mix(tmp_path):
+    run = DATA[0].drop_vars("member")
+    for height in (1.5, 2, 10):
+        write(run.assign_coords(height=height), tmp_path / f"at_{height}.nc")
+    assert exactly([tmp_path / "at_1.5.nc", tmp_path / "at_2.nc"]).n_samples == 72
+    with pytest.raises(es.InputError, match="height differ"):
+        es.open_ensemble(tmp_path)
+    write(run, tmp_path / "two/tas_r1i1p1.nc")
+    write(run.rename("pr"), tmp_path / "two/pr_r2i1p1.nc")
+    with pytest.raises(es.InputError, match="same samples"):
+        es.open_ensemble(tmp_path / "two", "tas,pr")
+
+
+def test_a_file_with_two_grids(tmp_path):
+    lat = DATA["lat"].variable + 0 * DATA["lon"].variable
+    run = DATA[0].drop_vars(["member", "lat", "lon"])
+    ocean = xr.Dataset(
+        {"T": run, "U": run}, {"TLAT": lat, "ULAT": lat + 1, "TAREA": lat + 90, "UAREA": lat + 99}
+    )
+    ocean["T"].encoding["coordinates"], ocean["U"].encoding["coordinates"] = "TLAT", "ULAT"
+    write(ocean.rename(lat="nlat", lon="nlon"), tmp_path / "pop.nc")
+    for source in (tmp_path / "pop.nc", xr.load_dataset(tmp_path / "pop.nc")):
+        assert [es.open_ensemble(source, v).fields[0].weighting for v in "TU"] == [
+            "√TAREA",
+            "√UAREA",
+        ]

@@ -170,6 +170,7 @@ def test_transform():
         np.testing.assert_allclose(sketch.transform(new), first, rtol=1e-6)
     for one in (data[0, 0], data.values[0, 0], data.values[0, 0].ravel()):
         np.testing.assert_allclose(sketch.transform(one), first[:1], rtol=1e-6)
+    np.testing.assert_allclose(sketch.transform(data[0, [2, 0, 0]]), first[[2, 0, 0]], rtol=1e-6)
     for bad, cause in [
         (np.ones(5), "48 features"),
         (data[:, :, 1:], "different grids"),

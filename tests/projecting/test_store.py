@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,3 +99,17 @@ def test_bad_input_does_not_cost_the_sketch_that_it_would_replace(stored, tmp_pa
     with pytest.raises(es.InputError, match="missing"):
         es.project(DATA * np.nan, k=10, store=tmp_path / "s.zarr", overwrite=True)
     np.testing.assert_array_equal(es.open_sketch(tmp_path / "s.zarr").projection, before)
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    sketch, source = es.open_sketch(tmp_path / "s.zarr"), tmp_path / "source.nc"
+    assert (sketch.n_samples, sketch.n_features, sketch.k, sketch.audit["pairs"]) == (
+        48,
+        42,
+        11,
+        1128,
+    )
+    xr.testing.assert_allclose(sketch.transform(source), sketch.projection, atol=1e-4)
+    stored = sketch.audit["max_error"].item()
+    assert es.audit(sketch, "all", source=source)["max_error"] == pytest.approx(stored)

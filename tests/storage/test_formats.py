@@ -220,3 +220,18 @@ def test_a_truncated_file_that_xarray_opened(tmp_path):
         os.truncate(tmp_path / "a.nc", 3000)
         with pytest.raises(es.InputError, match="truncated"):
             exactly(opened)
+
+
+def test_unwritten_integer_records(tmp_path):
+    values = np.array([[-32767, 1], [2, 3], [-32767, -32767]], "i2")
+    sketch = exactly(values)
+    np.testing.assert_array_equal(sketch.projection, values[:2])
+    assert sketch.projection["row"].values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["lat", "time"])
+def test_an_absent_chunk_of_a_coordinate(tmp_path, name):
+    RUN.to_zarr(tmp_path)
+    (tmp_path / name / "c/0").unlink()
+    with pytest.raises(es.InputError, match=f"A chunk of {name} in .* is absent"):
+        es.open_ensemble(tmp_path)

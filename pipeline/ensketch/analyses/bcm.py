@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import reachable_source, whole_number
+from ensketch.analyses.arguments import reachable_source, save_result, whole_number
 from ensketch.analyses.bcm_statistics import (
     bcm_statistics,
     checked_network,
@@ -173,7 +173,7 @@ def bcm(
             "seed": seed,
             **fitted_on(sketch),
         }
-        sketch.save("bcm", result)
+        save_result(sketch, "bcm", result, patterns and ensemble is None)
     return result
 
 

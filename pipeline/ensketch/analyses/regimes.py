@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import reachable_source, whole_number
+from ensketch.analyses.arguments import reachable_source, save_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.regime_verdict import calendar_note, verdict
@@ -115,7 +115,7 @@ def regimes(
             "seed": seed,
             **fitted_on(sketch),
         }
-        sketch.save("regimes", result)
+        save_result(sketch, "regimes", result, patterns and ensemble is None)
     return result
 
 

@@ -163,14 +163,24 @@ def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:
     keys = samples.step_keys
     if samples.independent or keys.dtype.kind not in "iufm":
         raise InputError('anomaly="trend" needs a time axis, and these samples have none.')
+    _require_one_time_axis(samples, 'anomaly="trend"')
     return (times.elapsed_days(keys, calendar) if samples.dated else keys.astype(float))[
         samples.steps
     ]
 
 
+def _require_one_time_axis(samples: Samples, option: str) -> None:
+    if others := [name for name in samples.run_labels if name not in samples.member_dims]:
+        raise InputError(
+            f"{option} needs one time axis, and these samples lie along both {others[0]} and "
+            f"{samples.step_name}; apply it with xarray first."
+        )
+
+
 def _in_base(samples: Samples, options: Options) -> NDArray[np.bool_]:
-    inside = np.full(len(samples.step_keys), options.base_period is None)
+    inside: NDArray[np.bool_] = np.full(len(samples.step_keys), options.base_period is None)
     if options.base_period:
+        _require_one_time_axis(samples, "base_period")
         clock = times.Clock(samples.step_keys, "standard" if samples.dated else None)
         inside[select_times(clock, options.base_period, samples.step_name)] = True
-    return inside[samples.steps]
+    return np.array(inside[samples.steps])

@@ -11,7 +11,7 @@ from ensketch.ensemble import conventions
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import assembled, holders_of
-from ensketch.ensemble.options import Options
+from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Part, read_part
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
@@ -25,8 +25,11 @@ def conform(
         options = replace(new.options, anomaly=[], base_period=None, standardize=False)
         sources = new.sources
     else:
-        options = Options(duplicates=trained.duplicates, sparse=trained.sparse)
         sources = open_sources(_labelled(new, fields), storage_options)
+        one_object = len(sources) == 1 and sources[0].location is None
+        options = Options(
+            duplicates=AS_GIVEN if one_object else trained.duplicates, sparse=trained.sparse
+        )
     parts = []
     for field in fields:
         offered = {name for each in sources for name in conventions.data_variables(each)}

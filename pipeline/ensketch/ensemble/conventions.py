@@ -18,7 +18,8 @@ _NAMES = {
     "lead": "lead lead_time leadtime step forecast_period",
     "lat": "lat latitude lats nav_lat tlat ulat xlat geolat",
     "lon": "lon longitude lons nav_lon tlong ulong xlong geolon",
-    "level": "lev level levels plev pressure_level isobaricinhpa depth z_t",
+    "level": "lev level levels plev pressure_level isobaricinhpa pressure depth deptht z_t "
+    "height heightaboveground",
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names.split()}
 _BY_STANDARD_NAME = {
@@ -38,6 +39,7 @@ _HELPERS = (
     "grid_mapping",
     "ancillary_variables",
 )
+_UNWRITTEN = {"i2": -32767, "i4": -2147483647}  # NetCDF's default fills
 _BOUNDS = re.compile(r"(_|^)(bnds|bounds?|vertices)(_|$)", re.IGNORECASE)
 _AREA = re.compile(r"areacell\w|[tu]area|cell_area|area", re.IGNORECASE)
 
@@ -63,7 +65,9 @@ def role_of(name: str, source: Source) -> str | None:
 def holds_dates(variable: Variable) -> bool:
     if variable.dtype.kind == "O" and len(variable.dims) <= 1:
         return all(hasattr(value, "calendar") for value in variable.values.flat[:1])
-    return variable.dtype.kind == "M" or " since " in variable.text("units").lower()
+    return variable.dtype.kind == "M" or bool(
+        re.search(" since |day as %", variable.text("units").lower())
+    )
 
 
 def is_area(variable: Variable) -> bool:
@@ -115,6 +119,7 @@ def packing_of(variable: Variable) -> Packing:
         float(variable.attrs.get("add_offset", 0)),
         256**variable.dtype.itemsize if unsigned else 0,
         variable.doubt,
+        None if fills or unsigned else _UNWRITTEN.get(variable.dtype.str[1:]),
     )
 
 

@@ -53,11 +53,12 @@ def coordinate(source: Source, name: str) -> xr.Variable:
     """A coordinate as results carry it, with latitude and longitude marked as such."""
     variable = source.variables[name]
     clock = None
-    if len(variable.dims) == 1 and conventions.holds_dates(variable):
+    if len(variable.dims) <= 1 and conventions.holds_dates(variable):
         clock = read_clock(variable, source.name)
     if clock and clock.calendar:
-        dates = encoded_dates(variable.dims[0], clock.keys, clock.calendar)
-        return decoded(xr.Dataset({"dates": dates})).variables["dates"]
+        dates = encoded_dates((*variable.dims, name)[0], clock.keys, clock.calendar)
+        labels = decoded(xr.Dataset({"dates": dates})).variables["dates"]
+        return labels if variable.dims else labels[0]
     values, attrs = conventions.plain_values(variable), descriptive(variable)
     if " since " in attrs.get("units", ""):  # which xarray would try to decode, and fail
         attrs["source_units"] = attrs.pop("units")
@@ -127,14 +128,15 @@ def _coordinate_names(source: Source, variable: Variable, dims: Sequence[str]) -
             return conventions.role_of(name, source) == "level"
         return set(other.dims[: len(other.dims) - (other.dtype == "S1")]) <= set(dims)
 
-    names = list(
-        filter(usable, dict.fromkeys([*dims, *conventions.linked(variable, "coordinates")]))
-    )
-    for role in _STANDARD_NAMES.keys() - {conventions.role_of(name, source) for name in names}:
-        found = [
-            n for n in source.variables if usable(n) and conventions.role_of(n, source) == role
-        ]
-        names += found[:1]
+    declared = dict.fromkeys(filter(usable, [*dims, *conventions.linked(variable, "coordinates")]))
+    names = [name for name in declared if conventions.role_of(name, source) not in _STANDARD_NAMES]
+    for role in _STANDARD_NAMES:  # one of each, where a file has several grids
+        found = (
+            name
+            for name in (*declared, *source.variables)
+            if conventions.role_of(name, source) == role
+        )
+        names += list(filter(usable, found))[:1]
     return sorted(names)
 
 
@@ -202,8 +204,10 @@ def _counterpart(
     standard_name = ours.attrs.get("standard_name", "")
     if standard_name in _STANDARD_NAMES.values():
         theirs = other.named(standard_name)
-    else:  # models put near-surface fields at 1.5 m or 2 m, but a level is a level
-        theirs = other.coords.get(name) if not ours.ndim and name != "height" else None
+    else:
+        theirs = None if ours.ndim else other.coords.get(name)
+        if theirs is not None and name == "height" and max(ours, theirs) <= 2:
+            return None  # models put near-surface fields at 1.5 m or at 2 m
     if theirs is None or set(theirs.dims) != {names.get(str(dim)) for dim in ours.dims}:
         return None
     return ours, theirs

@@ -4,6 +4,7 @@ A word in a file's name tells members apart if files that cover the same times d
 Other words that differ, such as years or "historical" and "ssp585", are stretches of one run.
 """
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from ensketch_storage.source import Source
 
 _VARIANT = re.compile(r"(?<![a-z\d])r\d+i\d+p\d+(f\d+)?")
 _MEMBER_WORD = re.compile(
-    r"r\d+(i\d+p\d+(f\d+)?)?|(m|mem|member|e|en|ens|run|real)\d+", re.IGNORECASE
+    r"(.*-)?r\d+i\d+p\d+(f\d+)?|(r|m|mem|member|e|en|ens|run|real)\d+|s\d{4}", re.IGNORECASE
 )
 _MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
 _SUFFIX = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
@@ -32,8 +33,8 @@ class _File:
     identity: tuple[str, ...]
     span: tuple[float, float, float] | None
     """First and last time, and the step."""
-    dates: str
-    """Matches a word that spells the file's first date, or a part of it."""
+    dated: frozenset[int]
+    """The words that spell the file's own year, month or day."""
 
 
 def member_labels(
@@ -49,17 +50,16 @@ def member_labels(
         return rule
     if rule not in (None, "file"):
         return [_matched(str(rule), source.name) for source in sources]
+    paths = [posixpath.normpath(f"/{source.name.lstrip('/')}") for source in sources]
+    shared = posixpath.commonpath([posixpath.dirname(path) for path in paths])
     files = [
-        _describe(s, None if rule else clock, variable)
-        for s, clock in zip(sources, clocks, strict=True)
+        _describe(source, path.removeprefix(shared), None if rule else clock, variable)
+        for source, path, clock in zip(sources, paths, clocks, strict=True)
     ]
     families = defaultdict(list)
     for file in files:
         families[len(file.words)].append(file)
-    telling = {
-        count: [at for at in range(count) if _tells_apart(family, at)]
-        for count, family in families.items()
-    }
+    telling = {count: _telling_words(family) for count, family in families.items()}
     kept = [
         [(file.separators[at], file.words[at]) for at in telling[len(file.words)]] for file in files
     ]
@@ -97,47 +97,88 @@ def _matched(pattern: str, name: str) -> str:
     return "_".join(filter(None, match.groups())) or match[0]
 
 
-def _describe(source: Source, clock: Clock | None, variable: str) -> _File:
-    name = _SUFFIX.sub("", "/" + source.name)
-    base = name.rpartition("/")[2]
-    name = f"/{base}" if _VARIANT.search(base) else name  # CMIP's names repeat its folders
+def _describe(source: Source, path: str, clock: Clock | None, variable: str) -> _File:
+    folder, _, base = _SUFFIX.sub("", path).rpartition("/")
+    cmip = _VARIANT.search(base) and base.count("_") > 3
+    word = r"([_/])([^_/]+)" if cmip else r"([\W_])([^\W_]+)"
+    name = f"/{base}" if _VARIANT.search(base) else f"/{folder}/{base}"  # CMIP repeats its folders
     name = re.sub(rf"(?<![^\W_]){re.escape(variable)}(?![^\W_])", "", name)
-    span, dates = None, "(?!)"
+    span, dates = None, ["(?!)"]
     if clock is not None and len(clock.keys):
         first, last = float(clock.keys.min()), float(clock.keys.max())
         span = first, last, (last - first) / max(1, len(clock.keys) - 1)
-        year, month, day = int(first // YEAR), int(first % YEAR // MONTH), int(first % MONTH // DAY)
-        years = (
-            "|".join(f"{year + shift:04d}" for shift in (-1, 0, 1)) if clock.calendar else "(?!)"
+        name = _VERSION.sub("", name)
+    if clock is not None and span and clock.calendar:
+        start, end = (
+            "|".join(f"{int(at // YEAR) + by:04d}" for by in (-1, 0, 1)) for at in span[:2]
         )
         # Members may be split at different years, so a range of dates never tells them apart.
-        ranges = rf"(?<!\d)(({years})\d*[-_]\d{{4,}}|\d{{6,}}-\d{{6,}})"
-        name = re.sub(ranges, "", _VERSION.sub("", name))
-        dates = rf".*({years}).*|0?({month + 1}|{day + 1})"
-    separators, words = zip(*re.findall(r"([\W_])([^\W_]+)", name) or [("", "")], strict=True)
-    identity = [str(source.attrs.get(key, "")) for key in _IDENTITY]
-    return _File(words, separators, tuple(identity), span, dates)
+        name = re.sub(rf"(?<!\d)(({start})\d*[-_]({end})\d*|\d{{6,}}-\d{{6,}})", "", name)
+        dates = [rf"(?!s\d{{4}}).*({start}).*"]
+        for prefix, values in (
+            ("m|mon|month", clock.keys % YEAR // MONTH),
+            ("d|day", clock.keys % MONTH // DAY),
+        ):
+            # A file of monthly means may be named for its first month, but not with a letter.
+            letters = f"({prefix})?" if (values == values[0]).all() else ""
+            dates.append(f"{letters}0?{values[clock.keys.argmin()] + 1}")
+    found = re.findall(word, name) or [("", "")]
+    # A folder that repeats a word of the file's name says nothing more.
+    found = [
+        pair
+        for at, pair in enumerate(found)
+        if pair[1].isdigit() or pair[1] not in (w for _, w in found[at + 1 :])
+    ]
+    separators, words = zip(*found, strict=True)
+    dated = frozenset(at for at, each in enumerate(words) if re.fullmatch("|".join(dates), each))
+    identity = tuple(str(source.attrs.get(key, "")) for key in _IDENTITY)
+    return _File(words, separators, identity, span, dated)
 
 
-def _tells_apart(family: Sequence[_File], at: int) -> bool:
-    words = {file.words[at] for file in family}
-    if len(words) == 1 or any(file.span is None for file in family):
-        return True
+def _telling_words(family: Sequence[_File]) -> list[int]:
+    """Among names of one length, the places of the words that are not about time."""
+    places = list(range(len(family[0].words)))
+    if any(file.span is None for file in family):
+        return places
+    dated = frozenset.intersection(*(file.dated for file in family))
+    for at in [at for at in places if len({file.words[at] for file in family}) > 1]:
+        alike = defaultdict(list)
+        for file in family:
+            alike[tuple(file.words[i] for i in places if i != at and i not in dated)].append(file)
+        groups = [group for group in alike.values() if len({file.words[at] for file in group}) > 1]
+        if at in dated:
+            by_month = all(file.words[at].startswith("mon") for file in family)  # these interleave
+            about_time = by_month or not any(_concurrent(group, at) for group in groups)
+        else:
+            about_time = bool(groups) and not _names_members(family, at)
+            about_time &= all(not _concurrent(group, at) and _unbroken(group) for group in groups)
+        if about_time:
+            places.remove(at)
+    return places
+
+
+def _names_members(family: Sequence[_File], at: int) -> bool:
     named = at > 0 and any(file.words[at - 1].lower() in _MEMBER_PREFIXES for file in family)
-    if named or any(_MEMBER_WORD.fullmatch(word) for word in words):
-        return True
-    stretches = sorted({(*file.span, file.words[at]) for file in family if file.span})
-    first, last, step = np.array([stretch[:3] for stretch in stretches]).T
-    word = np.array([stretch[3] for stretch in stretches])
+    return named or any(_MEMBER_WORD.fullmatch(file.words[at]) for file in family)
+
+
+def _concurrent(group: Sequence[_File], at: int) -> bool:
+    """Whether files that differ in this word cover much the same times."""
+    stretches = sorted({(*file.span[:2], file.words[at]) for file in group if file.span})
+    first, last, word = map(np.array, zip(*stretches, strict=True))
     for i in range(len(stretches)):
         later = slice(i + 1, np.searchsorted(first, last[i], "right"))
         overlap = np.minimum(last[i], last[later]) - first[later]
         shorter = np.minimum(last[i] - first[i], last[later] - first[later])
-        concurrent = (first[later] == first[i]) | (overlap > shorter / 2)
-        if (concurrent & (word[later] != word[i])).any():
+        if (
+            ((first[later] == first[i]) | (overlap > shorter / 3)) & (word[later] != word[i])
+        ).any():
             return True
-    if all(re.fullmatch(file.dates, file.words[at]) for file in family):
-        return False
-    # Words such as "control" and "historical" are one run only if one follows on from the other.
+    return False
+
+
+def _unbroken(group: Sequence[_File]) -> bool:
+    """Whether each file follows on from the last, as "ssp585" does from "historical"."""
+    first, last, step = np.array(sorted(file.span for file in group if file.span)).T
     gaps = first[1:] - np.maximum.accumulate(last)[:-1]
-    return bool(step.max() and (gaps > 5 * step.max()).any())
+    return not (step.max() and (gaps > 5 * step.max()).any())

@@ -131,7 +131,7 @@ class Ensemble(Table):
             ("skipped", abridged(self.skipped)),
             ("samples", f"{self.n_samples:,}" + (f" ({' × '.join(dims)})" if dims else "")),
         ]
-        if "member" in samples.run_labels:
+        if "member" in samples.dims and "member" in samples.run_labels:
             members = list(dict.fromkeys(map(str, samples.run_labels["member"].values)))
             rows.append(("members", f"{len(members)}: {abridged(members, 8)}"))
         rows.append((samples.step_name, samples.period()))

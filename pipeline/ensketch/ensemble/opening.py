@@ -122,6 +122,8 @@ def from_options(
         else:
             factors, words = weighting.given(part.grid, chosen, options.sel, storage_options)
         attrs, used = descriptive(part.variable), ~np.isnan(factors)
+        if not used.any():
+            raise InputError(f"The latitudes in {part.source.name} are all missing.")
         fields.append(
             Field(part.variable.name, part.grid, attrs, np.nan_to_num(factors), words, used)
         )
@@ -235,7 +237,9 @@ def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Sam
     differing = (ours.runs != theirs.runs) | (
         ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]
     )
-    for key in ours.run_labels.keys() & theirs.run_labels.keys() if ours.runs[-1] else ():
+    for key in ours.run_labels.keys() & theirs.run_labels.keys():
+        if ["0"] in (ours.run_labels[key].values.tolist(), theirs.run_labels[key].values.tolist()):
+            continue  # a single run that has no name
         differing |= (
             ours.run_labels[key].values[ours.runs] != theirs.run_labels[key].values[theirs.runs]
         )

@@ -11,6 +11,7 @@ import numpy as np
 from ensketch_storage.errors import InputError
 
 ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
+AS_GIVEN = "as given"  # a value of `duplicates` for new samples: none is dropped or moved
 
 Choice = dict[str, Any]
 """One of {"from": a, "to": b}, {"any": [a, b]} and {"only": a}."""
@@ -34,7 +35,8 @@ class Options:
         for step in self.anomaly:
             _check("anomaly", step, ANOMALIES)
         _check("missing", self.missing, ("drop", "mean"))
-        _check("duplicates", self.duplicates, ("agree", "first", "last"))
+        if self.duplicates != AS_GIVEN:
+            _check("duplicates", self.duplicates, ("agree", "first", "last"))
         for name in ("var", "sample_dims", "anomaly"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise InputError(f"{name} names something twice: {', '.join(getattr(self, name))}.")
@@ -75,6 +77,8 @@ def period(given: Any) -> Choice | None:
 
 
 def choices(given: Mapping[str, Any] | None) -> dict[str, Choice]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f'sel must be a dict such as {{"time": "1950:2000"}}, not {given!r}.')
     return {str(dim): choice(value) for dim, value in (given or {}).items()}
 
 

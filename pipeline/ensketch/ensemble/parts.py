@@ -31,6 +31,8 @@ class Axis:
     labels: xr.Variable | None
     clock: Clock | None = None
     """For the axis along which samples follow one another in time."""
+    stored: Clock | None = None
+    """All of the source's times, wanted or not."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -115,6 +117,7 @@ def read_part(
     step = timed[-1] if timed else scalars.get("time", dims[-1] if dims else "")
     outer = [scalars["member"]] if "member" in scalars else []
     outer += [dim for dim in dims if dim != step]
+    outer += [scalars["init"]] if "init" in scalars and roles.get(step) == "lead" else []
     axes = [_axis(source, variable, dim, options, dim == step) for dim in (*outer, step)]
     return Part(source, variable, tuple(axes[:-1]), axes[-1], grid, cells, options.sparse)
 
@@ -166,6 +169,15 @@ def _as_option(dims: Sequence[str]) -> str:
 def _axis(source: Source, variable: Variable, name: str, options: Options, step: bool) -> Axis:
     size = variable.shape[variable.dims.index(name)] if name in variable.dims else 1
     role, own = role_of(name, source), source.variables.get(name)
+    if role == "time" and step and not (own and conventions.holds_dates(own)):
+        # WRF and NEMO count their steps, and keep the dates in a coordinate beside them.
+        beside = (source.variables.get(key) for key in conventions.linked(variable, "coordinates"))
+        dated = (
+            each
+            for each in beside
+            if each and each.dims == (name,) and conventions.holds_dates(each)
+        )
+        own = next(dated, own)
     if own and own.dims and own.shape[0] != size:
         raise InputError(f"{name} in {source.name} has {own.shape[0]} values for {size} samples.")
     clock = read_clock(own, source.name) if own and step and role in ("time", "init") else None
@@ -173,7 +185,7 @@ def _axis(source: Source, variable: Variable, name: str, options: Options, step:
     if own and not clock:
         labels = coordinate(source, name)
         labels = xr.Variable("sample", np.atleast_1d(labels.values), labels.attrs)
-    axis = Axis(name, role, np.arange(size), labels, clock)
+    axis = Axis(name, role, np.arange(size), labels, clock, clock)
     wanted = options.sel.get(name, options.sel.get("time") if role == "time" else None)
     if wanted is None or name == "member":  # members are chosen once their labels are known
         return axis

@@ -40,7 +40,8 @@ class Samples:
 
     @property
     def dims(self) -> list[str]:
-        return [*self.run_labels, *filter(None, [self.step_name])]
+        named = [name for name, each in self.run_labels.items() if each.values.tolist() != ["0"]]
+        return [*named, *filter(None, [self.step_name])]
 
     @property
     def dated(self) -> bool:
@@ -59,6 +60,8 @@ class Samples:
     def _elapsed(self) -> NDArray[np.float64]:
         if self.clocks:
             return np.concatenate([clock.elapsed for clock in self.clocks])[self.steps]
+        if self.step_keys.dtype.kind == "m":
+            return np.asarray(self.step_keys[self.steps] / np.timedelta64(1, "D"), float)
         numeric = self.step_keys.dtype.kind in "iuf"
         return (self.step_keys[self.steps] if numeric else self.steps).astype(float)
 
@@ -74,9 +77,17 @@ class Samples:
 
     @property
     def time_step(self) -> tuple[float, str] | None:
-        if not (self.dated and len(self._spacing)):
+        """The usual step and its unit, or None where the axis only counts steps."""
+        step = abs(float(np.median(self._spacing))) if len(self._spacing) else 0
+        if not step:
             return None
-        days = float(np.median(self._spacing))
+        if not self.dated and self.step_keys.dtype.kind != "m":
+            labels = {} if self.step_labels is None else self.step_labels.attrs
+            units = self.clocks[0].units if self.clocks else str(labels.get("units", ""))
+            if step == 1 and not units:
+                return None
+            return float(f"{step:.6g}"), units.partition(" since ")[0] or "time units"
+        days = step
         if days >= 27.5:
             months = round(days / 30.44)
             if abs(days / months - 30) < 2.1:
@@ -95,6 +106,8 @@ class Samples:
             steps = self.step_labels
         if self.step_name:
             coords[self.step_name] = steps[self.steps[kept]]
+        elif len(kept) < len(self):  # nothing else would tell which samples remain
+            coords["row"] = xr.Variable("sample", kept)
         return coords
 
     def period(self) -> str:
@@ -111,8 +124,10 @@ class Samples:
         return f"{iso_date(days.min())} to {iso_date(days.max())} ({calendars})"
 
     def name(self, row: int) -> str:
-        several = {k: v for k, v in self.run_labels.items() if self.runs[-1]}
-        words = [f"{name}={labels.values[self.runs[row]]}" for name, labels in several.items()]
+        labels = {
+            name: self.run_labels[name].values for name in self.dims if name in self.run_labels
+        }
+        words = [f"{name}={values[self.runs[row]]}" for name, values in labels.items()]
         key = self.step_keys[self.steps[row]]
         step = (
             [f"{self.step_name}={iso_date(key) if self.dated else key}"] if self.step_name else []

@@ -42,13 +42,16 @@ def select_values(
     if "from" not in wanted:
         gaps = np.subtract.outer([_number(text, dim) for text in listed(wanted)], values)
         gaps = (gaps + 180) % 360 - 180 if longitude else gaps
-        return np.nonzero(np.abs(gaps) <= slack)[1]
+        return np.array(np.nonzero(np.abs(gaps) <= slack)[1])
     low = -np.inf if wanted["from"] is None else _number(wanted["from"], dim)
     high = np.inf if wanted["to"] is None else _number(wanted["to"], dim)
-    if longitude and abs(high - low) < 360:  # eastward, over the date line or Greenwich if need be
+    if longitude and np.isfinite(
+        high - low
+    ):  # eastward, over the date line or Greenwich if need be
         east = (values - low + slack) % 360
+        span = 360 if high - low >= 360 else (high - low) % 360
         order = np.argsort(east, kind="stable")
-        return order.compress(east[order] <= (high - low) % 360 + 2 * slack[order])
+        return order.compress(east[order] <= span + 2 * slack[order])
     return np.flatnonzero((min(low, high) <= values + slack) & (values - slack <= max(low, high)))
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
-from ensketch.graphs.moments import column_variances
+from ensketch.graphs.moments import column_sums, column_variances
 from ensketch.graphs.scan import Census
-from ensketch.graphs.sweep import assemble, transposed_product
+from ensketch.graphs.sweep import assemble
 from ensketch_storage.errors import InputError
 
 _MOST_NAMED = 10_000
@@ -27,9 +27,9 @@ def surveyed(ensemble: Ensemble) -> Ensemble:
     """The ensemble with its fills and scales in place."""
     passes = survey_passes(ensemble)
     if "cell means" in passes:
-        sums, census = transposed_product(ensemble.matrix, np.ones((len(ensemble.samples), 1)))
+        sums, census = column_sums(ensemble.matrix)
         counts = len(ensemble.samples) - assemble(ensemble.matrix, census.holes)
-        means = split_cells(ensemble.fields, sums[0] / np.maximum(counts, 1))
+        means = split_cells(ensemble.fields, sums / np.maximum(counts, 1))
         fields = tuple(
             replace(f, fill=mean) for f, mean in zip(ensemble.fields, means, strict=True)
         )
@@ -86,11 +86,14 @@ def with_census(ensemble: Ensemble, census: Census) -> Ensemble:
             field, used=field.used & ever & (~gappy | (field.fill is not None))
         )
     empty = np.setdiff1d(np.arange(n), kept, assume_unique=True) if len(kept) < n else kept[:0]
+    unused = sum(field.grid.size - field.n_used for field in fields)
+    dropped = 0 if ensemble.options.missing == "mean" else partial
     findings = {
         "n_empty_samples": len(empty),
         "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
         "masked_cells": never,
         "filled_cells" if ensemble.options.missing == "mean" else "dropped_cells": partial,
+        "unweighted_cells": max(0, unused - never - dropped),
         "absent_chunks": len(census.absent),
     }
     return replace(ensemble, fields=tuple(fields), kept=kept, findings=findings)

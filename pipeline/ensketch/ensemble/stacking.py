@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.members import member_labels
-from ensketch.ensemble.options import Choice, Options, choice_text
+from ensketch.ensemble.options import AS_GIVEN, Choice, Options, choice_text
 from ensketch.ensemble.parts import Axis, Part
 from ensketch.ensemble.prestacked import prestacked
 from ensketch.ensemble.repeats import partly_repeated, require_agreement
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.selection import listed, select_values
 from ensketch.ensemble.table import abridged
-from ensketch.ensemble.times import Clock
+from ensketch.ensemble.times import DAY, MONTH, Clock
 from ensketch.graphs.matrix import Piece
 from ensketch_storage.discovery import natural_key
 from ensketch_storage.errors import InputError
@@ -29,12 +29,17 @@ Run = tuple[Any, ...]
 
 
 def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples, tuple[Piece, ...]]:
-    if len(parts) == 1 and "member" not in options.sel and (samples := prestacked(parts[0])):
+    if (
+        len(parts) == 1
+        and len(parts[0].step)
+        and "member" not in options.sel
+        and (samples := prestacked(parts[0]))
+    ):
         rows_in_order = np.arange(len(samples))
         return samples, (parts[0].piece(grid, rows_in_order, rows_in_order),)
     for part in parts:
         _require_alike(parts[0], part)
-    clocks = [part.step.clock for part in parts]
+    clocks = [part.step.stored for part in parts]
     name = parts[0].variable.name
     labels = member_labels([part.source for part in parts], clocks, name, options.members)
     parts, labels = _wanted(parts, labels, options)
@@ -211,11 +216,12 @@ def _in_time_order(
     owner = np.repeat(np.arange(len(parts)), lengths)
     position = np.concatenate([np.arange(length) for length in lengths])
     order = np.arange(len(owner))
-    if len(clocks := [part.step.clock for part in parts if part.step.clock]) == len(parts):
+    clocks = [part.step.clock for part in parts if part.step.clock]
+    if len(clocks) == len(parts) and options.duplicates != AS_GIVEN:
         keys = np.concatenate([clock.keys for clock in clocks])
         starts = np.array([clock.keys.min() for clock in clocks])
         order = np.lexsort((starts[owner], keys))
-        again = np.flatnonzero(np.diff(keys[order]) == 0)
+        again = np.flatnonzero(_same_step(keys[order], np.diff(owner[order]) != 0, clocks))
         if options.duplicates == "agree":
             a, b = order[again], order[again + 1]
             for first, second in np.unique(np.c_[owner[a], owner[b]], axis=0):
@@ -230,9 +236,21 @@ def _in_time_order(
     return [(np.flatnonzero(own >= 0), own[own >= 0]) for own in ranks]
 
 
+def _same_step(keys: NDArray[Any], across: NDArray[np.bool_], clocks: Sequence[Clock]) -> Any:
+    """Which sorted times repeat the one before. `across` files, stamps may vary a little."""
+    gaps = np.diff(keys)
+    own = np.concatenate([np.abs(np.diff(clock.keys)) for clock in clocks])
+    if not (clocks[0].calendar and len(own)):
+        return gaps == 0
+    step = np.median(own)
+    if abs(step - MONTH) < 2 * DAY:
+        return (gaps == 0) | (across & (np.diff(keys // MONTH) == 0))
+    return gaps <= across * min(step / 100, DAY / 100)
+
+
 def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable], list[str]]:
     """A coordinate for each outer axis, and `member`."""
-    labels = {}
+    labels: dict[str, xr.Variable] = {}
     for at, axis in enumerate(part.outer, 1):
         attrs = {} if axis.labels is None else axis.labels.attrs
         name = "sample_label" if axis.name == "sample" else axis.name

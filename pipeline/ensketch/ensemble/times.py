@@ -86,6 +86,10 @@ def _calendar(name: str) -> str:
 @lru_cache(maxsize=64)  # the members of an ensemble mostly share one axis
 def _decoded(data: bytes, dtype: str, units: str, calendar: str) -> Clock:
     values = np.frombuffer(data, dtype)
+    if units == "day as %Y%m%d.%f":  # CDO's absolute time
+        days = np.floor(values).astype(np.int64)
+        stamps = days // 10_000 * YEAR + (days // 100 % 100 - 1) * MONTH + (days % 100 - 1) * DAY
+        return Clock(stamps + np.round(values % 1 * 86_400).astype(np.int64) * 1_000_000, calendar)
     unit, since, epoch = units.partition(" since ")
     epoch = (
         re.sub(r"(?<=\d)-0+(?!\d)", "-1", epoch.strip().partition(" ")[0])

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,12 +42,18 @@ def automatic(
         area = home.variables.get(name)
         if area is None or not area.dims or not set(area.dims) <= {*grid.dims, *sel}:
             continue
-        values = _on_grid(grid, home, area, sel)
-        return _checked(np.sqrt(np.where(values > 0, values, np.nan)), name), f"√{name}"
+        return _root(_on_grid(grid, home, area, sel, home is source), name)
+    for home, area in [(other, each) for other in others for each in other.variables.values()]:
+        if conventions.is_area(area) and sorted(area.shape) == sorted(
+            grid.shape[-len(area.shape) :]
+        ):
+            with suppress(InputError):  # it may be another grid's
+                return _root(_on_grid(grid, home, area, sel), area.name)
     latitude = grid.named("latitude")
     if latitude is None or latitude.dtype.kind not in "iuf" or not latitude.ndim:
         return unweighted(grid)
     angle = grid.spread(latitude).astype(np.float64)
+    angle[angle < -900] = np.nan  # an undeclared fill
     angle = angle if latitude.attrs.get("units", "").startswith("rad") else np.deg2rad(angle)
     if (np.abs(angle) > np.pi / 2 + 1e-4).any():  # an index under the name of a latitude
         return unweighted(grid)
@@ -71,16 +79,24 @@ def given(
     if variable.name == "data" and source.location:  # a .npy file
         return given(grid, variable.values, sel, None)
     values = _checked(_on_grid(grid, source, variable, sel), source.name)
-    if variable.name in areas:
-        return np.sqrt(np.where(values > 0, values, np.nan)), f"√{variable.name}"
-    return values, "given"
+    return _root(values, variable.name) if variable.name in areas else (values, "given")
+
+
+def _root(areas: NDArray[np.float64], name: str) -> Weights:
+    return _checked(np.sqrt(np.where(areas > 0, areas, np.nan)), name), f"√{name}"
 
 
 def _on_grid(
-    grid: Grid, source: Source, variable: Variable, sel: Mapping[str, Choice]
+    grid: Grid,
+    source: Source,
+    variable: Variable,
+    sel: Mapping[str, Choice],
+    own_file: bool = False,
 ) -> NDArray[np.float64]:
     own, index = read_grid(source, variable, variable.dims, sel)
     values = conventions.plain_values(variable)[np.ix_(*index.values())].reshape(own.shape)
+    if own_file:  # the same dimensions, though it may name another latitude
+        own = replace(own, coords={})
     matches = align(grid, own, partial=True)
     picked = xr.Variable(own.dims, values).isel({d: np.asarray(at) for d, at in matches.values()})
     picked = picked.transpose(*(theirs for theirs, _ in matches.values()))

@@ -1,4 +1,4 @@
-"""Each column's variance after anomalies, from one pass."""
+"""Each column's sum, or its variance after anomalies, from one pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,6 +29,17 @@ class _Rows:
 
     def __getitem__(self, rows: NDArray[Any]) -> "_Rows":
         return _Rows(*(None if each is None else each[rows] for each in (self.kept, self.terms)))
+
+
+def column_sums(matrix: Matrix) -> tuple[NDArray[np.float64], Census]:
+    parts, census = sweep("read-means", matrix, _sums, merged, Demand(result_bytes=8))
+    return assemble(matrix, parts), census
+
+
+def _sums(scan: Scan) -> dict[Place, Any]:
+    return {
+        strip.place: sum(block.values.sum(axis=0, dtype=float) for block in strip) for strip in scan
+    }
 
 
 def column_variances(
@@ -92,4 +103,5 @@ def _variance(moments: Moments, anomaly: "Anomaly | None") -> NDArray[np.float64
     if anomaly:
         total, squares = anomaly.moments(moments.term_sums, total, squares)
     spread = squares - total**2 / moments.count
-    return np.where(spread > _ROUNDING * moments.squares, spread / moments.count, 0)
+    noise = _ROUNDING * moments.squares + moments.count * (1e-14 * moments.origin) ** 2
+    return np.where(spread > noise, spread / moments.count, 0)

@@ -172,7 +172,7 @@ class Strip:
             for part in batch:
                 own = slice(row, row + part.rows.size)
                 target = values[own].reshape(part.rows.shape + self.shape)
-                in_order = target.transpose(np.argsort(part.axes))
+                in_order = target.transpose(np.argsort(part.axes).tolist())
                 part.array.read(part.in_array_order(self.box), in_order, scan.reading)
                 present[own], bit_sums = cleaner.clean(values[own], part.packing, fill)
                 scan.sums[0, span][own] += bit_sums

@@ -24,6 +24,8 @@ class Packing:
     wrap: int = 0
     doubt: str = ""
     """Why a missing value here may be a real one, and so is an error."""
+    unwritten: int | None = None
+    """A possible value, which is missing only where a whole row holds it."""
 
 
 class Cleaner:
@@ -39,6 +41,10 @@ class Cleaner:
     ) -> tuple[NDArray[np.bool_], NDArray[np.uint64]]:
         """Clean in place. Returns which rows hold any data, and the sum of each row's bits."""
         markers = np.unique(np.array([*packing.fills, *SENTINELS], values.dtype)).tolist()
+        if packing.unwritten is not None:
+            for row in np.flatnonzero(values[:, 0] == packing.unwritten):
+                if (values[row] == packing.unwritten).all():
+                    values[row] = np.nan
         present = np.zeros(len(values), bool)
         bit_sums = np.zeros(len(values), np.uint64)
         self._seen = [marker for marker in self._seen if marker in markers or np.isnan(marker)]
