@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ if Projection._project.__name__ != "held":
 
 
 def contents(store):
-    return {str(p.relative_to(store)): p.read_bytes() for p in store.rglob("*") if p.is_file()}
+    files = filter(Path.is_file, store.rglob("*"))
+    return {str(p.relative_to(store)): sha256(p.read_bytes()).hexdigest() for p in files}
 
 
 def until(condition):

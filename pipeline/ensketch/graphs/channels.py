@@ -48,7 +48,7 @@ def channels_of(matrix: Matrix) -> Channels:
         series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
     else:
         series, total = principal_scores(matrix, n if whole else _CHANNELS)
-        lost = total * (n - 1) - float(np.vdot(series, series))
+        lost = total * (n - 1) - float(np.square(series).sum())
     # The mean of equal values may be off by a rounding error, which centring would leave behind.
     if not (series.any() and (not isinstance(matrix, np.ndarray) or np.ptp(matrix, axis=0).any())):
         raise InputError("The data does not vary, so it has no modes.")
@@ -69,5 +69,5 @@ def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
     values, vectors = np.linalg.eigh(inner(maps, maps))
     true_scores = basis[used] @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
     series = channels.series + (true_scores - scores) @ axes.T
-    lost = reader.total - float(np.vdot(series, series)) if used.all() else channels.lost
+    lost = reader.total - float(np.square(series).sum()) if used.all() else channels.lost
     return Channels(series, max(lost, 0))

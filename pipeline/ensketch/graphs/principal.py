@@ -176,7 +176,8 @@ def _scatter(origin: Array, block: Array) -> tuple[Array, Array]:
 
 def _sums(origin: Array, block: Array) -> tuple[Array, float]:
     shifted = block - origin
-    return shifted.sum(axis=0), float(np.vdot(shifted, shifted))
+    # Not BLAS, whose dot product changes in its last bits with the number of threads.
+    return shifted.sum(axis=0), float(np.einsum("ij,ij->", shifted, shifted))
 
 
 def _products(mean: Array, columns: Array, block: Array) -> tuple[Array, list[Array]]:
