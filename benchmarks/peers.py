@@ -43,8 +43,9 @@ def _per_block(x, function, k, out):
 def dask_matmul(path, k, out):
     x = matrix(path)
     width = min(x.shape[1], 32_000_000 // k)
-    height = x.chunksize[0] * max(1, 500 // x.chunksize[0])
-    r = da.random.default_rng(0).standard_normal((x.shape[1], k), x.dtype, chunks=(width, k))
+    # With few rows, one band of them uses each block of R once, so R need not stay in memory.
+    height = len(x) if len(x) <= 2000 else x.chunksize[0] * max(1, 500 // x.chunksize[0])
+    r = da.random.default_rng(0).standard_normal((x.shape[1], k), (width, k), dtype=x.dtype)
     _write((x.rechunk((height, width)) @ r) / x.dtype.type(k**0.5), out)
 
 

@@ -19,6 +19,7 @@ import peers
 from harness import machine, measure, scratch, table
 from inputs import TALL, WIDE, Input
 
+SHAPES = {"tall": TALL, "wide": WIDE}
 COMMAND = str(Path(sys.executable).with_name("ensketch"))
 
 
@@ -63,7 +64,7 @@ def against_peers(folder):
         "bare decoding",
     )
     dense = []
-    for name, source in {"tall": TALL, "wide": WIDE}.items():
+    for name, source in SHAPES.items():
         path = warm(source, folder)
         floor = measure(peers.bare_decoding, path, source.codec, 4 * int(np.prod(source.chunks)))
         for k in (1024, None):

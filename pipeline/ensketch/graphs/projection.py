@@ -16,7 +16,7 @@ from ensketch.graphs.pairs import Gatherer, Probe
 from ensketch.graphs.scan import Census, Scan, Strip, Tile
 from ensketch.graphs.shelved import Shelved, shelve
 from ensketch.graphs.sweep import sweep_tiles
-from ensketch.kernels.dense import SLAB_BYTES, Dense
+from ensketch.kernels.dense import Dense
 from ensketch.kernels.operators import Rule
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.shelf import Crate, Parcel, Shelf
@@ -33,7 +33,7 @@ def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
         row_bytes=rule.k * dtype.itemsize,
         block_row_bytes=rule.k * dtype.itemsize if dense else 0,
         column_bytes=3 * dtype.itemsize + (48 if shift else 0),
-        task_bytes=SLAB_BYTES if dense else 0,
+        task_bytes=rule.slab_bytes(dtype.itemsize) if isinstance(rule, Dense) else 0,
     )
 
 

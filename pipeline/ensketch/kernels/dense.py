@@ -12,7 +12,8 @@ from scipy.special import ndtri
 
 from ensketch.kernels.streams import Stream, random_bytes, random_choices
 
-SLAB_BYTES = 16_000_000  # of R, and of a product, at a time
+_SLAB_BYTES = 16_000_000, 64_000_000  # least and most of R at a time
+_SLAB_ROWS = 2048  # a deeper product is added to the result less often
 _CACHED_ENTRIES = 1 << 16
 
 
@@ -38,6 +39,9 @@ class Dense:
         """Rough nanoseconds for a block of this shape."""
         return 50_000 + self.k * (width * (1.3 + rows / 65) + rows / 2)
 
+    def slab_bytes(self, itemsize: int) -> int:
+        return min(max(_SLAB_BYTES[0], _SLAB_ROWS * self.k * itemsize), _SLAB_BYTES[1])
+
     def bind(self, start: int, weights: NDArray[Any]) -> Callable[[Any, Any], None]:
         return partial(self._add, start, weights)
 
@@ -61,7 +65,7 @@ class Dense:
         self, start: int, weights: NDArray[Any], values: NDArray[Any], out: NDArray[Any]
     ) -> None:
         values *= weights
-        step = max(1, SLAB_BYTES // (self.k * values.itemsize))
+        step = max(1, self.slab_bytes(values.itemsize) // (self.k * values.itemsize))
         slab = np.empty((min(step, len(weights)), self.k), values.dtype)
         product = np.empty_like(out)
         for low in range(0, len(weights), step):
