@@ -1,5 +1,6 @@
 """One real local cluster: who may reach it, how its stalls end, and what it leaves behind."""
 
+import asyncio
 import operator
 import os
 import signal
@@ -13,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, Security
+from distributed.comm import connect
 
 import ensketch as es
 from ensketch.cli.app import main
@@ -25,6 +27,12 @@ def listening(process):
     family = [process, *process.children(recursive=True)]
     sockets = [item for member in family for item in member.net_connections("inet")]
     return {item.laddr for item in sockets if item.status == psutil.CONN_LISTEN}
+
+
+async def greet(address, security, timeout):
+    """A client's handshake. A whole Client that fails to start can race with its own shutdown."""
+    arguments = security.get_connection_args("client") if security else {}
+    await (await connect(address, timeout, **arguments)).close()
 
 
 def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
@@ -54,7 +62,8 @@ def test_a_local_cluster_from_start_to_end(capfd, monkeypatch, subtests):
             stranger.tls_ca_file = client.security.tls_ca_file
             for scheme, security in (("tcp", None), ("tls", stranger)):
                 with pytest.raises(OSError, match=r"Timed out|closed"):
-                    Client(address.replace("tls", scheme), security=security, timeout=0.3)
+                    asyncio.run(greet(address.replace("tls", scheme), security, 0.3))
+            asyncio.run(greet(address, client.security, 5))
             Client(address, security=client.security, timeout=5, set_as_default=False).close()
 
         with subtests.test("an interrupt spares the workers"):
