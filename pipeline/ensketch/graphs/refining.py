@@ -108,7 +108,8 @@ class Reader:
             self.reads += 1
             variances, _ = column_variances(self.matrix, centring.kept, lambda _: centring.anomaly)
             squares = variances * len(centring.kept)
-        self.total = float(squares @ self.weights**2)
+        # Not a BLAS dot product, whose last bits change with the number of threads.
+        self.total = float((squares * self.weights**2).sum())
         return maps[:, :-2], None if back is None else back[:, :-2]
 
     def _squares(self, moments: Moments) -> Array:
