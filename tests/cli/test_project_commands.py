@@ -1,4 +1,7 @@
+import gc
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -91,3 +94,24 @@ def test_bad_input_gets_one_sentence_and_changes_nothing(capsys, folder, command
 def test_a_plain_matrix(capsys):
     np.save("x.npy", np.random.default_rng(0).random((9, 70)))
     assert json.loads(run(capsys, "project x.npy --out s.zarr -k 5 --json")[1])["n_features"] == 70
+
+
+WATCHED = """
+import gc, sys
+from ensketch.cli.app import main
+from ensketch.cli.opening import Opening
+opened = Opening.open
+Opening.open = lambda *given: print(gc.isenabled(), gc.get_freeze_count()) or opened(*given)
+sys.exit(main())
+"""
+
+
+def test_the_collector_skips_imports_only_in_the_commands_own_process(capsys):
+    said = subprocess.check_output([sys.executable, "-c", WATCHED, "plan", "in.zarr"], text=True)
+    collecting, frozen = said.split()[:2]
+    assert collecting == "True"
+    assert int(frozen) > 10_000
+    before = gc.get_freeze_count()
+    assert run(capsys, "plan in.zarr")[0] == 0
+    assert gc.isenabled()
+    assert gc.get_freeze_count() <= before

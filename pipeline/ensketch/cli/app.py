@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, ArgumentCollection, CycloptsError
 
+from ensketch.cli import collector
 from ensketch.cli.stopping import Stopped, stoppable
 from ensketch_clusters.errors import ClusterError
 from ensketch_storage.errors import InputError
@@ -45,9 +46,11 @@ for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 done, 1 failed, 2 bad call or input, 3 a pair lies outside the ε that was asked for.
 
-    A signal gives 128 plus its number.
+    A signal gives 128 plus its number. Without `arguments`, the process is the command's own.
     """
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        with collector.paused():
+            return main(sys.argv[1:])
     if arguments and arguments[0] in _COMMANDS:
         app[arguments[0]].help = None  # the summary would hide the docstring and its example
     try:

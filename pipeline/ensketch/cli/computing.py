@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from ensketch.cli import collector
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Computing:
         from ensketch.graphs.budget import limits
         from ensketch.graphs.progress import show_progress
 
+        collector.resume()
         with limits(self.workers, self.memory), show_progress(True), self._client():
             yield
 

@@ -1,5 +1,6 @@
 """`ensketch report`."""
 
+from ensketch.cli import collector
 from ensketch.cli.computing import DEFAULTS, Computing
 
 
@@ -17,5 +18,6 @@ def report(store: str, /, *, out: str = "report.html", computing: Computing = DE
     """
     from ensketch.report import page
 
+    collector.resume()
     written = page.report(store, out)
     computing.show({"report": str(written)}, f"Report: {written}")
