@@ -406,3 +406,43 @@ def test_a_file_with_two_grids(tmp_path):
             "√TAREA",
             "√UAREA",
         ]
+
+
+def oisst(folder, day, ending="", change=0):
+    field = temperatures(1, 1, start=f"2024-02-{day:02}", seed=day, freq="D")[0].drop_vars("member")
+    name = f"202402/oisst-avhrr-v02r01.202402{day:02}{ending}.nc"
+    write((field + change).rename("sst"), folder / name)
+    return field
+
+
+@pytest.mark.parametrize("ending", ["_preliminary", "_nrt"])
+@pytest.mark.parametrize("last_plain", [1, 3, 4])
+def test_a_word_that_only_the_latest_files_have(tmp_path, ending, last_plain):
+    days = [oisst(tmp_path, day, ending * (day > last_plain)) for day in range(1, 6)]
+    sketch = assert_opens_as(tmp_path, xr.concat(days, "time"))
+    assert members_of(sketch) == ["0"]
+    assert not sketch.segments.any()
+
+
+def test_a_preliminary_file_beside_its_final_one_is_a_repeat(tmp_path):
+    for day in (1, 2, 3):
+        oisst(tmp_path, day)
+    oisst(tmp_path, 3, "_preliminary", change=0.25)
+    with pytest.raises(es.InputError, match="2024-02-03 is in both"):
+        es.open_ensemble(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "members"),
+    [
+        ({"a": "2000", "a_more": "2001", "b": "2000", "b_more": "2001"}, 2),
+        ({"a": "2000", "a_warm": "2000"}, 2),
+        ({"a": "2000", "a_late": "2002"}, 2),
+        ({"a": "2000", "a_r2": "2001"}, 2),
+        ({"a": "2000", "a_low": "2001", "a_high": "2001"}, 3),
+    ],
+)
+def test_an_added_word_joins_only_files_that_follow_on(tmp_path, files, members):
+    for name, year in files.items():
+        write(DATA[0].sel(time=year).drop_vars("member"), tmp_path / f"{name}.nc")
+    assert len(members_of(exactly(tmp_path))) == members

@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _MEMBER_WORD = re.compile(
 )
 _MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
 _SUFFIX = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
-_VERSION = re.compile(r"/(v\d{8}|latest)(?=/)")
+_VERSION = re.compile(r"/(v\d{8}|latest)(?=/)|[_.-]preliminary$")
 _IDENTITY = ("source_id", "model_id", "variant_label", "realization")
 
 
@@ -35,6 +35,18 @@ class _File:
     """First and last time, and the step."""
     dated: frozenset[int]
     """The words that spell the file's own year, month or day."""
+
+    @property
+    def stem(self) -> tuple[str | None, ...]:
+        return tuple(None if at in self.dated else word for at, word in enumerate(self.words))
+
+    def without(self, at: int) -> "_File":
+        return replace(
+            self,
+            words=self.words[:at] + self.words[at + 1 :],
+            separators=self.separators[:at] + self.separators[at + 1 :],
+            dated=frozenset(place - (place > at) for place in self.dated),
+        )
 
 
 def member_labels(
@@ -56,6 +68,7 @@ def member_labels(
         _describe(source, path.removeprefix(shared), None if rule else clock, variable)
         for source, path, clock in zip(sources, paths, clocks, strict=True)
     ]
+    files = _without_added_words(files)
     families = defaultdict(list)
     for file in files:
         families[len(file.words)].append(file)
@@ -133,6 +146,28 @@ def _describe(source: Source, path: str, clock: Clock | None, variable: str) -> 
     dated = frozenset(at for at, each in enumerate(words) if re.fullmatch("|".join(dates), each))
     identity = tuple(str(source.attrs.get(key, "")) for key in _IDENTITY)
     return _File(words, separators, identity, span, dated)
+
+
+def _without_added_words(files: Sequence[_File]) -> list[_File]:
+    """Drop a word that some names add, as in "_nrt", where those files continue the others."""
+    plain, longer = defaultdict(list), defaultdict(list)
+    for number, file in enumerate(files):
+        if file.span is None:
+            continue
+        plain[file.stem].append(file)
+        for at in range(len(file.words)):
+            if at not in file.dated and not _names_members([file], at):
+                longer[file.without(at).stem].append((number, at))
+    trimmed = list(files)
+    for stem, added in longer.items():
+        if stem not in plain:
+            continue
+        run = [replace(file, words=("",)) for file in plain[stem]]
+        run += [replace(files[number], words=(files[number].words[at],)) for number, at in added]
+        if not _concurrent(run, 0) and _unbroken(run):
+            for number, at in added:
+                trimmed[number] = files[number].without(at)
+    return trimmed
 
 
 def _telling_words(family: Sequence[_File]) -> list[int]:
