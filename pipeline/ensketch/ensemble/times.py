@@ -91,15 +91,11 @@ def _decoded(data: bytes, dtype: str, units: str, calendar: str) -> Clock:
         stamps = days // 10_000 * YEAR + (days // 100 % 100 - 1) * MONTH + (days % 100 - 1) * DAY
         return Clock(stamps + np.round(values % 1 * 86_400).astype(np.int64) * 1_000_000, calendar)
     unit, since, epoch = units.partition(" since ")
-    epoch = (
-        re.sub(r"(?<=\d)-0+(?!\d)", "-1", epoch.strip().partition(" ")[0])
-        + " "
-        + epoch.strip().partition(" ")[2]
-    )
+    date, _, time = epoch.strip().partition(" ")
+    epoch = re.sub(r"(?<=\d)-0+(?!\d)", "-1", date) + f" {time}"  # a month or a day of zero
     months = {"month": 1, "year": 12, "common_year": 12}.get(unit.lower().removesuffix("s"))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cftime.CFWarning)
+        with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
             zero = True if int(epoch.partition("-")[0] or 1) == 0 else None
             if months:
                 start = cftime.num2date([0], f"days since {epoch}", calendar, has_year_zero=zero)
@@ -137,17 +133,14 @@ def _add_months(start: int, months: NDArray[Any], calendar: str) -> Stamps:
 
 @cache
 def _first_day(month: int, calendar: str) -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cftime.CFWarning)
-        first = cftime.datetime(
-            month // 12, month % 12 + 1, 1, calendar=calendar, has_year_zero=True
-        )
-        return int(first.toordinal())
+    first = cftime.datetime(month // 12, month % 12 + 1, 1, calendar=calendar, has_year_zero=True)
+    return int(first.toordinal())
 
 
 def _whole_days(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
     months, which = np.unique(stamps // MONTH, return_inverse=True)
-    firsts = np.array([_first_day(month, calendar) for month in months.tolist()], np.int64)
+    with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
+        firsts = np.array([_first_day(month, calendar) for month in months.tolist()], np.int64)
     days: NDArray[np.int64] = firsts[which] + stamps % MONTH // DAY
     if calendar == "standard":  # which skips ten days of October 1582
         days -= 10 * ((stamps // MONTH == 1582 * 12 + 9) & (stamps % MONTH >= 14 * DAY))
@@ -213,6 +206,6 @@ def encoded_dates(dim: str, stamps: Stamps, calendar: str | None) -> xr.Variable
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xr.SerializationWarning)  # dates that need cftime
+    # xarray warns of dates that need cftime.
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         return xr.decode_cf(dataset, decode_timedelta=False).load().drop_encoding()
