@@ -26,8 +26,13 @@ class Variable:
     doubt: str = ""
     """Why its missing values may be real ones."""
 
-    @cached_property
+    @property
     def values(self) -> NDArray[Any]:
+        """Kept only for an axis: the maps of a thousand files would fill the memory."""
+        return self._axis if len(self.dims) <= 1 else self.load()
+
+    @cached_property
+    def _axis(self) -> NDArray[Any]:
         return self.load()
 
     def text(self, attribute: str) -> str:

@@ -12,7 +12,7 @@ from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import assembled, holders_of
 from ensketch.ensemble.options import AS_GIVEN, Options
-from ensketch.ensemble.parts import Part, read_part
+from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
@@ -37,9 +37,8 @@ def conform(
             field.name in s.variables for s in sources
         )
         name = offered.pop() if renamed else field.name
-        parts.append(
-            [_part(each, name, field, options, trained) for each in holders_of(name, sources)]
-        )
+        own = (_part(each, name, field, options, trained) for each in holders_of(name, sources))
+        parts.append(sharing_coordinates(own))
     return assembled(fields, parts, options)
 
 

@@ -74,6 +74,11 @@ def is_area(variable: Variable) -> bool:
     return variable.text("standard_name") == "cell_area" or bool(_AREA.fullmatch(variable.name))
 
 
+def is_projected(variable: Variable) -> bool:
+    """Whether it declares a map projection: as CF does, or by being WRF's output."""
+    return bool(variable.text("grid_mapping") or variable.text("MemoryOrder"))
+
+
 def linked(variable: Variable, attribute: str) -> list[str]:
     """The variables that an attribute such as `coordinates` or `cell_measures` names."""
     return [word for word in variable.text(attribute).split() if not word.endswith(":")]

@@ -13,7 +13,7 @@ from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.options import Options, choices, names, period
-from ensketch.ensemble.parts import Part, read_part
+from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.stacking import stack
 from ensketch_storage.discovery import open_sources
@@ -106,7 +106,7 @@ def from_options(
     for other in unused:
         _require_unrelated(other, options.var)
     parts = [
-        [read_part(each, name, options, alone=len(own) == 1) for each in own]
+        sharing_coordinates(read_part(each, name, options, alone=len(own) == 1) for each in own)
         for name, own in zip(options.var, holders, strict=True)
     ]
     _require_dimensions(options, [own[0] for own in parts])

@@ -1,6 +1,6 @@
 """One variable of one source: which dimensions hold samples, and which of those are wanted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,8 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
+from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
-from ensketch.ensemble.grid import Grid, align, chosen_positions, coordinate, read_grid
+from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.times import Clock, read_clock
@@ -120,6 +121,19 @@ def read_part(
     outer += [scalars["init"]] if "init" in scalars and roles.get(step) == "lead" else []
     axes = [_axis(source, variable, dim, options, dim == step) for dim in (*outer, step)]
     return Part(source, variable, tuple(axes[:-1]), axes[-1], grid, cells, options.sparse)
+
+
+def sharing_coordinates(parts: Iterable[Part]) -> list[Part]:
+    """The parts, with one copy of what repeats: a curvilinear grid takes megabytes in each file."""
+    shared: list[Part] = []
+    for part in parts:
+        known = shared[-1].grid.coords if shared else {}
+        coords = {
+            name: known[name] if name in known and known[name].identical(own) else own
+            for name, own in part.grid.coords.items()
+        }
+        shared.append(replace(part, grid=replace(part.grid, coords=coords)))
+    return shared
 
 
 def _sample_dims(source: Source, variable: Variable, options: Options, alone: bool) -> list[str]:

@@ -11,11 +11,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
-from ensketch.ensemble.grid import Grid, align, read_grid
+from ensketch.ensemble.aligning import align
+from ensketch.ensemble.grid import Grid, read_grid
 from ensketch.ensemble.options import Choice
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
-from ensketch_storage.objects import is_xarray
+from ensketch_storage.objects import from_array, is_xarray
 from ensketch_storage.source import Source, Variable
 
 Weights = tuple[NDArray[np.float64], str]
@@ -33,7 +34,7 @@ def automatic(
     others: Sequence[Source],
     sel: Mapping[str, Choice],
 ) -> Weights:
-    """√area where this file or one beside it has the cells' areas, else √cos(latitude)."""
+    """√area where this file or one beside it has the cells' areas, else from latitude."""
     declared = [name for name in conventions.linked(variable, "cell_measures") if "vol" not in name]
     own = [name for name, each in source.variables.items() if conventions.is_area(each)]
     own.sort(key=lambda name: (name == "UAREA") != ("ULAT" in grid.coords))  # POP's two grids
@@ -49,15 +50,47 @@ def automatic(
         ):
             with suppress(InputError):  # it may be another grid's
                 return _root(_on_grid(grid, home, area, sel), area.name)
+    return _by_latitude(grid, source, variable, sel)
+
+
+def _by_latitude(
+    grid: Grid, source: Source, variable: Variable, sel: Mapping[str, Choice]
+) -> Weights:
+    """√cos(latitude), but on a map projection that says nothing of area, so it is measured."""
     latitude = grid.named("latitude")
     if latitude is None or latitude.dtype.kind not in "iuf" or not latitude.ndim:
         return unweighted(grid)
-    angle = grid.spread(latitude).astype(np.float64)
-    angle[angle < -900] = np.nan  # an undeclared fill
-    angle = angle if latitude.attrs.get("units", "").startswith("rad") else np.deg2rad(angle)
-    if (np.abs(angle) > np.pi / 2 + 1e-4).any():  # an index under the name of a latitude
+    angle = _radians(latitude)
+    if (np.abs(angle.values) > np.pi / 2 + 1e-4).any():  # an index under the name of a latitude
         return unweighted(grid)
-    return np.sqrt(np.maximum(np.cos(angle), 0)), "√cos(latitude)"
+    if conventions.is_projected(variable) and (area := _measured_area(source, variable)):
+        return _root(_on_grid(grid, source, area, sel, own_file=True), area.name)
+    return np.sqrt(np.maximum(np.cos(grid.spread(angle)), 0)), "√cos(latitude)"
+
+
+def _radians(coordinate: xr.Variable) -> xr.Variable:
+    angle = coordinate.values.astype(np.float64)
+    angle[angle < -900] = np.nan  # an undeclared fill
+    in_radians = coordinate.attrs.get("units", "").startswith("rad")
+    return xr.Variable(coordinate.dims, angle if in_radians else np.deg2rad(angle))
+
+
+def _measured_area(source: Source, variable: Variable) -> Variable | None:
+    """Each cell's area over the mean, from where its neighbours lie, if the coordinates tell."""
+    dims = [dim for dim in variable.dims if conventions.role_of(dim, source) != "time"]
+    whole, _ = read_grid(source, variable, dims, {})
+    latitude, longitude = whole.named("latitude"), whole.named("longitude")
+    if latitude is None or longitude is None or latitude.dims != longitude.dims:
+        return None
+    if latitude.ndim != 2 or 1 in latitude.shape:
+        return None
+    lat, lon = _radians(latitude).values, _radians(longitude).values
+    points = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+    areas = np.linalg.norm(np.cross(*np.gradient(points, axis=(0, 1))), axis=-1)
+    if not (areas > 0).all():
+        return None
+    plain = from_array(areas / areas.mean(), source.name).variables["data"]
+    return replace(plain, name="area from the coordinates", dims=tuple(map(str, latitude.dims)))
 
 
 def given(
