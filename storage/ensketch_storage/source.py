@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 
+IDENTITY = ("source_id", "model_id", "variant_label", "realization")
+"""The attributes that say which run a source belongs to. No other global one is used."""
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ensketch.ensemble.times import DAY, MONTH, YEAR, Clock
 from ensketch_storage.errors import InputError
-from ensketch_storage.source import Source
+from ensketch_storage.source import IDENTITY, Source
 
 _VARIANT = re.compile(r"(?<![a-z\d])r\d+i\d+p\d+(f\d+)?")
 _MEMBER_WORD = re.compile(
@@ -23,7 +23,6 @@ _MEMBER_WORD = re.compile(
 _MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
 _SUFFIX = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
 _VERSION = re.compile(r"/(v\d{8}|latest)(?=/)|[_.-]preliminary$")
-_IDENTITY = ("source_id", "model_id", "variant_label", "realization")
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ def _describe(source: Source, path: str, clock: Clock | None, variable: str) -> 
     ]
     separators, words = zip(*found, strict=True)
     dated = frozenset(at for at, each in enumerate(words) if re.fullmatch("|".join(dates), each))
-    identity = tuple(str(source.attrs.get(key, "")) for key in _IDENTITY)
+    identity = tuple(str(source.attrs.get(key, "")) for key in IDENTITY)
     return _File(words, separators, identity, span, dated)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -34,6 +35,10 @@ class Axis:
     """For the axis along which samples follow one another in time."""
     stored: Clock | None = None
     """All of the source's times, wanted or not."""
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self.positions if self.labels is None else self.labels.values
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -128,10 +133,10 @@ def sharing_coordinates(parts: Iterable[Part]) -> list[Part]:
     shared: list[Part] = []
     for part in parts:
         known = shared[-1].grid.coords if shared else {}
-        coords = {
-            name: known[name] if name in known and known[name].identical(own) else own
-            for name, own in part.grid.coords.items()
-        }
+        coords = dict(part.grid.coords)
+        for name, own in part.grid.coords.items():
+            if own.ndim and name not in own.dims and own.identical(known.get(name)):
+                coords[name] = known[name]
         shared.append(replace(part, grid=replace(part.grid, coords=coords)))
     return shared
 

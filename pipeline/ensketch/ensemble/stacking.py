@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -10,15 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.ensemble.choosing import wanted_parts
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.members import member_labels
-from ensketch.ensemble.options import AS_GIVEN, Choice, Options, choice_text
+from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Axis, Part
 from ensketch.ensemble.prestacked import prestacked
 from ensketch.ensemble.repeats import partly_repeated, require_agreement
 from ensketch.ensemble.samples import Samples
-from ensketch.ensemble.selection import listed, select_values
-from ensketch.ensemble.table import abridged
 from ensketch.ensemble.times import DAY, MONTH, Clock
 from ensketch.graphs.matrix import Piece
 from ensketch_storage.discovery import natural_key
@@ -42,7 +40,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
     clocks = [part.step.stored for part in parts]
     name = parts[0].variable.name
     labels = member_labels([part.source for part in parts], clocks, name, options.members)
-    parts, labels = _wanted(parts, labels, options)
+    parts, labels = wanted_parts(parts, labels, options)
 
     holders: dict[Run, list[tuple[int, int]]] = defaultdict(list)
     for number, (part, label) in enumerate(zip(parts, labels, strict=True)):
@@ -115,62 +113,10 @@ def _require_alike(first: Part, other: Part) -> None:
         )
 
 
-def _wanted(
-    parts: Sequence[Part], labels: list[str], options: Options
-) -> tuple[list[Part], list[str]]:
-    """The parts that keep a sample once members are chosen, with the same outer axes in all."""
-    if len({len(part.outer) for part in parts}) > 1:  # only some name their member in a scalar
-        parts = [
-            replace(p, outer=tuple(a for a in p.outer if a.name in p.variable.dims)) for p in parts
-        ]
-    chosen = list(zip(parts, labels, strict=True))
-    if wanted := options.sel.get("member"):
-        chosen = _chosen_members(chosen, wanted)
-    chosen = [(part, label) for part, label in chosen if all(map(len, (*part.outer, part.step)))]
-    if not chosen:
-        text = " ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items())
-        raise InputError(f"No sample of {parts[0].source.name} lies within {text}.")
-    return [part for part, _ in chosen], [label for _, label in chosen]
-
-
-def _chosen_members(labelled: list[tuple[Part, str]], wanted: Choice) -> list[tuple[Part, str]]:
-    """Members are chosen by the labels of files or, failing that, along a dimension in them."""
-    by_file = bool({label for _, label in labelled} & set(listed(wanted)))
-    chosen, offered = [], []
-    for part, label in labelled:
-        axes = [*part.outer, part.step]
-        at = (
-            None
-            if by_file
-            else next((i for i, axis in enumerate(axes) if axis.role == "member"), None)
-        )
-        values = (
-            np.array([int(label) if label.isdigit() and "from" in wanted else label])
-            if at is None
-            else _values(axes[at])
-        )
-        found = np.sort(select_values(values, wanted, "member"))
-        offered.append(values)
-        if at is not None:
-            axes[at] = axes[at][found]
-        if len(found):
-            chosen.append((replace(part, outer=tuple(axes[:-1]), step=axes[-1]), label))
-    known = np.unique(np.concatenate(offered))
-    for text in listed(wanted):
-        if not len(select_values(known, {"only": text}, "member")):
-            names = abridged(sorted(map(str, known), key=natural_key), 12)
-            raise InputError(f"There is no member {text}; there are {names}.")
-    return chosen
-
-
-def _values(axis: Axis) -> NDArray[Any]:
-    return axis.positions if axis.labels is None else axis.labels.values
-
-
 def _identities(axis: Axis) -> list[tuple[Any, int]]:
     seen: Counter[Any] = Counter()
     identities = []
-    for value in _values(axis):
+    for value in axis.values:
         identities.append((value, seen[value]))
         seen[value] += 1
     return identities
@@ -194,7 +140,7 @@ class _StepTable:
         self.labels: xr.Variable | None = None
         self.starts: list[int] = []
         if not all(part.step.clock for part in parts):
-            values = [_values(part.step) for part in parts]
+            values = [part.step.values for part in parts]
             attrs = {} if parts[0].step.labels is None else parts[0].step.labels.attrs
             self.labels = xr.Variable("sample", np.concatenate(values), attrs)
             self.starts = np.cumsum([0, *map(len, values)]).tolist()
