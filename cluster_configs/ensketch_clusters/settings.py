@@ -14,9 +14,10 @@ import dask.config
 import yaml
 
 from ensketch_clusters import values
+from ensketch_clusters.systems import BATCH_SYSTEMS
 from ensketch_storage.errors import InputError
 
-SYSTEMS = ("local", "slurm", "pbs", "lsf", "sge")
+SYSTEMS = ("local", *BATCH_SYSTEMS)
 _RENAMED = {
     "extra": "worker-extra-args",
     "env-extra": "job-script-prologue",
@@ -129,7 +130,7 @@ def _read(path: Path) -> Flat:
 def _system_of(tree: Flat, name: str) -> str:
     for key in tree:
         if key not in ("jobqueue", "ensketch", "distributed"):
-            nested = [f"jobqueue.{system}" for system in SYSTEMS[1:]]
+            nested = [f"jobqueue.{system}" for system in BATCH_SYSTEMS]
             _require_known(
                 str(key), ["jobqueue", "ensketch", "distributed", *nested], f" in {name}"
             )
@@ -138,7 +139,7 @@ def _system_of(tree: Flat, name: str) -> str:
         raise InputError(f"'jobqueue:' in {name} must hold a section, such as 'slurm:'.")
     for section in sections:
         if section not in _systems(_jobqueue_defaults()):
-            _require_known(str(section), SYSTEMS[1:], f" under jobqueue in {name}")
+            _require_known(str(section), BATCH_SYSTEMS, f" under jobqueue in {name}")
     chosen = _flatten(tree).get("ensketch.system")
     if not chosen and len(sections) > 1:
         raise InputError(f"{name} describes {', '.join(sections)}: choose with ensketch.system.")

@@ -6,7 +6,7 @@ jobqueue:
     name: ensketch
     cores: 8                        # of one job
     memory: 16GiB                   # of one job
-    processes: null                 # null is one for each core, which NetCDF needs
+    processes: null                 # null is one for each core
     walltime: "01:00:00"            # workers retire a little earlier and are replaced
     queue: null                     # null is the site's default
     account: null

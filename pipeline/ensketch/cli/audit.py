@@ -1,7 +1,9 @@
+"""`ensketch audit`."""
+
 from typing import TYPE_CHECKING, Any
 
 from ensketch.cli.computing import DEFAULTS, Computing
-from ensketch.cli.opening import Words
+from ensketch.cli.flags import Words
 
 if TYPE_CHECKING:
     import xarray as xr

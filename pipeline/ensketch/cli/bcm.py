@@ -3,8 +3,8 @@
 from typing import Literal
 
 from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.flags import Switch, Words
 from ensketch.cli.mode_table import by_mode, mode_table
-from ensketch.cli.opening import Switch, Words
 
 _COLUMNS = {
     "mode": ("neuron", "d"),

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from cyclopts import Parameter
 
 from ensketch.cli import collector
+from ensketch.cli.flags import Assignments, Switch
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,11 +27,11 @@ class Computing:
     """Start a cluster: local, slurm, pbs, lsf, sge, or your YAML file."""
     jobs: int | None = None
     """The number of worker jobs on a batch cluster."""
-    cluster_option: Annotated[tuple[str, ...], Parameter(negative="")] = ()
+    cluster_option: Assignments = ()
     """KEY=VALUE, over the preset or file, such as queue=compute. May be repeated."""
     scheduler: str | None = None
     """Use a running Dask scheduler: its address or its scheduler file."""
-    json: Annotated[bool, Parameter(negative="")] = False
+    json: Switch = False
     """Print one JSON object on stdout."""
 
     @contextmanager

@@ -1,8 +1,8 @@
 """`ensketch mssa`."""
 
 from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.flags import Words
 from ensketch.cli.mode_table import by_mode, mode_table
-from ensketch.cli.opening import Words
 
 _COLUMNS = {
     "explained_variance_ratio": ("variance", ".2%"),

@@ -1,25 +1,15 @@
 """The flags that say how to read the source and how to project it."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter
 
+from ensketch.cli.flags import Repeatable, Switch, whole
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
     from ensketch.ensemble.model import Ensemble
-
-
-def _whole(_: Any, tokens: Sequence[Token]) -> int:
-    """Cyclopts would round 2.5."""
-    return int(tokens[0].value)
-
-
-Switch = Annotated[bool, Parameter(negative="")]
-Repeatable = Annotated[list[str] | None, Parameter(negative="")]
-Words = Annotated[list[str] | None, Parameter(negative="", consume_multiple=True)]
 
 
 @Parameter(name="*", group="Reading")
@@ -71,11 +61,11 @@ class Opening:
 class Projecting:
     eps: float | None = None
     """The most that a squared distance may change, as a fraction. Default: 0.1."""
-    k: Annotated[int | None, Parameter(name="--k", alias="-k", converter=_whole)] = None
+    k: Annotated[int | None, Parameter(name="--k", alias="-k", converter=whole)] = None
     """The number of dimensions, in place of the one that eps needs."""
     kind: Literal["fourier", "gaussian", "unit-gaussian", "rademacher"] = "fourier"
     """The random matrix."""
-    seed: Annotated[int, Parameter(converter=_whole)] = 0
+    seed: Annotated[int, Parameter(converter=whole)] = 0
     """Its seed."""
 
 

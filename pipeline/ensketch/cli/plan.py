@@ -1,3 +1,5 @@
+"""`ensketch plan`."""
+
 from dataclasses import asdict
 
 from ensketch.cli.computing import DEFAULTS, Computing

@@ -1,9 +1,12 @@
+"""`ensketch project`."""
+
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ensketch.cli.audit import audit_facts, audit_status
 from ensketch.cli.computing import DEFAULTS, Computing
-from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting, Switch
+from ensketch.cli.flags import Switch
+from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting
 
 if TYPE_CHECKING:
     from ensketch.sketch import Sketch

@@ -1,8 +1,8 @@
 """`ensketch regimes`."""
 
 from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.flags import Switch, Words
 from ensketch.cli.mode_table import mode_table
-from ensketch.cli.opening import Switch, Words
 
 _FACTS = (
     "n_regimes",

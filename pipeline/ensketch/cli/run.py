@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ensketch.cli.audit import audit_status
 from ensketch.cli.computing import DEFAULTS, Computing
-from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting, Repeatable, Switch
+from ensketch.cli.flags import Repeatable, Switch
+from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting
 from ensketch.cli.project import sketch_facts
 from ensketch.cli.run_file import as_toml
 from ensketch.cli.run_steps import Step, steps_of

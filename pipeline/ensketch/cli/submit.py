@@ -1,12 +1,9 @@
 """`ensketch submit`: run another command as a batch job."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from ensketch.cli.computing import Computing
-from ensketch.cli.opening import Switch
+from ensketch.cli.flags import Assignments, Switch
 from ensketch.cli.run_steps import steps_of
 from ensketch_storage.errors import InputError
 
@@ -21,7 +18,7 @@ def submit(
     walltime: str | None = None,
     queue: str | None = None,
     account: str | None = None,
-    cluster_option: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    cluster_option: Assignments = (),
     dry_run: Switch = False,
     json: Switch = False,
 ) -> None:
@@ -58,6 +55,7 @@ def submit(
     """
     from ensketch_clusters.batch import DriverJob
     from ensketch_clusters.settings import SYSTEMS
+    from ensketch_clusters.systems import BATCH_SYSTEMS
 
     command = command[1:] if command[:1] == ("ensketch",) else command
     inner = _computing_of(command)
@@ -71,7 +69,9 @@ def submit(
     )
     settings = outer.cluster_settings()
     if settings.system == "local":
-        raise InputError(f"submit needs a batch system ({', '.join(SYSTEMS[1:])}), not {cluster}.")
+        raise InputError(
+            f"submit needs a batch system ({', '.join(BATCH_SYSTEMS)}), not {cluster}."
+        )
 
     own_cluster = inner.cluster and inner.cluster_settings().system != "local"
     if (jobs or workers) and (inner.cluster or inner.scheduler):
