@@ -27,6 +27,7 @@ from ensketch.planning import Request, why_exact
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
+from ensketch_storage.objects import MemoryArray
 
 if TYPE_CHECKING:
     from ensketch_storage.store import SketchStore
@@ -132,6 +133,12 @@ class Sketch(Table):
     def data(self) -> Any:
         """The projection as a Dask array, chunked by rows."""
         return lazy_rows(self.arrays["projection"], self.facts["chunk_rows"])
+
+    @property
+    def matrix(self) -> Any:
+        """The projection as a NumPy array if it is in memory, and otherwise as `data`."""
+        array = self.arrays["projection"]
+        return array.values if isinstance(array, MemoryArray) else self.data
 
     @property
     def coords(self) -> dict[str, xr.Variable]:

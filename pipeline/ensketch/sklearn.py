@@ -7,12 +7,11 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ensketch.analyses.bcm import apply_bcm, bcm
+from ensketch.analyses.bcm import apply_bcm, bcm, trained_neurons
 from ensketch.graphs.budget import on_driver
 from ensketch.graphs.plain_projection import project_array, project_lazily
 from ensketch.kernels.bcm import Sigma
@@ -168,8 +167,7 @@ class BCM(_Transformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         x = self._validated(X, reset=True, least=2)
         if isinstance(x, da.Array):  # or the rows and columns with a NaN would be dropped
-            x = x.map_blocks(partial(check_array, ensure_min_samples=0), meta=x._meta)
-            x = x.compute_chunk_sizes() if np.isnan(x.shape[0]) else x
+            x = _finite(x).compute_chunk_sizes() if np.isnan(x.shape[0]) else _finite(x)
         settings = self.get_params()
         seed = _seed(settings.pop("random_state"))
         self.result_ = bcm(x, **settings, independent=True, patterns=False, seed=seed)
@@ -180,16 +178,16 @@ class BCM(_Transformer):
 
     def transform(self, X: Any) -> Any:
         x = self._validated(X, reset=False)
-        respond = partial(_responses, self.result_.drop_dims(["sample", "step"]))
         if not isinstance(x, da.Array):
-            return respond(x)
-        rows = x.rechunk({1: -1})
+            return apply_bcm(self.result_, x).values
+        rows = _finite(x.rechunk({1: -1}))
         chunks = rows.chunks[0], (self._n_features_out,)
+        respond = trained_neurons(self.result_).respond
         return rows.map_blocks(respond, chunks=chunks, meta=np.empty((0, 0)), token="bcm-responses")
 
 
-def _responses(result: xr.Dataset, rows: NDArray[Any]) -> NDArray[Any]:
-    return apply_bcm(result, rows).values if len(rows) else np.empty((0, result.sizes["neuron"]))
+def _finite(x: da.Array) -> Any:
+    return x.map_blocks(partial(check_array, ensure_min_samples=0), meta=x._meta)
 
 
 def _seed(random_state: Any) -> int:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ensketch as es
-from ensketch.graphs import principal, rows
+from ensketch.graphs import rows
 from ensketch.kernels.planted import planted
 
 SIGMAS = {
@@ -116,6 +116,7 @@ def test_statistics_on_worker_processes(client, tmp_path, chunks):
 def test_statistics_split_into_many_tasks(monkeypatch, tmp_path):
     monkeypatch.setattr(rows, "_TASK_BYTES", 1000)
     monkeypatch.setattr(rows, "_READ_BYTES", 400)
+    monkeypatch.setattr(rows, "_SLAB_VALUES", 1)
     x, weights = skewed()
     check_statistics(zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(7, 2)), x, weights)
     check_statistics(da.from_array(x, (300, 1)), x, weights)
@@ -230,7 +231,7 @@ def in_blocks(rare, monkeypatch):
     sketch = es.project(rare[1], k=32, audit=False)
     expected = es.bcm(sketch, 1, n_axes=8, tolerance=1e-4)
     sketch.__dict__["data"] = sketch.data.rechunk({0: 500})
-    monkeypatch.setattr(principal, "_HELD_BYTES", 0)
+    monkeypatch.setattr(rows, "_HELD_BYTES", 0)
     monkeypatch.setattr(rows, "_TASK_BYTES", 1000)
     return sketch, expected
 

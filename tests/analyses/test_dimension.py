@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import pdist
 
 import ensketch as es
-from ensketch.graphs import pair_counts, principal
+from ensketch.graphs import pair_counts
 from ensketch.kernels.lorenz import lorenz63
 
 
@@ -22,7 +22,7 @@ def assert_counts(result, distances):
 def in_panels(monkeypatch):
     monkeypatch.setattr(pair_counts, "_PANEL_ROWS", 70)
     monkeypatch.setattr(pair_counts, "_GROUP_BYTES", 30_000)
-    monkeypatch.setattr(principal, "_HELD_BYTES", 0)
+    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
 
 
 @pytest.mark.parametrize("window", [0, 5, 1000])

@@ -8,8 +8,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import ensketch as es
-from ensketch.graphs import principal
 from ensketch.graphs import regimes as fitting
+from ensketch.graphs import rows
 from ensketch.kernels.planted import planted
 
 SMALL = {"members": 10, "steps": 400, "grid": (40,), "modes": 20, "separation": 10}
@@ -218,7 +218,7 @@ def test_a_stored_result_labels_new_members(tmp_path):
 def test_blocks_on_worker_processes_give_the_same_labels(three, client, monkeypatch):
     sketch = es.project(ensemble(three[0].values), kind="exact", audit=False)
     sketch.__dict__["data"] = sketch.data.rechunk({0: 300})
-    monkeypatch.setattr(principal, "_HELD_BYTES", 0)
+    monkeypatch.setattr(rows, "_HELD_BYTES", 0)
     assert (es.regimes(sketch)["label"] == three[1]["label"]).mean() > 0.999
 
 

@@ -30,8 +30,8 @@ def assert_matches_svd(found, matrix, rows, q):
 @pytest.mark.parametrize("masked", [False, True])
 def test_every_route_matches_the_svd(monkeypatch, shape, lazy, masked):
     monkeypatch.setattr(principal, "_DIRECT", 100)
-    monkeypatch.setattr(principal, "_HELD_BYTES", 0)
-    monkeypatch.setattr(principal, "_SLAB_BYTES", 1)
+    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
+    monkeypatch.setattr("ensketch.graphs.rows._SLAB_VALUES", 1)
     matrix = decaying(*shape)
     rows = np.arange(shape[0]) >= (30 if masked else 0)
     given = da.from_array(matrix, chunks=(25, -1)) if lazy else matrix
@@ -40,8 +40,16 @@ def test_every_route_matches_the_svd(monkeypatch, shape, lazy, masked):
     np.testing.assert_allclose(found.scores(given), found.scores(matrix), atol=1e-9)
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_iteration_in_float32_neither_overflows_nor_vanishes(monkeypatch, unit):
+    monkeypatch.setattr(principal, "_DIRECT", 100)
+    matrix = decaying(200, 210) - np.float32(1e4)
+    plain, scaled = principal_axes(matrix, 5), principal_axes(matrix * np.float32(unit), 5)
+    np.testing.assert_allclose(scaled.variances / unit**2, plain.variances, rtol=1e-6)
+
+
 def test_on_worker_processes(monkeypatch, client):
-    monkeypatch.setattr(principal, "_HELD_BYTES", 0)
+    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
     matrix = decaying(300, 60)
     found = principal_axes(da.from_array(matrix, chunks=(50, -1)), 5)
     assert_matches_svd(found, matrix, slice(None), 5)

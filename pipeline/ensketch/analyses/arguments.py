@@ -1,6 +1,8 @@
-"""What analyses share: checks of their arguments, and the rule for saving a result."""
+"""What analyses share: checks of their arguments, and the rules for computing and saving."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from numbers import Integral, Real
 from typing import Any
@@ -8,8 +10,17 @@ from typing import Any
 import xarray as xr
 
 from ensketch.ensemble.model import Ensemble
+from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.runtime import own_threads
 from ensketch.sketch import Sketch, SourceMissing
 from ensketch_storage.errors import InputError
+
+
+@contextmanager
+def analysing(workers: int | None, memory: Memory) -> Iterator[None]:
+    """Within the limits, and with one BLAS thread a task: more would change the last bits."""
+    with limits(workers, memory), own_threads():
+        yield
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

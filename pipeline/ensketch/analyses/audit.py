@@ -6,7 +6,8 @@ from typing import Any
 
 import xarray as xr
 
-from ensketch.graphs.budget import Memory, limits
+from ensketch.analyses.arguments import analysing
+from ensketch.graphs.budget import Memory
 from ensketch.kernels.bounds import check_fraction
 from ensketch.kernels.operators import check_seed
 from ensketch.projecting import as_sketch
@@ -44,7 +45,7 @@ def audit(
     if eps is not None:
         check_fraction("eps", eps)
     check_seed(seed)
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(sketch)
         if sketch.n_samples < 2:
             raise InputError("Distances need at least 2 samples, and this sketch has 1.")

@@ -6,7 +6,13 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import reachable_source, save_result, whole_number
+from ensketch.analyses.arguments import (
+    analysing,
+    reachable_source,
+    require_result,
+    save_result,
+    whole_number,
+)
 from ensketch.analyses.bcm_statistics import (
     bcm_statistics,
     checked_network,
@@ -16,11 +22,10 @@ from ensketch.analyses.bcm_statistics import (
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.graphs.bcm import Schedule, random_start, train
-from ensketch.graphs.budget import Memory, limits
-from ensketch.graphs.principal import Matrix, held
-from ensketch.graphs.rows import derived, selected, stacked, thinned
+from ensketch.graphs.budget import Memory
+from ensketch.graphs.rows import Matrix, derived, held, selected, stacked, thinned
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_whitening
-from ensketch.kernels.bcm import Network, Sigma
+from ensketch.kernels.bcm import Network, Neurons, Sigma
 from ensketch.kernels.bcm_training import Optimizer, Training
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import Holdout, hold_out
@@ -29,7 +34,7 @@ from ensketch.kernels.whitening import Whitening
 from ensketch.projecting import as_sketch
 from ensketch_storage.errors import InputError
 
-__all__ = ["apply_bcm", "bcm", "bcm_statistics"]
+__all__ = ["apply_bcm", "bcm", "bcm_statistics", "trained_neurons"]
 
 _MOST_NEURONS = 1024
 _ROWS_PER_AXIS = 20
@@ -102,10 +107,10 @@ def bcm(
         raise InputError(f"n_neurons may be at most {_MOST_NEURONS}, not {count}.")
     network = checked_network(eta, sigma or ("linear" if raw else "tanh"), count)
     plan = _schedule(network, optimizer, tolerance, max_passes, rate, batch_size)
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(data)
         ensemble = reachable_source(sketch, source) if patterns else None
-        rng, matrix = np.random.default_rng(seed), held(sketch.data)
+        rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
         split = Holdout(np.zeros(sketch.n_samples, bool), sketch.series, "nothing")
         if not raw if holdout is None else holdout:
             split = hold_out(sketch.series, independent, rng)
@@ -120,41 +125,15 @@ def bcm(
         training = train(network, inputs, start, plan, rng)
         del inputs
 
-        centre, weights, biases = _on_components(training.weights, whitening, bias)
-        drive = stacked("bcm-responses", partial(_drive, network, centre, weights, biases), matrix)
+        neurons = _on_components(network, training.weights, whitening, bias)
+        drive = stacked("bcm-responses", neurons.drive, matrix)
         scores = _scores(network, drive, split, rng)
         response = network.respond(drive)
         del drive
-        theta, third = _moments(response)
-        variables: Variables = (
-            moments(theta, third)
-            | scores
-            | {
-                "response": (("sample", "neuron"), response, "response after inhibition"),
-                "repeats": (
-                    "neuron",
-                    _repeats(response),
-                    "an earlier neuron with this response, or -1",
-                ),
-                "held_out": ("sample", split.held, "kept from training"),
-                "history": (
-                    ("step", "neuron"),
-                    np.array(training.history),
-                    "training risk by pass",
-                ),
-                "converged": ((), training.converged, "the gradient fell below the tolerance"),
-                "centre": ("component", centre, "subtracted from a sample first"),
-                "weights": (
-                    ("component", "neuron"),
-                    weights,
-                    "weights, with the whitening folded in",
-                ),
-                "bias": ("neuron", biases, "constant input"),
-                "input_weights": (("input", "neuron"), training.weights, "weights as trained"),
-            }
-        )
+        variables = moments(*_moments(response)) | scores
+        variables |= _variables(neurons, training, response, split)
         if whitening:
-            leading = stacked("scores", Whitening(centre, whitening.matrix[:, :2]), matrix)
+            leading = stacked("scores", Whitening(neurons.centre, whitening.matrix[:, :2]), matrix)
             variables["scores"] = ("sample", "pc"), leading, "leading principal components"
         result = labelled(variables, sketch.coords | {"neuron": np.arange(count)})
         if ensemble is not None:
@@ -190,18 +169,18 @@ def apply_bcm(
     `new` holds rows like the sketch's own, as from `sketch.transform`. Or give raw data, and as
     `sketch` whatever `bcm` was given.
     """
-    if not isinstance(result, xr.Dataset) or "input_weights" not in result:
-        raise InputError("The first argument must be a result of `bcm`.")
-    network = Network(result.attrs["eta"], result.attrs["sigma"])
-    drive = partial(
-        _drive, network, *(result[name].values for name in ("centre", "weights", "bias"))
-    )
-    with limits(workers, memory):
+    require_result(result, "bcm", "input_weights")
+    with analysing(workers, memory):
         rows, coords = new_rows(result, new, sketch)
-        response = network.respond(stacked("bcm-responses", drive, rows))
+        response = stacked("bcm-responses", trained_neurons(result).respond, rows)
     return xr.DataArray(
         response, {**coords, "neuron": result["neuron"]}, ("sample", "neuron"), "response"
     )
+
+
+def trained_neurons(result: xr.Dataset) -> Neurons:
+    network = Network(result.attrs["eta"], result.attrs["sigma"])
+    return Neurons(network, *(result[name].values for name in ("centre", "weights", "bias")))
 
 
 def _schedule(
@@ -237,16 +216,30 @@ def _inputs(whitening: Whitening | None, bias: bool, rows: Array) -> Array:
 
 
 def _on_components(
-    trained: Array, whitening: Whitening | None, bias: bool
-) -> tuple[Array, Array, Array]:
+    network: Network, trained: Array, whitening: Whitening | None, bias: bool
+) -> Neurons:
     weights, biases = (trained[:-1], trained[-1]) if bias else (trained, np.zeros(trained.shape[1]))
     if whitening is None:
-        return np.zeros(len(weights)), weights, biases
-    return whitening.centre, whitening.matrix @ weights, biases
+        return Neurons(network, np.zeros(len(weights)), weights, biases)
+    return Neurons(network, whitening.centre, whitening.matrix @ weights, biases)
 
 
-def _drive(network: Network, centre: Array, weights: Array, biases: Array, rows: Array) -> Array:
-    return network.inhibited((rows - centre) @ weights + biases)
+def _variables(neurons: Neurons, training: Training, response: Array, split: Holdout) -> Variables:
+    return {
+        "response": (("sample", "neuron"), response, "response after inhibition"),
+        "repeats": ("neuron", _repeats(response), "an earlier neuron with this response, or -1"),
+        "held_out": ("sample", split.held, "kept from training"),
+        "history": (("step", "neuron"), np.array(training.history), "training risk by pass"),
+        "converged": ((), training.converged, "the gradient fell below the tolerance"),
+        "centre": ("component", neurons.centre, "subtracted from a sample first"),
+        "weights": (
+            ("component", "neuron"),
+            neurons.weights,
+            "weights, with the whitening folded in",
+        ),
+        "bias": ("neuron", neurons.biases, "constant input"),
+        "input_weights": (("input", "neuron"), training.weights, "weights as trained"),
+    }
 
 
 def _moments(response: Array) -> tuple[Array, Array]:

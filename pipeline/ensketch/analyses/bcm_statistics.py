@@ -10,10 +10,11 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from ensketch.analyses.arguments import analysing
 from ensketch.analyses.labelling import Variables, labelled
 from ensketch.graphs.bcm import statistics
-from ensketch.graphs.budget import Memory, limits
-from ensketch.graphs.principal import Matrix
+from ensketch.graphs.budget import Memory
+from ensketch.graphs.rows import Matrix
 from ensketch.kernels.bcm import Network, Sigma, risk
 from ensketch.kernels.eigen import Array
 from ensketch.sketch import Sketch
@@ -52,7 +53,7 @@ def bcm_statistics(
     matrix = _matrix(x, sparse)
     weights = checked_weights(weights, matrix.shape[1])
     network = checked_network(eta, sigma, weights.shape[1])
-    with limits(workers, memory), np.errstate(over="ignore", invalid="ignore"):
+    with analysing(workers, memory), np.errstate(over="ignore", invalid="ignore"):
         found = statistics(network, matrix, weights)
     if not np.isfinite(found.gradient).all():
         raise InputError("x holds missing or infinite values, or ones so large that c³ overflows.")

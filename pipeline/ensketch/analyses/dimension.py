@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import whole_number
+from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled
-from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.budget import Memory
 from ensketch.graphs.pair_counts import decorrelation_lag, pair_counts
-from ensketch.graphs.principal import held
+from ensketch.graphs.rows import held
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.scaling import LEAST_RATIO, Scaling, local_slopes, scaling_range
 from ensketch.projecting import as_sketch
@@ -42,9 +42,9 @@ def correlation_dimension(
     """
     pairs, seed = whole_number("pairs", pairs, 1), whole_number("seed", seed, 0)
     window = None if theiler is None else whole_number("theiler", theiler, 0)
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(data)
-        n, matrix = sketch.n_samples, held(sketch.data)
+        n, matrix = sketch.n_samples, held(sketch.matrix)
         if window is None:
             lag = decorrelation_lag(matrix, sketch.series)
             window = 2 * lag if lag > 1 else 0

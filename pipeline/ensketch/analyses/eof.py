@@ -7,15 +7,23 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import fraction, identity, operator_name, save_result, whole_number
+from ensketch.analyses.arguments import (
+    analysing,
+    fraction,
+    identity,
+    operator_name,
+    save_result,
+    whole_number,
+)
 from ensketch.analyses.labelling import Variables, labelled
 from ensketch.analyses.source import source_reader
 from ensketch.ensemble.field import on_grids
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.settling import survey_passes
-from ensketch.graphs.budget import Memory, limits, scratch_folder
-from ensketch.graphs.principal import held, principal_axes, principal_scores
+from ensketch.graphs.budget import Memory, scratch_folder
+from ensketch.graphs.principal import principal_axes, principal_scores
 from ensketch.graphs.refining import Reader, is_small, step_width
+from ensketch.graphs.rows import held
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.red_noise import persistence
 from ensketch.projecting import as_sketch, is_sketch, project
@@ -65,7 +73,7 @@ def eof(
         whole_number("max_reads", max_reads, 3),
     )
     tolerance = fraction("tolerance", tolerance)
-    with limits(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
+    with analysing(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
         if sketch.n_samples < 2:
             raise InputError("EOFs need at least 2 samples, and the data has 1.")
         count = min(n_modes, sketch.n_samples - 1, sketch.n_features)
@@ -104,7 +112,7 @@ def _refined(
     width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
     guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width))
     if not sketch.exact or sketch.k <= _OWN_K:  # a wide exact sketch is as dear as its source
-        known = principal_scores(sketch.data, width, steps=3)[0]
+        known = principal_scores(sketch.matrix, width, steps=3)[0]
         guess[:, : known.shape[1]] = known
         del known
     found = reader.refine(guess, count, tolerance, reads)
@@ -146,7 +154,7 @@ def _refined(
 
 
 def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Dataset:
-    matrix = held(sketch.data)
+    matrix = held(sketch.matrix)
     principal = principal_axes(matrix, count + 1)  # the last is only a neighbour, for North's rule
     _require_variance(principal.total)
     axes, scores = principal.axes, principal.scores(matrix)

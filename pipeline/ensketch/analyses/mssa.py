@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import fraction, identity, save_result, whole_number
+from ensketch.analyses.arguments import analysing, fraction, identity, save_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.source import source_reader
-from ensketch.graphs.budget import Memory, limits
+from ensketch.graphs.budget import Memory
 from ensketch.graphs.channels import channels_of, corrected, require_memory
-from ensketch.graphs.principal import held
 from ensketch.graphs.red_noise import Trial, trial
+from ensketch.graphs.rows import held
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
 from ensketch.kernels.oscillations import LaggedModes, phases
@@ -66,14 +66,14 @@ def mssa(
     if surrogates and level * (surrogates + 1) < 1:
         least = int(np.ceil(1 / level)) - 1
         raise InputError(f"level={level} needs at least {least} surrogates, not {surrogates}.")
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(data)
         used, windows = _windows(sketch, window)
         require_memory(windows, min(n_modes, len(windows.starts)), sketch.k)
         refine = refine and not sketch.exact
         reader = source_reader(sketch, source) if maps or refine else None
         gone = (maps or refine) and reader is None
-        matrix = held(sketch.data if used.all() else sketch.data[used])
+        matrix = held(sketch.matrix if used.all() else sketch.matrix[used])
         rough = channels_of(matrix)
         channels = corrected(rough, reader, used) if refine and reader else rough
         series, total = channels.series, channels.window_variance(windows)

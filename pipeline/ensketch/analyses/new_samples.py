@@ -9,7 +9,7 @@ import xarray as xr
 
 from ensketch.analyses.arguments import identity, operator_name
 from ensketch.analyses.bcm_statistics import rectangular
-from ensketch.graphs.principal import Matrix, held
+from ensketch.graphs.rows import Matrix
 from ensketch.projecting import as_sketch
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
@@ -43,7 +43,7 @@ def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Matrix, Mapping
     if rows.ndim != 2 or rows.shape[1] != k or not rows.shape[0]:
         raise InputError(f"New samples must be rows of {k} components, not of shape {new.shape}.")
     if isinstance(rows, da.Array):
-        return held(rows.rechunk({1: -1}).map_blocks(_finite, meta=_finite(rows._meta))), coords
+        return rows.rechunk({1: -1}).map_blocks(_finite, meta=_finite(rows._meta)), coords
     return _finite(rows), coords
 
 

@@ -7,11 +7,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, operator_name, require_result
+from ensketch.analyses.arguments import analysing, identity, operator_name, require_result
 from ensketch.analyses.eof import sketch_for
 from ensketch.analyses.mssa import centred_on
 from ensketch.ensemble.times import decoded
-from ensketch.graphs.budget import Memory, budget, limits
+from ensketch.graphs.budget import Memory, budget
 from ensketch.graphs.products import scores_of
 from ensketch.graphs.progress import format_size
 from ensketch.kernels.eigen import Array
@@ -38,7 +38,10 @@ def eof_scores(
     sketch, it is read again to learn those.
     """
     require_result(result, "eof", "score_mean")
-    with limits(workers, memory), sketch_for(training, 1, result.attrs["refined"]) as (sketch, _):
+    with (
+        analysing(workers, memory),
+        sketch_for(training, 1, result.attrs["refined"]) as (sketch, _),
+    ):
         if result.attrs["training"] != identity(sketch):
             raise InputError("These EOFs were not found from that training data.")
         coords: Mapping[Any, Any]
@@ -110,7 +113,7 @@ def mssa_reconstruction(
     """
     require_result(result, "mssa", "reconstructed")
     chosen = _chosen(result, modes)
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(training)
         if result.attrs["training"] != identity(sketch):
             raise InputError("These modes were not found from that training data.")

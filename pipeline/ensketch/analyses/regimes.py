@@ -5,14 +5,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import reachable_source, save_result, whole_number
+from ensketch.analyses.arguments import (
+    analysing,
+    reachable_source,
+    require_result,
+    save_result,
+    whole_number,
+)
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.regime_verdict import calendar_note, verdict
-from ensketch.graphs.budget import Memory, limits
-from ensketch.graphs.principal import Matrix, held
+from ensketch.graphs.budget import Memory
 from ensketch.graphs.regimes import fit_regimes
-from ensketch.graphs.rows import stacked
+from ensketch.graphs.rows import Matrix, held, stacked
 from ensketch.kernels import persistence
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import hold_out
@@ -74,12 +79,12 @@ def regimes(
         raise InputError(f"At most {_MOST_REGIMES} regimes can be sought, in {_MOST_AXES} axes.")
     if not (isinstance(alpha, float) and 0 < alpha < 0.5):
         raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
-    with limits(workers, memory):
+    with analysing(workers, memory):
         sketch = as_sketch(data)
         if sketch.n_samples < 5:
             raise InputError(f"{sketch.n_samples} samples are too few to look for regimes.")
         ensemble = reachable_source(sketch, source) if patterns else None
-        rng, matrix = np.random.default_rng(seed), held(sketch.data)
+        rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
         holdout = hold_out(sketch.series, independent, rng)
         model, tree = fit_regimes(matrix, holdout, counts, n_axes, alpha, rng)
 
@@ -132,9 +137,8 @@ def apply_regimes(
     `new` holds rows like the sketch's own, as from `sketch.transform`. Or give raw data, and as
     `sketch` whatever `regimes` was given.
     """
-    if not isinstance(result, xr.Dataset) or "log_odds_weights" not in result:
-        raise InputError("The first argument must be a result of `regimes`.")
-    with limits(workers, memory):
+    require_result(result, "regimes", "log_odds_weights")
+    with analysing(workers, memory):
         rows, coords = new_rows(result, new, sketch)
         return labelled(
             _classified(_restored(result), rows), {**coords, "regime": result["regime"]}

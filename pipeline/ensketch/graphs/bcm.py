@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from ensketch.graphs.principal import Matrix
 from ensketch.graphs.progress import counter, show_progress
-from ensketch.graphs.rows import add_up, in_turn
+from ensketch.graphs.rows import Matrix, add_up, in_turn
 from ensketch.kernels.bcm import Network, Statistics
 from ensketch.kernels.bcm_training import Optimizer, Training
 from ensketch.kernels.eigen import Array

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.principal import Matrix, principal_axes, principal_scores
+from ensketch.graphs.principal import principal_axes, principal_scores
 from ensketch.graphs.progress import format_size
 from ensketch.graphs.refining import Reader
+from ensketch.graphs.rows import Matrix
 from ensketch.kernels.eigen import Array, inner
 from ensketch.kernels.lagged import Windows
 from ensketch_storage.errors import InputError

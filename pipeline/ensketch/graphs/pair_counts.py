@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.principal import Matrix
+from ensketch.graphs.rows import Matrix
 from ensketch.graphs.runtime import Needs, compute, reduce_tasks
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.pair_counts import PairCounts, count_pairs

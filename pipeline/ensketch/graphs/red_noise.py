@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.principal import Matrix, held, principal_axes
+from ensketch.graphs.principal import principal_axes
+from ensketch.graphs.rows import Matrix, held
 from ensketch.graphs.runtime import map_tasks
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.lagged import Windows

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensketch.graphs.principal import Matrix, held
-from ensketch.graphs.rows import gathered, selected, stacked, thinned
+from ensketch.graphs.rows import Matrix, gathered, held, selected, stacked, thinned
 from ensketch.graphs.runtime import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture

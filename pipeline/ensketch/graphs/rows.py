@@ -1,49 +1,98 @@
 """Passes over blocks of rows. The same function serves an array in memory and one that is not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 
-from ensketch.graphs.budget import active_client, budget
-from ensketch.graphs.principal import Matrix, map_rows
-from ensketch.graphs.runtime import Needs, reduce_tasks
+from ensketch.graphs.budget import active_client, budget, on_driver
+from ensketch.graphs.runtime import Needs, compute, map_tasks, own_threads, reduce_tasks
 from ensketch.kernels.eigen import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.reading import Reading
 
+Matrix = Array | da.Array
+T = TypeVar("T")
+
+_SLAB_VALUES = 2_000_000
 _TASK_BYTES = 64_000_000
 _READ_BYTES = 2_000_000
+_HELD_BYTES = 256_000_000
 _KEPT_BYTES = 600_000_000  # in this process
 
 
-def add_up(name: str, function: Callable[[Array], Array], matrix: Matrix | ChunkedArray) -> Array:
-    """The sum of `function` over blocks of rows, as a tree reduction unless the matrix is small."""
-    row_bytes = matrix.shape[1] * matrix.dtype.itemsize
-    items: list[Any]
+def held(matrix: Matrix) -> Matrix:
+    """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
+    if isinstance(matrix, np.ndarray) or matrix.nbytes > min(_HELD_BYTES, budget().free // 4):
+        return matrix
+    out = np.empty(matrix.shape, matrix.dtype)
+    with on_driver():
+        compute(da.store(matrix, out, lock=False, compute=False))
+    return out
+
+
+def _slabs(matrix: Array) -> list[slice]:
+    """Rows to take at a time. The cut does not depend on the machine, so neither do the sums."""
+    step = max(64, _SLAB_VALUES // matrix.shape[1])
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
+def map_rows(name: str, function: Callable[[Array], T], matrix: Matrix) -> list[T]:
+    """`function` of consecutive blocks of rows."""
     if isinstance(matrix, np.ndarray):
-        if matrix.nbytes <= _TASK_BYTES or active_client():
-            return function(matrix)
-        items = [[part] for part in np.array_split(matrix, 4 * matrix.nbytes // _TASK_BYTES)]
-    elif isinstance(matrix, da.Array):
-        items = _needs(matrix, row_bytes)
-    else:
-        # Whole chunks, unless a band of them across the matrix is more than a task may hold.
-        tallest = max(1, budget().per_task // (2 * row_bytes))
-        band = min(tallest, matrix.chunks[0] * -(-_READ_BYTES // (matrix.chunks[0] * row_bytes)))
-        rows, step = range(matrix.shape[0]), band * max(1, _TASK_BYTES // (band * row_bytes))
-        items = [_Stored(matrix, rows[start : start + step], band) for start in rows[::step]]
-    return reduce_tasks(name, partial(_sum_over, function), items, add)
+        return list(_over_slabs(function, matrix))
+    return map_tasks(name, function, _needs(matrix))
 
 
-def _sum_over(function: Callable[[Array], Array], blocks: Any) -> Array:
-    return reduce(add, map(function, blocks))
+def add_up(
+    name: str,
+    function: Callable[[Array], T],
+    matrix: Matrix | ChunkedArray,
+    rows: Array | None = None,
+    combine: Callable[[Any, Any], T] = add,
+) -> T:
+    """The sum of `function` over blocks of the rows marked in `rows`, in their order."""
+    if isinstance(matrix, np.ndarray):
+        return reduce(combine, _over_slabs(function, matrix, rows))
+    if isinstance(matrix, da.Array):
+        blocks = _needs(matrix if rows is None else selected(matrix, rows))
+        return reduce_tasks(name, partial(_sum_of_slabs, function, combine), blocks, combine)
+    # Whole chunks, unless a band of them across the matrix is more than a task may hold.
+    row_bytes = matrix.shape[1] * matrix.dtype.itemsize
+    tallest = max(1, budget().per_task // (2 * row_bytes))
+    band = min(tallest, matrix.chunks[0] * -(-_READ_BYTES // (matrix.chunks[0] * row_bytes)))
+    every, step = range(matrix.shape[0]), band * max(1, _TASK_BYTES // (band * row_bytes))
+    items = [_Stored(matrix, every[start : start + step], band) for start in every[::step]]
+    return reduce_tasks(name, partial(_sum_over, function, combine), items, combine)
+
+
+def _over_slabs(
+    function: Callable[[Array], T], matrix: Array, rows: Array | None = None
+) -> Iterator[T]:
+    def on(slab: slice) -> T:
+        return function(matrix[slab] if rows is None else matrix[slab][rows[slab]])
+
+    if len(cut := _slabs(matrix)) == 1:
+        yield on(cut[0])
+        return
+    with own_threads() as pool:
+        yield from pool.map(on, cut)
+
+
+def _sum_of_slabs(function: Callable[[Array], T], combine: Callable[[T, T], T], block: Array) -> T:
+    return _sum_over(function, combine, [block[slab] for slab in _slabs(block)] or [block])
+
+
+def _sum_over(
+    function: Callable[[Array], T], combine: Callable[[T, T], T], blocks: Iterable[Array]
+) -> T:
+    return reduce(combine, map(function, blocks))
 
 
 @dataclass(frozen=True)
@@ -64,8 +113,8 @@ class _Stored:
                 yield buffer[: len(rows)]
 
 
-def _needs(matrix: da.Array, row_bytes: int) -> list[Needs]:
-    tallest = max(1, 4 * _TASK_BYTES // row_bytes)
+def _needs(matrix: da.Array) -> list[Needs]:
+    tallest = max(1, 4 * _TASK_BYTES // (matrix.shape[1] * matrix.dtype.itemsize))
     if matrix.numblocks[1] > 1 and max(matrix.chunks[0]) > tallest:
         matrix = matrix.rechunk({0: tallest // 4})
     keys: list[Any] = matrix.__dask_keys__()
@@ -73,8 +122,8 @@ def _needs(matrix: da.Array, row_bytes: int) -> list[Needs]:
     return [Needs(_side_by_side, row, [graph]) for row in keys]
 
 
-def _side_by_side(blocks: list[Array]) -> list[Array]:
-    return blocks if len(blocks) == 1 else [np.hstack(blocks)]
+def _side_by_side(blocks: list[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
 
 def selected(matrix: Matrix, rows: Array) -> Matrix:
@@ -121,6 +170,7 @@ def stacked(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Ar
 
 
 def gathered(matrix: Matrix, rows: Array) -> Array:
+    """The marked rows, in memory."""
     return stacked("gather", np.asarray, selected(matrix, rows))
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensketch.graphs.principal import Matrix, principal_axes
-from ensketch.graphs.rows import gathered, selected, stacked, thinned
+from ensketch.graphs.principal import principal_axes
+from ensketch.graphs.rows import Matrix, gathered, selected, stacked, thinned
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.screening import Screen, distance_limit, is_wide_crowd, with_crowds
 from ensketch.kernels.whitening import Whitening

@@ -93,3 +93,19 @@ class Network:
                 weights = weights + rate / batch * rows.T @ self.inhibited(phi)
                 theta = theta + sliding * len(rows) / batch * ((c * c).mean(axis=0) - theta)
         return weights, theta
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """A trained network, for rows of a sketch."""
+
+    network: Network
+    centre: Array
+    weights: Array
+    biases: Array
+
+    def drive(self, rows: Array) -> Array:
+        return self.network.inhibited((rows - self.centre) @ self.weights + self.biases)
+
+    def respond(self, rows: Array) -> Array:
+        return self.network.respond(self.drive(rows))
