@@ -102,7 +102,12 @@ class Plan(Table):
     def chunk_rows(self) -> int:
         n = len(self.ensemble.samples)
         most = max(1, CHUNK_BYTES // (self.k * self.ensemble.dtype.itemsize))
-        return -(-n // -(-n // most))
+        tile_rows = self.tiling.layouts[0].tile_rows
+        # Chunks that lie within one tile are written once, by that tile.
+        within = (
+            rows for rows in range(min(most, tile_rows), most // 4, -1) if not tile_rows % rows
+        )
+        return next(within, -(-n // -(-n // most)))
 
     def to_dict(self) -> dict[str, Any]:
         names = "n_samples n_features k kind exact eps reduction output_bytes peak_memory passes"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch_storage.codecs import checksum
+from ensketch_storage.codecs import as_chunk
 from ensketch_storage.location import Location
 from ensketch_storage.zarr_chunks import ZarrArray
 
@@ -21,10 +21,14 @@ class ChunkWriter:
     def __call__(self, number: int, values: NDArray[Any]) -> None:
         if len(values) < self.height:
             values = np.pad(values, ((0, self.height - len(values)), (0, 0)))
-        data = (
-            np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        )
-        (self.array / f"c/{number}/0").write(data.data, checksum(data).to_bytes(4, "little"))
+        self._file(number).write(*as_chunk(values))
+
+    def adopt(self, number: int, file: Location) -> None:
+        """Take a file that is a whole chunk already."""
+        file.duplicate(self._file(number))
+
+    def _file(self, number: int) -> Location:
+        return self.array / f"c/{number}/0"
 
     def reader(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> ZarrArray:
         return ZarrArray(

@@ -7,6 +7,7 @@ from typing import Any
 import deflate
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
 from ensketch_storage.reading import Bytes
 
@@ -18,6 +19,12 @@ DECODING_ERRORS = (ValueError, RuntimeError, OSError, EOFError, struct.error, de
 
 def checksum(data: Any) -> int:
     return int(google_crc32c.value(np.frombuffer(data, np.uint8)))
+
+
+def as_chunk(values: NDArray[Any]) -> tuple[Bytes, Bytes]:
+    """The bytes of an uncompressed Zarr chunk: little-endian values, then their CRC-32C."""
+    data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    return data, np.array([checksum(data)], "<u4").view(np.uint8)
 
 
 def strip_checksum(data: Bytes) -> Bytes:

@@ -182,6 +182,14 @@ class Location:
         with self.writing() as stream:
             stream.writelines(parts)
 
+    def duplicate(self, target: "Location") -> None:
+        """Give `target` these bytes, by a hard link where the file system has them."""
+        if self.local:
+            Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):
+                return Path(target.path).hardlink_to(self.path)
+        return target.write(self.read())
+
     def remove(self) -> None:
         if not self.exists():
             return

@@ -1,25 +1,28 @@
 """Work in progress: the arrays that one stage's tasks leave for the next.
 
 Each task fills one crate. On disk that is one file of checksummed arrays with an index at its end,
-so a rerun can tell a finished task from one that was cut short or damaged.
+so a rerun can tell a finished task from one that was cut short or damaged. An array that may become
+a chunk of the sketch as it is gets a file of its own beside the crate.
 """
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch_storage.codecs import checksum
+from ensketch_storage.codecs import as_chunk, checksum
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
 
 Key = tuple[str | int, ...]
 _TRAILER = np.dtype("<u8")  # two of them: the index's length and its checksum
+_ALIGNMENT = 8  # the arrays of a parcel are read into one buffer
+_CHUNK_END = "checksum"
 
 
 class SpoiledError(OSError):
@@ -33,18 +36,38 @@ class Parcel:
     """The arrays themselves or, with a file, (offset, dtype, shape, checksum) of each."""
     file: Location | None = None
 
+    @property
+    def is_chunk(self) -> bool:
+        return _CHUNK_END in self.contents
+
     def load(self) -> Mapping[str, NDArray[Any]]:
         """The arrays, which must not be written to."""
         if self.file is None:
             return self.contents
+        spans = {
+            name: (offset, np.dtype(dtype).itemsize * prod(shape))
+            for name, (offset, dtype, shape, _) in self.contents.items()
+        }
+        start = min(offset for offset, _ in spans.values())
+        stop = max(offset + size for offset, size in spans.values())
+        stored = Reading().fetch(self.file, start, stop - start)
         arrays = {}
-        for name, (offset, dtype, shape, expected) in self.contents.items():
-            size = np.dtype(dtype).itemsize * prod(shape)
-            data = Reading().fetch(self.file, offset, size) if size else np.empty(0, np.uint8)
+        for name, (offset, size) in spans.items():
+            _, dtype, shape, expected = self.contents[name]
+            data = stored[offset - start :][:size]
             if len(data) != size or checksum(data) != expected:
                 raise SpoiledError(f"{self.file} is damaged; run the command again to redo it.")
             arrays[name] = data.view(dtype).reshape(shape)
         return arrays
+
+    def rows_of_chunk(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """A few rows, without reading the rest."""
+        assert self.file
+        _, dtype, (_, width), _ = self.contents["values"]
+        out = np.empty((len(rows), width), dtype)
+        for row, target in zip(rows.tolist(), out.view(np.uint8), strict=True):
+            target[:] = Reading().fetch(self.file, row * len(target), len(target))
+        return out
 
 
 @dataclass
@@ -59,8 +82,23 @@ class Crate:
             for name, array in arrays.items():
                 data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
                 contents[name] = self.stream.tell(), array.dtype.str, array.shape, checksum(data)
-                self.stream.write(data.data)
+                self.stream.writelines([data.data, bytes(-len(data) % _ALIGNMENT)])
         self.parcels.append(Parcel(key, contents, self.file))
+
+    def put_chunk(self, key: Key, values: NDArray[Any]) -> None:
+        assert self.file
+        data, end = as_chunk(values)
+        file = _beside(self.file, len(self.parcels))
+        file.write(data, end)
+        contents = {
+            "values": (0, values.dtype.newbyteorder("<").str, values.shape, end.view("<u4").item()),
+            _CHUNK_END: (len(data), end.dtype.str, end.shape, checksum(end)),
+        }
+        self.parcels.append(Parcel(key, contents, file))
+
+
+def _beside(crate: Location, number: int) -> Location:
+    return replace(crate, path=f"{crate.path}.{number}")
 
 
 @dataclass(frozen=True)
@@ -94,8 +132,10 @@ class Shelf:
             if checksum(index) != expected:
                 return None
             parcels = [Parcel(tuple(key), at, file) for key, at in json.loads(index.tobytes())]
-            for parcel in parcels:
-                parcel.load()
+            for number, parcel in enumerate(parcels):
+                if parcel.is_chunk:
+                    parcels[number] = replace(parcel, file=_beside(file, number))
+                parcels[number].load()
         except (FileNotFoundError, SpoiledError, ValueError):
             return None
         return parcels

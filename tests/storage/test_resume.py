@@ -48,11 +48,11 @@ def tiles(monkeypatch):
 
     read, real = Read(), Projection._project
 
-    def counted(self, scan, crate):
+    def counted(self, scan, *rest):
         if read.limit is not None and sum(read) >= read.limit * 400 * 40_000 * 4:
             raise read.error
         read.append(scan.tile.nbytes)
-        return real(self, scan, crate)
+        return real(self, scan, *rest)
 
     monkeypatch.setattr(Projection, "_project", counted)
     return read

@@ -1,8 +1,9 @@
 """From the tiles' shares of X·R to the chunks of the sketch, with the climatology removed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from ensketch.graphs.budget import on_driver
 from ensketch.graphs.lazy import read_rows
 from ensketch.graphs.runtime import map_tasks
 from ensketch.graphs.shelved import Shelved, shelve
+from ensketch_storage.chunk_writer import ChunkWriter
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.shelf import Parcel, Shelf
 
 if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
-
-Writer = Callable[[int, NDArray[Any]], None]
 
 _MOST_SHARES = 8
 
@@ -68,38 +68,40 @@ class Finishing:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.kept), self.source.width if self.columns is None else int(
-            self.columns.sum()
-        )
+        width = self.source.width if self.columns is None else int(self.columns.sum())
+        return len(self.kept), width
 
     def collect(self) -> NDArray[Any]:
         """All rows in memory, from parcels that are."""
         out, height = np.empty(self.shape, self.dtype), self.source.height
 
-        def keep(number: int, values: NDArray[Any]) -> None:
-            out[number * height :][: len(values)] = values
+        def keep(top: int) -> None:
+            out[top : top + height] = self._chunk(top // height).values()
 
         with on_driver():
-            self.run(keep, ())
+            map_tasks("collect", keep, range(0, len(out), height))
         return out
 
-    def run(self, writer: Writer, wanted: Any, chunks: Iterable[int] | None = None) -> NDArray[Any]:
+    def write(
+        self, writer: ChunkWriter, wanted: Any, chunks: Iterable[int] | None = None
+    ) -> NDArray[Any]:
         """Write all chunks, or those named. Returns the rows of the source that are `wanted`."""
-        height = self.source.height
-        numbers = range(-(-len(self.kept) // height)) if chunks is None else chunks
-        items = []
-        for number in numbers:
-            rows = self.kept[number * height : (number + 1) * height]
-            design: Any = None if self.design is None else self.design[rows]
-            climatology = self.climatology
-            if isinstance(climatology, Shelved):
-                climatology = climatology.part(design.indices)
-            part = Finishing(
-                self.source.part(rows), rows, self.dtype, self.columns, design, climatology
-            )
-            items.append((number, part, np.isin(rows, wanted)))
-        sizes = [len(part.kept) * self.source.width * self.dtype.itemsize for _, part, _ in items]
+        numbers = range(-(-len(self.kept) // self.source.height)) if chunks is None else chunks
+        parts = {number: self._chunk(number) for number in numbers}
+        items = [(number, part, np.isin(part.kept, wanted)) for number, part in parts.items()]
+        sizes = [prod(part.shape) * self.dtype.itemsize for part in parts.values()]
         return np.concatenate(map_tasks("write", partial(_write, writer), items, sizes))
+
+    def _chunk(self, number: int) -> "Finishing":
+        """Just what one task needs."""
+        rows = self.kept[number * self.source.height :][: self.source.height]
+        design: Any = None if self.design is None else self.design[rows]
+        climatology = self.climatology
+        if isinstance(climatology, Shelved):
+            climatology = climatology.part(design.indices)
+        return Finishing(
+            self.source.part(rows), rows, self.dtype, self.columns, design, climatology
+        )
 
     def values(self) -> NDArray[Any]:
         if self.climatology is None:
@@ -107,16 +109,20 @@ class Finishing:
         else:
             terms = np.unique(self.design.indices)
             if isinstance(self.climatology, Shelved):
-                fitted = self.design[:, terms] @ self.climatology.take(terms, np.float64)
+                fitted = self.climatology.take(terms, np.float64)
             else:
-                fitted = self.design[:, terms] @ read_rows(self.climatology, terms)
-            values = np.subtract(self.source.take(self.kept, np.float64), fitted, out=fitted)
+                fitted = read_rows(self.climatology, terms)
+            values = self.source.add_to(-self.design[:, terms] @ fitted, self.kept)
         values = values.astype(self.dtype, copy=False)
         return values if self.columns is None else values[:, self.columns]
 
 
-def _write(writer: Writer, item: tuple[int, Finishing, NDArray[np.bool_]]) -> NDArray[Any]:
+def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) -> NDArray[Any]:
     number, part, wanted = item
+    chunk = part.source.chunk(part.kept)
+    if chunk and chunk.file and part.columns is None:
+        writer.adopt(number, chunk.file)
+        return chunk.rows_of_chunk(np.flatnonzero(wanted))
     values = part.values()
     writer(number, values)
     return values[wanted]

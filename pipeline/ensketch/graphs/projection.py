@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,20 +65,23 @@ class Projection:
         probe: Probe | None = None,
         only: Sequence[Tile] | None = None,
     ) -> tuple[Outcome, Census]:
-        return sweep_tiles("read-project", matrix, tiling, self, Outcome.__add__, probe, only)
+        whole_rows = [layout.slabs for layout in tiling.layouts] == [1]
+        final = whole_rows and not self.shift and self.shelf.folder is not None
+        kernel = partial(self._tile, final)
+        return sweep_tiles("read-project", matrix, tiling, kernel, Outcome.__add__, probe, only)
 
-    def __call__(self, scan: Scan) -> tuple[Outcome, Census]:
+    def _tile(self, final: bool, scan: Scan) -> tuple[Outcome, Census]:
         name = str(scan.tile.number)
         parcels = self.shelf.intact(name)
         if parcels is None:
             with self.shelf.crate(name) as crate:
-                rounding = self._project(scan, crate)
+                rounding = self._project(scan, crate, final)
                 _put_census(crate, scan.census(), rounding)
             parcels = crate.parcels
         census, rounding = _load_census(scan.tile, parcels[-1])
         return Outcome(parcels[:-1], rounding), census
 
-    def _project(self, scan: Scan, crate: Crate) -> float:
+    def _project(self, scan: Scan, crate: Crate, final: bool) -> float:
         dtype = scan.tile.dtype
         out = np.zeros((len(scan.rows), self.rule.k), dtype)
         offset = np.zeros((1, self.rule.k))
@@ -98,14 +102,8 @@ class Projection:
                 for add, span in adders:
                     add(values[:, span], out[block.span])
             gatherer.leave(crate)
-        shelve(
-            crate,
-            (PRODUCT,),
-            self.height,
-            scan.rows,
-            out,
-            **({"offset": offset} if self.shift else {}),
-        )
+        added = offset if self.shift else None
+        shelve(crate, (PRODUCT,), self.height, scan.rows, out, added, final)
         if not self.shift:
             return 0.0
         largest = np.einsum("ij,ij->i", out, out, dtype=np.float64)[scan.present].max(initial=0)

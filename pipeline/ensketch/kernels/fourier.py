@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ensketch.kernels.streams import Stream, random_choices
 
-_TILE_BYTES = 1 << 20  # about a core's own cache
+_TILE_BYTES = 1 << 21  # stays in the cache, and threads seldom wait for the GIL
 _BATCH = 4  # transforms that SciPy runs side by side
 
 

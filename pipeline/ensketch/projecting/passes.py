@@ -133,10 +133,9 @@ def _project(plan: Plan, audit: bool, shelf: Shelf) -> _Projected:
         plan = _replanned(plan, ensemble, attempt)
         sample = Sample.of(ensemble, AUDITED_SAMPLES, request.seed) if audit else None
         # Shares of the product fit together only if they come from one cut.
-        cut = sha256(json.dumps([_cut(plan.tiling.layouts), audit]).encode()).hexdigest()[:8]
-        projection = Projection(
-            plan.rule, plan.chunk_rows, attempt / cut, bool(ensemble.climatology)
-        )
+        cut = json.dumps([_cut(plan.tiling.layouts), plan.chunk_rows, audit])
+        own = attempt / sha256(cut.encode()).hexdigest()[:8]
+        projection = Projection(plan.rule, plan.chunk_rows, own, bool(ensemble.climatology))
         outcome, census = projection.run(
             ensemble.matrix, plan.tiling, sample.probe if sample else None
         )
@@ -192,4 +191,4 @@ def _finish(
         values = finishing.collect()
         return in_memory(name, values), values[np.isin(finishing.kept, wanted)]
     writer = store.writer(name, finishing.source.height)
-    return writer.reader(finishing.shape, finishing.dtype), finishing.run(writer, wanted)
+    return writer.reader(finishing.shape, finishing.dtype), finishing.write(writer, wanted)

@@ -166,4 +166,4 @@ def _redo_chunks(sketch: Sketch, store: SketchStore, chunks: list[int]) -> None:
     finishing = Finishing(
         product, ensemble.kept, ensemble.dtype, None, design, sketch.arrays.get("climatology")
     )
-    finishing.run(store.writer("projection", height), (), chunks)
+    finishing.write(store.writer("projection", height), (), chunks)
