@@ -118,7 +118,16 @@ class ChunkedArray:
             for axis, positions in enumerate(source):
                 if not isinstance(positions, slice):
                     values = values.take(positions, axis)
-            out[...] = values
+            _copy(values, out)
 
     def damaged(self, chunk: tuple[int, ...], cause: object) -> DamagedError:
         return DamagedError(f"Chunk {chunk} of {self.name} is truncated or corrupt ({cause}).")
+
+
+def _copy(values: NDArray[Any], out: NDArray[Any]) -> None:
+    """`out[...] = values`. The short rows of a small tile move faster as single items."""
+    same_rows = values.dtype == out.dtype and values.strides[-1:] == out.strides[-1:]
+    if same_rows and out.ndim > 1 and out.strides[-1] == out.itemsize and out.shape[-1] < 256:
+        row = np.dtype((np.void, out.shape[-1] * out.itemsize))
+        values, out = values.view(row), out.view(row)
+    out[...] = values

@@ -1,6 +1,6 @@
 """NetCDF4 through h5py, which hands over compressed chunks so that any thread can inflate them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from ensketch_storage.contiguous import ContiguousArray
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.source import Source, Variable, plain_attribute, plain_dims
+from ensketch_storage.source import IDENTITY, Source, Variable, plain_attribute, plain_dims
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _BOOKKEEPING = ("DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4", "_NCProperties")
@@ -91,14 +91,14 @@ def open_netcdf4(file: Location) -> Source:
                 for key, item in datasets.items()
                 if not bytes(item.attrs.get("NAME", b"")).startswith(_BARE_DIMENSION)
             ]
-            return Source(str(file), {each.name: each for each in variables}, _attrs(root), file)
+            attrs = _attrs(root.attrs, filter(root.attrs.__contains__, IDENTITY))
+            return Source(str(file), {each.name: each for each in variables}, attrs, file)
         except (OSError, KeyError, RuntimeError) as error:
             raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
 
 
-def _attrs(item: Any) -> dict[str, Any]:
-    names = (name for name in item.attrs if not name.startswith(_BOOKKEEPING))
-    attrs = {name: item.attrs[name] for name in names}
+def _attrs(stored: Any, names: Iterable[str]) -> dict[str, Any]:
+    attrs = {name: stored[name] for name in names if not name.startswith(_BOOKKEEPING)}
     return {k: plain_attribute(v) for k, v in attrs.items() if not isinstance(v, h5py.Empty)}
 
 
@@ -107,7 +107,7 @@ def _dims(root: Any, key: str, dataset: Any, scales: dict[Any, str]) -> tuple[st
         return (key, *(f"{key}_{axis}" for axis in range(1, dataset.ndim)))
     if "DIMENSION_LIST" not in dataset.attrs:
         return plain_dims(dataset.ndim)
-    return tuple(scales[root[refs[0]].id] for refs in dataset.attrs["DIMENSION_LIST"])
+    return tuple(scales[h5py.h5r.dereference(refs[0], root.id)] for refs in dataset.attrs["DIMENSION_LIST"])
 
 
 def _variable(
@@ -138,7 +138,7 @@ def _variable(
     load: Any = partial(_load, file, key)
     if dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES:  # spares opening the file again
         load = partial(np.asarray, dataset[()])
-    return Variable(name, dims, shape, dtype, _attrs(dataset), load, lambda: array)
+    return Variable(name, dims, shape, dtype, _attrs(dataset.attrs, dataset.attrs), load, lambda: array)
 
 
 def _load(file: Location, key: str) -> NDArray[Any]:

@@ -65,17 +65,20 @@ def _bytes(memory: Memory) -> int | None:
     return size
 
 
+def chosen_scheduler() -> Any:
+    """The scheduler that the user has set, or None. Dask would import `distributed` to say so."""
+    possible = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return dask.base.get_scheduler() if possible else None
+
+
 def active_client() -> Any:
     """The `distributed` client that Dask would compute on, or None."""
-    if "distributed" not in sys.modules:
-        return None
-    return getattr(dask.base.get_scheduler(), "__self__", None)
+    return getattr(chosen_scheduler(), "__self__", None)
 
 
 def on_driver(wanted: bool = True) -> AbstractContextManager[object]:
     """Compute on this process's threads: what is in its memory is not worth sending back out."""
-    elsewhere = wanted and dask.base.get_scheduler()
-    return dask.config.set(scheduler="threads") if elsewhere else nullcontext()
+    return dask.config.set(scheduler="threads") if wanted and chosen_scheduler() else nullcontext()
 
 
 def scratch_folder() -> TemporaryDirectory[str]:

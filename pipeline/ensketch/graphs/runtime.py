@@ -8,13 +8,12 @@ from functools import cache, reduce
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import dask.base
 import dask.threaded
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
-from ensketch.graphs.budget import active_client, local_threads
+from ensketch.graphs.budget import active_client, chosen_scheduler, local_threads
 from ensketch.graphs.progress import counter, meter
 from ensketch_storage.location import hiding_credentials
 
@@ -83,7 +82,7 @@ def compute(*collections: Any) -> tuple[Any, ...]:
         futures = client.compute(list(collections))
         with watching(client, lambda: futures_of(futures)):
             return tuple(client.gather(futures))
-    if dask.base.get_scheduler():
+    if chosen_scheduler():
         return tuple(dask.compute(*collections))
     with own_threads() as pool:
         return tuple(dask.compute(*collections, scheduler="threads", pool=pool))
@@ -122,7 +121,7 @@ def _run(
         if client := active_client():
             return _run_on_client(client, graph, keys, sizes, advance)
         hooks = [(None, None, None, lambda key, *_: advance(sizes.get(key, 0)), None)]
-        if scheduler := dask.base.get_scheduler():
+        if scheduler := chosen_scheduler():
             return list(scheduler(graph, keys, callbacks=hooks))
         with own_threads() as pool:
             return list(dask.threaded.get(graph, keys, pool=pool, callbacks=hooks))
