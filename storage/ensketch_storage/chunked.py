@@ -53,6 +53,10 @@ class ChunkedArray:
     def decoding_bytes(self) -> int:
         return prod(self.chunks) * self.dtype.itemsize
 
+    @property
+    def codec_names(self) -> Sequence[str | None]:
+        return ()
+
     def chunk_of(self, axis: int, position: int) -> int:
         return position // self.chunks[axis]
 

@@ -1,7 +1,7 @@
 """Undo a chunk's compression, checking the lengths that the codecs themselves do not."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import deflate
@@ -15,6 +15,12 @@ Codec = Mapping[str, Any]
 """A numcodecs configuration."""
 
 DECODING_ERRORS = (ValueError, RuntimeError, OSError, EOFError, struct.error, deflate.DeflateError)
+_COSTS = {"blosc": 0.2, "lz4": 0.2, "shuffle": 0.2, "crc32c": 0.05, "fletcher32": 0.2}
+
+
+def decoding_cost(names: Iterable[str | None]) -> float:
+    """Rough nanoseconds for each byte that these codecs give."""
+    return 0.1 + sum(_COSTS.get(name or "", 0.8) for name in names)
 
 
 def checksum(data: Any) -> int:

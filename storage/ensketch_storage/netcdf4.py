@@ -1,6 +1,6 @@
 """NetCDF4 through h5py, which hands over compressed chunks so that any thread can inflate them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -73,6 +73,10 @@ class HDF5Array(ChunkedArray):
             raise self.damaged(chunk, error) from None
         return decoded.view(self.dtype).reshape(self.chunks)
 
+    @property
+    def codec_names(self) -> Sequence[str | None]:
+        return self.filters or ()
+
     def stamp(self) -> str:
         return str(self.file.stamps())
 
@@ -107,7 +111,9 @@ def _dims(root: Any, key: str, dataset: Any, scales: dict[Any, str]) -> tuple[st
         return (key, *(f"{key}_{axis}" for axis in range(1, dataset.ndim)))
     if "DIMENSION_LIST" not in dataset.attrs:
         return plain_dims(dataset.ndim)
-    return tuple(scales[h5py.h5r.dereference(refs[0], root.id)] for refs in dataset.attrs["DIMENSION_LIST"])
+    return tuple(
+        scales[h5py.h5r.dereference(refs[0], root.id)] for refs in dataset.attrs["DIMENSION_LIST"]
+    )
 
 
 def _variable(
@@ -138,7 +144,9 @@ def _variable(
     load: Any = partial(_load, file, key)
     if dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES:  # spares opening the file again
         load = partial(np.asarray, dataset[()])
-    return Variable(name, dims, shape, dtype, _attrs(dataset.attrs, dataset.attrs), load, lambda: array)
+    return Variable(
+        name, dims, shape, dtype, _attrs(dataset.attrs, dataset.attrs), load, lambda: array
+    )
 
 
 def _load(file: Location, key: str) -> NDArray[Any]:

@@ -4,6 +4,7 @@ Zarr's own read path allocates and copies every chunk several times, and on some
 an absent or truncated chunk as numbers.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from math import prod
@@ -55,6 +56,10 @@ class ZarrArray(ChunkedArray):
             return values.reshape(self.chunks)
         stored = values.reshape([self.chunks[axis] for axis in self.order])
         return stored.transpose(np.argsort(self.order).tolist())
+
+    @property
+    def codec_names(self) -> Sequence[str | None]:
+        return [codec["id"] for codec in self.chain] if self.library is None else [None]
 
     def stamp(self) -> str | None:
         if not isinstance(self.home, Location):

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
+from math import inf
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +21,7 @@ from ensketch_storage.errors import InputError
 
 Memory = int | float | str | None
 
+_IDLE_WORKER = 170_000_000  # a worker process with NumPy, SciPy and Zarr imported
 _limits: ContextVar[tuple[int | None, int | None]] = ContextVar("limits", default=(None, None))
 
 
@@ -103,7 +106,7 @@ def budget() -> Budget:
 
         workers = expected_workers(client)
     if not workers:
-        spare = psutil.virtual_memory().available * 3 // 4
+        spare = int(min(psutil.virtual_memory().available, job_memory() - held) * 3 / 4)
         return Budget(local_threads(), memory or held + spare, held, remote=bool(client))
     threads = sum(worker["nthreads"] for worker in workers)
     whole_machine = psutil.virtual_memory().total
@@ -117,4 +120,16 @@ def budget() -> Budget:
     return Budget(threads, min(total, memory or total), held, remote=True)
 
 
-_IDLE_WORKER = 170_000_000  # a worker process with NumPy, SciPy and Zarr imported
+@cache
+def job_memory(root: Path = Path("/")) -> float:
+    """The limit of the batch job or container. Dask's own lookup misses a job's nested cgroup."""
+    found, listing = [inf], root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # no such limit, or "max"
+                found.append(
+                    int((root / f"sys/fs/cgroup/{controller}/{folder}/{name}").read_text())
+                )
+    return min(found)

@@ -7,21 +7,23 @@ is short, so the same input gives the same bits on one core or on a cluster.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ensketch.graphs.budget import Budget
 from ensketch.graphs.matrix import Matrix, Piece, box_shape
 from ensketch.graphs.progress import format_size
+from ensketch_storage.codecs import decoding_cost
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray
 
-_MOST_TASK_BYTES = 640_000_000
 _TILE_BYTES = 4_000_000, 1_000_000_000  # least and most input for one task
 _TILE_RESULT_BYTES = 32_000_000
 _DASK_TILE_BYTES = 64_000_000
 _WORK_BYTES = 8_000_000  # small buffers of one task
 _DRIVER_BYTES = 45_000_000  # libraries that a pass goes on to import, and its graph
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
+_ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
+_EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
 
 
 class TooLargeError(InputError):
@@ -52,8 +54,17 @@ class Demand:
     """Held for each row of a block."""
     tile_copy: float = 0
     """The share of a strip's values that is held until the strip ends."""
+    ample_bytes: int = 640_000_000
+    """What a task may hold for any gain in speed, however small."""
     whole: Literal["rows", "columns"] | None = None
     """Every block must hold whole rows, or whole columns, of a variable."""
+
+
+class Cut(NamedTuple):
+    block_rows: int
+    box: tuple[int, ...]
+    tile_rows: int
+    slabs: int
 
 
 @dataclass(frozen=True)
@@ -96,20 +107,23 @@ def choose_tiling(
     def threads(layout: Layout) -> int:
         return min(budget.threads, (free - held(layout) * len(matrix.columns)) // layout.memory)
 
+    def burden(layout: Layout) -> float:
+        excess: float = max(1, layout.memory / demand.ample_bytes) ** _EXTRAVAGANCE
+        return excess * layout.nanoseconds / threads(layout)
+
     layouts = []
     for variable in range(len(matrix.columns)):
         options = list(_options(matrix, variable, demand))
         if earlier and threads(earlier[variable]) >= fewest:
             options = [earlier[variable]]
         least = min(fewest * option.memory + held(option) for option in options)
-        most = max(_MOST_TASK_BYTES, min(each.memory for each in options) + _MOST_TASK_BYTES // 2)
-        options = [each for each in options if threads(each) >= fewest and each.memory <= most]
+        options = [each for each in options if threads(each) >= fewest]
         if not options:
             raise TooLargeError(
                 f"This job needs at least {format_size(shared + least)} of memory, and "
                 f"its budget is {format_size(budget.memory)}."
             )
-        layouts.append(min(options, key=lambda each: each.nanoseconds / threads(each)))
+        layouts.append(min(options, key=burden))
     largest = max(layouts, key=lambda layout: layout.memory)
     tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.slabs for layout in layouts)
     count = min(map(threads, layouts))
@@ -131,7 +145,10 @@ def _options(matrix: Matrix, variable: int, demand: Demand) -> Iterator[Layout]:
     boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
     for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
         for box in [shape] if demand.whole == "rows" else sorted(boxes):
-            yield _layout(matrix, shape, piece, demand, rows, box)
+            tile_rows, slabs = _tile_shape(matrix, shape, piece, demand, rows, box)
+            for count in {slabs, slabs // 2 or 1}:
+                cut = Cut(rows, tuple(box), tile_rows, count)
+                yield _costed(matrix, shape, piece, demand, cut)
 
 
 def _ladder(grain: int, total: int) -> list[int]:
@@ -143,55 +160,63 @@ def _ladder(grain: int, total: int) -> list[int]:
     return sorted(sizes)
 
 
-def _layout(
+def _strips(shape: Sequence[int], box: Sequence[int]) -> int:
+    return prod(ceil(size / part) for size, part in zip(shape, box, strict=True))
+
+
+def _tile_shape(
     matrix: Matrix,
     shape: Sequence[int],
     piece: Piece,
     demand: Demand,
     rows: int,
     box: Sequence[int],
-) -> Layout:
+) -> tuple[int, int]:
+    """For blocks of this shape: the rows of a tile, and how many tiles lie side by side."""
+    row_bytes = prod(shape) * matrix.dtype.itemsize
+    target = matrix.n_rows * row_bytes // (8 if demand.result_bytes else 24)
+    most = _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1]
+    target = min(max(target, _TILE_BYTES[0]), most)
+    tall = min(target // row_bytes, _TILE_RESULT_BYTES // max(1, demand.row_bytes))
+    tile_rows = min(matrix.n_rows, rows * max(1, round(tall / rows)))
+    # Each slab hands on a result for every row, which must stay small beside the input.
+    worthwhile = max(1, row_bytes // max(1, 3 * demand.row_bytes))
+    return tile_rows, min(_strips(shape, box), ceil(tile_rows * row_bytes / target), worthwhile)
+
+
+def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, cut: Cut) -> Layout:
+    rows, box, tile_rows, slabs = cut
     n, d, itemsize = matrix.n_rows, prod(shape), matrix.dtype.itemsize
     lead, array = piece.rows.ndim, piece.array
     width, total = prod(box), n * d * itemsize
-    strips = prod(ceil(size / part) for size, part in zip(shape, box, strict=True))
-    cut = max((axis for axis, size in enumerate(shape) if box[axis] < size), default=0)
-    run = prod(box[cut:])
+    tiles, block = ceil(n / tile_rows) * slabs, rows * width * itemsize
     reads = ceil(prod(piece.grain[:lead]) / rows)
     reads *= prod(ceil(grain / part) for grain, part in zip(piece.grain[lead:], box, strict=True))
-
-    from_dask = isinstance(array, DaskArray)
-    target = min(max(total // (8 if demand.result_bytes else 24), _TILE_BYTES[0]), _TILE_BYTES[1])
-    target = min(target, _DASK_TILE_BYTES) if from_dask else target
-    tall = min(target // (d * itemsize), _TILE_RESULT_BYTES // max(1, demand.row_bytes))
-    tile_rows = min(n, rows * max(1, round(tall / rows)))
-    # Each slab hands on a result for every row, which must stay small beside the input.
-    worthwhile = max(1, d * itemsize // max(1, 3 * demand.row_bytes))
-    slabs = min(strips, ceil(tile_rows * d * itemsize / target), worthwhile)
-    tiles = ceil(n / tile_rows) * slabs
-
-    block = rows * width * itemsize
-    direct = reads == 1 and tuple(box) == piece.grain[lead:] and array.dtype == matrix.dtype
+    direct = reads == 1 and box == piece.grain[lead:] and array.dtype == matrix.dtype
     direct = direct and piece.axes == tuple(sorted(piece.axes))
+    from_dask = isinstance(array, DaskArray)
+
     memory = _WORK_BYTES + demand.task_bytes + block + demand.block_row_bytes * rows
     memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12) * width
-    memory += demand.result_bytes * d // slabs + int(
-        demand.tile_copy * tile_rows * width * itemsize
-    )
+    memory += demand.result_bytes * d // slabs
+    memory += int(demand.tile_copy * tile_rows * width * itemsize)
     if from_dask:
         memory += 2 * max(array.decoding_bytes, tile_rows * d * itemsize // slabs)
     else:
         memory += array.decoding_bytes * (1 if direct else 2)
 
-    blocks = ceil(n / rows) * strips
-    time = n * d / (rows * run) * demand.cost(rows, run) + 100_000 * blocks
-    time += 0.4 * total * (1 if from_dask else reads) + (0 if direct else 0.05 * total)
+    run = prod(box[max((axis for axis, size in enumerate(shape) if box[axis] < size), default=0) :])
+    bands = ceil(n / rows)
+    time = bands * (d / run * demand.cost(ceil(n / bands), run) + 100_000 * _strips(shape, box))
+    time += decoding_cost(array.codec_names) * total * (1 if from_dask else reads)
+    time += 0 if direct else 0.05 * total
     time += 0.03 * total * (block > 8_000_000)  # the block has left the cache before it is used
-    time += tiles * (0.1 * memory + 3 * d / slabs) + slabs * n * demand.row_bytes
-    time *= (1 + 1 / tiles) * (_REREAD_PENALTY if reads > 1 else 1)
-    if total < 8 * _TILE_BYTES[0] and reads > 1:
-        time *= 100  # nothing to gain on small input
-    stored_reads = reads if array.decoding_bytes else 1
-    return Layout(
-        rows, tuple(box), tile_rows, slabs, 1 if from_dask else stored_reads, memory, time
+    time += (
+        tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / slabs) + 2 * slabs * n * demand.row_bytes
     )
+    time *= (tiles + tiles % 2 + 0.4) * tile_rows / (n * slabs)  # with cores idle at the end
+    time *= 1.03 if tiles < _ENOUGH_TILES else 1
+    if reads > 1:
+        time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
+    stored_reads = reads if array.decoding_bytes and not from_dask else 1
+    return Layout(*cut, stored_reads, memory, time)

@@ -28,14 +28,14 @@ _CENSUS = "census"
 
 
 def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
-    dense = isinstance(rule, Dense)
-    return Demand(
-        cost=rule.cost,
-        row_bytes=rule.k * dtype.itemsize,
-        block_row_bytes=rule.k * dtype.itemsize if dense else 0,
-        column_bytes=3 * dtype.itemsize + (48 if shift else 0),
-        task_bytes=rule.slab_bytes(dtype.itemsize) if isinstance(rule, Dense) else 0,
-    )
+    row_bytes = rule.k * dtype.itemsize
+    column_bytes = 3 * dtype.itemsize + (48 if shift else 0)
+    demand = Demand(rule.cost, row_bytes, column_bytes=column_bytes)
+    if not isinstance(rule, Dense):
+        return demand
+    # R is regenerated for each block, which only many rows make up for.
+    slab = rule.slab_bytes(dtype.itemsize)
+    return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=1_300_000_000)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Dense:
 
     def cost(self, rows: int, width: int) -> float:
         """Rough nanoseconds for a block of this shape."""
-        return 50_000 + self.k * (width * (1.3 + rows / 65) + rows / 2)
+        return 50_000 + self.k * (width * (2 + rows / 110) + rows / 2)
 
     def slab_bytes(self, itemsize: int) -> int:
         return min(max(_SLAB_BYTES[0], _SLAB_ROWS * self.k * itemsize), _SLAB_BYTES[1])

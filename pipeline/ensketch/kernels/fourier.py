@@ -53,7 +53,7 @@ class Fourier:
 
     def cost(self, rows: int, width: int) -> float:
         """Rough nanoseconds for a block of this shape."""
-        return 20_000 + 1.2 * rows * (width + self.block)
+        return 20_000 + 1.4 * rows * (width + self.block)
 
     def bind(self, start: int, weights: NDArray[Any]) -> "_Bound":
         return _Bound(self, start, weights)
