@@ -210,7 +210,7 @@ def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, 
     time = bands * (d / run * demand.cost(ceil(n / bands), run) + 100_000 * _strips(shape, box))
     time += decoding_cost(array.codec_names) * total * (1 if from_dask else reads)
     time += 0 if direct else 0.05 * total
-    time += 0.03 * total * (block > 8_000_000)  # the block has left the cache before it is used
+    time += 0.08 * total * (block > 8_000_000)  # the block has left the cache before it is used
     time += (
         tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / slabs) + 2 * slabs * n * demand.row_bytes
     )
