@@ -19,9 +19,9 @@ from ensketch.ensemble.table import Table, abridged
 from ensketch.ensemble.times import decoded
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.lazy import lazy_operator, lazy_rows, read_rows
+from ensketch.graphs.products import transposed_product
 from ensketch.graphs.progress import format_size
 from ensketch.graphs.projection import project_in_memory
-from ensketch.graphs.sweep import transposed_product
 from ensketch.kernels.operators import EXACT, Rule, Selection, random_rule
 from ensketch.planning import Request, why_exact
 from ensketch_storage.chunked import ChunkedArray
@@ -234,7 +234,7 @@ class Sketch(Table):
         rows = ensemble.on_all_rows(np.asarray(coefficients))
         if ensemble.anomaly:
             rows = ensemble.anomaly.remove_transposed(rows)
-        values = transposed_product(ensemble.matrix, rows)[0]
+        values = transposed_product(ensemble.matrix, rows)
         values = values * self.weights if weighted else values
         return on_grids(self.fields, values, name, dim, with_units=not weighted)
 

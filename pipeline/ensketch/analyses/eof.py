@@ -21,7 +21,7 @@ from ensketch.ensemble.field import on_grids
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.settling import survey_passes
 from ensketch.graphs.budget import Memory, scratch_folder
-from ensketch.graphs.principal import principal_axes, principal_scores
+from ensketch.graphs.principal import principal_axes, rough_scores
 from ensketch.graphs.refining import Reader, is_small, step_width
 from ensketch.graphs.rows import held
 from ensketch.kernels.eigen import Array, signs
@@ -110,9 +110,9 @@ def _refined(
     sketch: Sketch, reader: Reader, count: int, tolerance: float, reads: int
 ) -> xr.Dataset:
     width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
-    guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width))
+    guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width), sketch.dtype)
     if not sketch.exact or sketch.k <= _OWN_K:  # a wide exact sketch is as dear as its source
-        known = principal_scores(sketch.matrix, width, steps=3)[0]
+        known = rough_scores(sketch.matrix, width)
         guess[:, : known.shape[1]] = known
         del known
     found = reader.refine(guess, count, tolerance, reads)

@@ -1,5 +1,6 @@
 """Multichannel singular spectrum analysis: oscillations, their periods, maps and significance."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ensketch.analyses.source import source_reader
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.channels import channels_of, corrected, require_memory
 from ensketch.graphs.red_noise import Trial, trial
-from ensketch.graphs.rows import held
+from ensketch.graphs.rows import add_up, held
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
 from ensketch.kernels.oscillations import LaggedModes, phases
@@ -77,7 +78,7 @@ def mssa(
         rough = channels_of(matrix)
         channels = corrected(rough, reader, used) if refine and reader else rough
         series, total = channels.series, channels.window_variance(windows)
-        variances, vectors = decompose(series, windows, n_modes, tolerance=1e-8)
+        variances, vectors = decompose(series, windows, n_modes, 1e-8, partial(add_up, "mssa"))
         modes = LaggedModes(series, windows, vectors * signs(vectors))
         pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
         variables = _variables(modes, variances, total, pairs, sketch, used)

@@ -49,7 +49,7 @@ def channels_of(matrix: Matrix) -> Channels:
         series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
     else:
         series, total = principal_scores(matrix, n if whole else _CHANNELS)
-        lost = total * (n - 1) - float(np.square(series).sum())
+        lost = total * (n - 1) - float(np.vecdot(series, series).sum())
     # The mean of equal values may be off by a rounding error, which centring would leave behind.
     if not (series.any() and (not isinstance(matrix, np.ndarray) or np.ptp(matrix, axis=0).any())):
         raise InputError("The data does not vary, so it has no modes.")
@@ -62,13 +62,14 @@ def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
     A sketch finds the span of those components far better than it finds their lengths and angles.
     """
     affordable = min(_MAP_BYTES, budget().free // 12) // (8 * reader.matrix.n_columns)
-    axes = principal_axes(channels.series, max(8, min(_CHANNELS, affordable)), steps=3).axes
-    scores = channels.series @ axes
-    basis = np.zeros((len(used), axes.shape[1]))
-    basis[used] = scores / np.linalg.norm(scores, axis=0)
+    principal = principal_axes(channels.series, max(8, min(_CHANNELS, affordable)), steps=3)
+    axes, lengths = principal.axes, np.sqrt(principal.variances * (len(channels.series) - 1))
+    basis = np.zeros((len(used), axes.shape[1]), reader.matrix.dtype)
+    basis[used] = channels.series @ (axes / lengths)
     maps = reader.maps(basis)
     values, vectors = np.linalg.eigh(inner(maps, maps))
-    true_scores = basis[used] @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-    series = channels.series + (true_scores - scores) @ axes.T
-    lost = reader.total - float(np.square(series).sum()) if used.all() else channels.lost
+    true = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    series = channels.series @ (axes / lengths) @ ((true - np.diag(lengths)) @ axes.T)
+    series += channels.series
+    lost = reader.total - float(np.vecdot(series, series).sum()) if used.all() else channels.lost
     return Channels(series, max(lost, 0))

@@ -9,12 +9,13 @@ import numpy as np
 from ensketch.graphs.budget import budget
 from ensketch.graphs.progress import format_size
 from ensketch.graphs.rows import Matrix, add_up, gathered, held, stacked
-from ensketch.kernels.eigen import Array, inner, iterate, leading, signs
+from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
 _DIRECT = 2048  # up to this size, forming a Gram matrix beats iterating
 _STREAMED_BYTES = 32_000_000
-_TOLERANCE, _STEPS = 1e-5, 10
+_TOLERANCE, _STEPS, _ROUGH_STEPS = 1e-5, 10, 3
+_NAME = "principal-axes"
 
 
 @dataclass(frozen=True)
@@ -42,44 +43,32 @@ def principal_axes(
     if isinstance(matrix, np.ndarray) and n < k and n <= _DIRECT:
         return _from_samples(matrix if rows is None else matrix[rows], q)
 
-    def summed(function: Any, *arguments: Any) -> tuple[Any, ...]:
-        return add_up("principal-axes", partial(function, *arguments), matrix, rows, _add_each)
-
-    # Sums are taken about one of the rows, so that a large offset costs no digits.
-    first = np.arange(matrix.shape[0]) == (0 if rows is None else np.argmax(rows))
-    origin = gathered(matrix, first)[0].astype("f8")
     if k <= max(_DIRECT, 4 * q):
-        sums, scatter = summed(_scatter, origin)
+        origin = _origin(matrix, rows)
+        sums, scatter = add_up(_NAME, partial(_scatter, origin), matrix, rows, _add_each)
         scatter -= np.outer(sums, sums / n)
         values, axes = leading(scatter, q)
         return _principal(origin + sums / n, axes, values, float(np.trace(scatter)), n)
-
-    width = q + max(16, q // 2)
-    _require_memory(q, k, width)
-    sums, squares = summed(_sums, origin)
-    mean, total = origin + sums / n, squares - sums @ sums / n
-    # The search keeps the matrix's own precision, in units that cannot overflow it.
-    centre, scale = mean.astype(matrix.dtype), float(total) ** -0.5 if total > 0 else 1.0
-
-    def products(columns: Array) -> tuple[Array, Array]:
-        images, scores = summed(_products, centre, columns * scale)
-        return np.vstack(scores), images * scale
-
-    start = np.random.default_rng(0).standard_normal((k, width)).astype(matrix.dtype)
-    span = np.linalg.qr(iterate(products, start, q, _TOLERANCE, steps).axes.astype("f8"))[0]
-    # Within the span that it found, float64 settles the axes and their variances.
-    values, rotation = leading(summed(_score_scatter, mean, span)[0], q)
+    mean, total, modes = _search(matrix, rows, q, q + max(16, q // 2), steps)
+    # Within the span that the search found, float64 settles the axes and their variances.
+    span = np.linalg.qr(modes.axes.astype("f8"))[0]
+    values, rotation = leading(add_up(_NAME, partial(_score_scatter, mean, span), matrix, rows), q)
     return _principal(mean, span @ rotation, values, total, n)
 
 
-def principal_scores(matrix: Matrix, q: int, steps: int = _STEPS) -> tuple[Array, float]:
+def rough_scores(matrix: Matrix, q: int) -> Array:
+    """At most `q` series, in no unit, of which the first few lie near the leading scores."""
+    return _search(_held_unless_streamed(matrix), None, q, q, _ROUGH_STEPS)[2].scores
+
+
+def principal_scores(matrix: Matrix, q: int) -> tuple[Array, float]:
     """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
     matrix = _held_unless_streamed(matrix)
     if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
         gram = _gram(matrix)
         values, vectors = leading(gram, q)
         return vectors * np.sqrt(values), float(np.trace(gram)) / (len(matrix) - 1)
-    principal = principal_axes(matrix, q, steps=steps)
+    principal = principal_axes(matrix, q)
     return principal.scores(matrix), principal.total
 
 
@@ -89,24 +78,49 @@ def _held_unless_streamed(matrix: Matrix) -> Matrix:
     return matrix if streams else held(matrix)
 
 
-def _require_memory(q: int, k: int, width: int) -> None:
+def _origin(matrix: Matrix, rows: Array | None) -> Array:
+    """Sums are taken about one of the rows, so that a large offset costs no digits."""
+    first = np.arange(matrix.shape[0]) == (0 if rows is None else np.argmax(rows))
+    return np.asarray(gathered(matrix, first)[0], "f8")
+
+
+def _search(
+    matrix: Matrix, rows: Array | None, q: int, width: int, steps: int
+) -> tuple[Array, float, Modes]:
+    """The mean, the sum of squares about it, and the modes in units of that sum.
+
+    They are sought in the matrix's own precision, which those units keep from overflowing.
+    """
+    n, k = matrix.shape[0] if rows is None else int(np.count_nonzero(rows)), matrix.shape[1]
     if (needed := (8 + 2 * budget().threads) * 8 * k * width) > (free := budget().free):
         raise InputError(
             f"{q} principal axes of {k:,} features need {format_size(needed)} of memory, and "
             f"{format_size(free)} is free; project the data to a smaller k first."
         )
+    origin = _origin(matrix, rows)
+    sums, squares = add_up(_NAME, partial(_sums, origin), matrix, rows, _add_each)
+    mean, total = origin + sums / n, float(squares - sums @ sums / n)
+    centre, scale = mean.astype(matrix.dtype), total**-0.5 if total > 0 else 1.0
+
+    def products(columns: Array) -> tuple[Array, Array]:
+        of_block = partial(_products, centre, columns * scale)
+        images, scores = add_up(_NAME, of_block, matrix, rows, _add_each)
+        return np.vstack(scores), images * scale
+
+    start = np.random.default_rng(0).standard_normal((k, width)).astype(matrix.dtype)
+    return mean, total, iterate(products, start, q, _TOLERANCE, steps)
 
 
 def _from_samples(matrix: Array, q: int) -> Principal:
     gram = _gram(matrix)
     values, vectors = leading(gram, q)
-    axes = stacked("principal-axes", lambda columns: _centred(columns) @ vectors, matrix.T)
+    axes = stacked(_NAME, lambda columns: _centred(columns) @ vectors, matrix.T)
     mean = matrix.mean(axis=0, dtype="f8")
     return _principal(mean, axes / np.sqrt(values), values, float(np.trace(gram)), len(matrix))
 
 
 def _gram(matrix: Array) -> Array:
-    return add_up("principal-axes", _column_gram, matrix.T)
+    return add_up(_NAME, _column_gram, matrix.T)
 
 
 def _column_gram(columns: Array) -> Array:
@@ -135,7 +149,7 @@ def _scatter(origin: Array, block: Array) -> tuple[Array, Array]:
 
 def _sums(origin: Array, block: Array) -> tuple[Array, float]:
     shifted = block - origin
-    # Not BLAS, whose dot product changes in its last bits with the number of threads.
+    # Not BLAS, whose dot product changes in its last bits with a worker's threads.
     return shifted.sum(axis=0), float(np.einsum("ij,ij->", shifted, shifted))
 
 
@@ -149,6 +163,6 @@ def _scores(mean: Array, axes: Array, block: Array) -> Array:
     return np.asarray((block - mean) @ axes)
 
 
-def _score_scatter(mean: Array, axes: Array, block: Array) -> tuple[Array]:
+def _score_scatter(mean: Array, axes: Array, block: Array) -> Array:
     scores = _scores(mean, axes, block)
-    return (inner(scores, scores),)
+    return inner(scores, scores)

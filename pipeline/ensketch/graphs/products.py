@@ -1,7 +1,7 @@
 """Passes that multiply X by thin matrices: one way, or there and back within each block."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -28,6 +28,9 @@ class PerRow:
     terms: Any = None
 
     def __getitem__(self, rows: Any) -> "PerRow":
+        # Views where possible, since the parts of all tiles exist at once.
+        if not isinstance(rows, slice) and (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)
         parts: list[Any] = [self.coefficients, self.measured, self.terms]
         parts = [None if each is None else each[rows] for each in parts]
         return PerRow(*parts)
@@ -67,6 +70,15 @@ def maps_of(
     return assemble(matrix, maps, (width,)).T, _by_row(matrix, back) if back else None, moments
 
 
+def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
+    """Cᵀ·X, without X's weights."""
+    width = coefficients.shape[1]
+    needs = replace(demand(matrix, width), driver_bytes=0)
+    kernel, rows = partial(_maps, False), PerRow(coefficients)
+    (maps, _, _), _ = sweep("read-maps", matrix, kernel, _merged_each, needs, rows)
+    return np.asarray(assemble(matrix, maps, (width,)))
+
+
 def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> tuple[Array, Array]:
     """With X′ = X − origin on the rows `kept`: X′·V and X′ᵀ·X′·V, from one read of whole rows."""
     kernel = partial(_across_rows, origin, columns)
@@ -96,20 +108,20 @@ def _maps(and_back: bool, scan: Scan) -> tuple[dict[Place, Array], _ByTile, dict
     coefficients = rows.coefficients.astype(scan.tile.dtype)
     for strip in scan:
         total = maps[strip.place] = np.zeros((coefficients.shape[1], strip.width))
-        sums = None
+        sums = origin = None
         for block in strip:
-            if not block.present.any() and rows.measured is None:
-                continue
             values, own = block.values, rows[block.span]
-            origin = values[block.present.argmax()].copy()  # float32 sums would drown in an offset
+            if origin is None and block.present.any():  # float32 sums would drown in an offset
+                origin = values[block.present.argmax()].copy()
+                total += np.outer(rows.coefficients[block.span.start :].sum(axis=0), origin)
             if own.measured is not None and own.measured.any():
                 terms = None if own.terms is None else own.terms[own.measured]
-                sums = sums or Moments.around(origin, 0 if terms is None else terms.shape[1])
+                about = values[0] if origin is None else origin
+                sums = sums or Moments.around(about, 0 if terms is None else terms.shape[1])
                 sums.add(values if own.measured.all() else values[own.measured], terms)
-            values -= origin
+            if origin is not None:
+                values -= origin
             total += coefficients[block.span].T @ values
-            for part, weight in zip(total, own.coefficients.sum(axis=0), strict=True):
-                part += weight * origin
             if and_back:
                 back += values @ (total * strip.weights**2).astype(values.dtype).T
         if sums:
@@ -134,7 +146,8 @@ def _merged_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _by_row(matrix: Matrix, parts: _ByTile) -> Array:
-    total = np.zeros((matrix.n_rows, next(iter(parts.values())).shape[1]))
+    any_part = next(iter(parts.values()))
+    total = np.zeros((matrix.n_rows, any_part.shape[1]), any_part.dtype)
     for rows, part in parts.items():
         total[np.frombuffer(rows, np.int64)] += part
     return total

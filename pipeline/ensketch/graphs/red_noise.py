@@ -50,7 +50,7 @@ def trial(
         lag_one, lag_zero = persistence(rest, follows)
         memory = float(lag_one.sum() / lag_zero.sum())
         innovations = held(matrix[1:] - memory * matrix[:-1])
-        rest = principal_axes(innovations, channels, follows[1:]).scores(matrix)
+        rest = principal_axes(innovations, channels, follows[1:], steps=3).scores(matrix)
         rest = detrended(rest, follows)
     principal = principal_axes(rest, rest.shape[1])
     series = principal.scores(rest) / np.sqrt(principal.total)

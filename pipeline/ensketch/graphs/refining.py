@@ -61,7 +61,7 @@ class Reader:
 
     def maps(self, columns: Array) -> Array:
         """Zᵀ·columns."""
-        return np.asarray(self._read(self.centring.transposed(columns))[0] * self.weights[:, None])
+        return np.asarray(self._read(columns)[0] * self.weights[:, None])
 
     def refine(self, guess: Array, count: int, tolerance: float, reads: int) -> Refined:
         """`guess` has a row for each kept sample. Stops at `tolerance`, or after `reads` reads."""
@@ -88,15 +88,16 @@ class Reader:
                     times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
         return min(times, key=times.__getitem__, default=None)
 
-    def _read(self, coefficients: Array, and_back: bool = False) -> tuple[Array, Any]:
+    def _read(self, columns: Array, *beside: Array, and_back: bool = False) -> tuple[Array, Any]:
+        """Xᵀ·[Sᵀ·columns, beside], and perhaps the way back, as from `products.maps_of`."""
         centring, first = self.centring, not self.reads
         self.reads += 1
         if not first:
-            return products.maps_of(self.matrix, products.PerRow(coefficients), and_back)[:2]
+            rows = products.PerRow(centring.transposed(columns, *beside))
+            return products.maps_of(self.matrix, rows, and_back)[:2]
         few = self._removed is not None
-        coefficients = np.hstack([coefficients, centring.averages])
         rows = products.PerRow(
-            coefficients,
+            centring.transposed(columns, *beside, centring.averages),
             self._kept if few else None,
             centring.anomaly.moment_terms if few and centring.anomaly else None,
         )
@@ -119,7 +120,7 @@ class Reader:
         return np.asarray(squares - total**2 / moments.count)
 
     def _in_one_read(self, columns: Array) -> tuple[Array, Array]:
-        maps, back = self._read(self.centring.transposed(columns), and_back=True)
+        maps, back = self._read(columns, and_back=True)
         return maps * self.weights[:, None], back
 
     def _in_two_reads(self, columns: Array) -> tuple[Array, Array]:
@@ -158,7 +159,7 @@ class Reader:
             maps, back = both_ways(columns)
             return maps.astype(dtype, copy=False), self.centring.apply(back), back
 
-        modes = iterate(step, guess, count, tolerance, steps)
+        modes = iterate(step, guess.astype("f8"), count, tolerance, steps)
         # The maps are half a step ahead of the iteration, and so are the scores that go with them.
         values, rotation = leading(inner(modes.scores, modes.scores), count)
         rotation = rotation / np.sqrt(values)
@@ -171,18 +172,18 @@ class Reader:
         centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
         assert removed is not None
         weights = self.weights.astype(dtype)[:, None]
-        maps = self._read(np.hstack([centring.transposed(guess), removed]))[0]
+        maps = self._read(guess, removed)[0]
         origin, width = self.mean.astype(dtype), guess.shape[1]
         term_maps = (maps[:, width:] - np.outer(origin, removed.sum(axis=0))).astype(dtype)
         maps = maps[:, :width].astype(dtype, order="C") * weights
+        taken = removed - centring.transposed(centring.apply(removed))  # (I − SᵀS)·removed
 
         def step(columns: Array) -> tuple[Array, ...]:
             self.reads += 1
             raw, images = products.across_rows(self.matrix, self._kept, origin, columns * weights)
-            scores = centring.apply(raw)
-            images -= term_maps @ (removed.T @ (raw - centring.transposed(scores))).astype(dtype)
+            images -= term_maps @ inner(taken, raw).astype(dtype)
             images *= weights
-            return scores.astype(dtype), images, raw.astype(dtype)
+            return centring.apply(raw, dtype), images, raw
 
         modes = iterate(step, maps, count, tolerance, steps)
         return self._refined(modes, modes.axes.astype("f8"), modes.images[1].astype("f8"))

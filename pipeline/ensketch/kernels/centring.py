@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from ensketch.kernels.anomaly import Anomaly
 from ensketch.kernels.eigen import Array
+
+_GROUP_VALUES = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,17 +19,31 @@ class Centring:
     kept: Array
     anomaly: Anomaly | None
 
-    def apply(self, values: Array) -> Array:
+    def apply(self, values: Array, dtype: Any = "f8") -> Array:
         """S·values: from all rows to the kept ones."""
-        values = values - values[self.kept].mean(axis=0, dtype="f8")
-        values = (self.anomaly.remove(values) if self.anomaly else values)[self.kept]
-        return np.asarray(values - values.mean(axis=0))
+        out = np.empty((len(self.kept), values.shape[1]), dtype)
+        for columns in self._groups(values):
+            part = values[:, columns] - values[self.kept, columns].mean(axis=0, dtype="f8")
+            part = (self.anomaly.remove(part) if self.anomaly else part)[self.kept]
+            out[:, columns] = part - part.mean(axis=0)
+        return out
 
-    def transposed(self, values: Array) -> Array:
-        """Sᵀ·values, whose columns sum to zero."""
-        full = np.zeros((self.n_rows, values.shape[1]))
-        full[self.kept] = values - values.mean(axis=0, dtype="f8")
-        return self.anomaly.remove_transposed(full) if self.anomaly else full
+    def transposed(self, values: Array, *beside: Array) -> Array:
+        """Sᵀ·values, whose columns sum to zero, and then the columns `beside` as they are."""
+        width = values.shape[1]
+        out = np.zeros((self.n_rows, width + sum(each.shape[1] for each in beside)))
+        if beside:
+            out[:, width:] = np.hstack(beside)
+        for columns in self._groups(values):
+            out[self.kept, columns] = values[:, columns] - values[:, columns].mean(0, dtype="f8")
+            if self.anomaly:
+                out[:, columns] = self.anomaly.remove_transposed(out[:, columns])
+        return out
+
+    def _groups(self, values: Array) -> list[slice]:
+        """A few columns at a time, so that a long record needs no large temporary arrays."""
+        step, width = max(8, _GROUP_VALUES // self.n_rows), values.shape[1]
+        return [slice(left, min(left + step, width)) for left in range(0, width, step)]
 
     @cached_property
     def averages(self) -> Array:

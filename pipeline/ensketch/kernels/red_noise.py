@@ -22,8 +22,12 @@ _TOLERANCE = 1e-2  # of a residual; variances are then good to its square
 
 def persistence(series: Array, follows: Array) -> tuple[Array, Array]:
     """Each channel's sums of products at lags 1 and 0, over the rows that follow another."""
-    earlier, later = series[:-1][follows[1:]], series[1:][follows[1:]]
-    return (earlier * later).sum(axis=0), (earlier**2 + later**2).sum(axis=0) / 2
+    earlier, later, pairs = series[:-1], series[1:], follows[1:].astype(series.dtype)
+
+    def summed(left: Array, right: Array) -> Array:
+        return np.asarray(np.einsum("i,ij,ij->j", pairs, left, right))
+
+    return summed(earlier, later), (summed(earlier, earlier) + summed(later, later)) / 2
 
 
 def detrended(series: Array, follows: Array) -> Array:
@@ -35,7 +39,8 @@ def detrended(series: Array, follows: Array) -> Array:
         rows = starts[lengths == length, None] + np.arange(length)
         powers = np.vander(np.linspace(-1, 1, length), _TREND_TERMS, increasing=True)
         basis, runs = np.linalg.qr(powers)[0].astype(series.dtype), series[rows]
-        rest[rows] = runs - basis @ (basis.T @ runs)
+        runs -= basis @ (basis.T @ runs)
+        rest[rows] = runs
     return rest
 
 

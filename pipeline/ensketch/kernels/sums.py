@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying product
+_TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
 
 
 def add_sums(terms: Any, values: NDArray[Any], out: NDArray[np.float64]) -> None:
@@ -38,13 +39,17 @@ class Moments:
 
     def add(self, values: NDArray[Any], terms: Any) -> None:
         """Take in samples, with their sparse rows × terms (None if there are no terms)."""
-        step = max(1, (1 << 17) // values.shape[1])
-        for top in range(0, len(values), step):
-            shifted = values[top : top + step] - self.origin
-            self.total += shifted.sum(axis=0)
-            self.squares += np.einsum("ij,ij->j", shifted, shifted)
-            if terms is not None:
-                add_sums(terms[top : top + step], shifted, self.term_sums)
+        for left in range(0, values.shape[1], _TILE_WIDTH):
+            span = slice(left, left + _TILE_WIDTH)
+            strip = values[:, span]
+            step = _TILE_VALUES // strip.shape[1]
+            for top in range(0, len(values), step):
+                shifted = strip[top : top + step].astype(np.float64)
+                shifted -= self.origin[span]
+                self.total[span] += np.einsum("ij->j", shifted)
+                self.squares[span] += np.einsum("ij,ij->j", shifted, shifted)
+                if terms is not None:
+                    add_sums(terms[top : top + step], shifted, self.term_sums[:, span])
         self.count += len(values)
         if terms is not None:
             self.term_counts += terms.sum(axis=0)
