@@ -4,15 +4,18 @@ import multiprocessing
 import os
 import platform
 import resource
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
+
+COMMAND = str(Path(sys.executable).with_name("ensketch"))
 
 
 @dataclass(frozen=True)
@@ -26,22 +29,37 @@ class Measured:
         return f"{self.seconds:.2f} s, {self.peak / 1e9:.2f} GB"
 
 
-def measure(function, *arguments, runs=3, patience=6.0):
-    """The best of `runs` calls in a fresh process, or of fewer once `patience` seconds are up."""
+def measure(function, *arguments, runs=3, patience=6.0, setting=None):
+    """The best of `runs` calls in a fresh process, or of fewer once `patience` seconds are up.
+
+    `setting` is a context manager around the calls, which turns the first argument into another.
+    """
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would force a slower BLAS
         os.environ.pop(name, None)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_timed, function, arguments, runs, patience).result()
+        return pool.submit(_timed, function, arguments, runs, patience, setting).result()
 
 
-def _timed(function, arguments, runs, patience):
+def _timed(function, arguments, runs, patience, setting):
     times, peak = [], 0
-    while len(times) < runs and sum(times) < patience:
-        start = time.perf_counter()
-        result = function(*arguments)
-        times.append(time.perf_counter() - start)
-        peak = peak or _peak()
+    with ExitStack() as stack:
+        if setting:
+            arguments = stack.enter_context(setting(arguments[0])), *arguments[1:]
+        while len(times) < runs and sum(times) < patience:
+            start = time.perf_counter()
+            result = function(*arguments)
+            times.append(time.perf_counter() - start)
+            peak = peak or _peak()
     return Measured(min(times), peak, result)
+
+
+@contextmanager
+def on_a_client(argument=None):
+    """A setting: a worker process for each core."""
+    from distributed import Client
+
+    with Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", threads_per_worker=1):
+        yield argument
 
 
 def _peak():
@@ -68,6 +86,10 @@ def machine():
     return (
         f"{os.cpu_count()} cores, {memory:.0f} GB, Python {platform.python_version()}, {libraries}"
     )
+
+
+def ratio(other, own):
+    return f"{other.seconds / own.seconds:.1f}×"
 
 
 def table(*header):

@@ -24,6 +24,14 @@ class Input:
     def nbytes(self):
         return int(np.prod(self.shape)) * max(4, np.dtype(self.dtype).itemsize)
 
+    def __str__(self):
+        n, *grid = self.shape
+        size = f"{self.nbytes / 1e9:.1f} GB" if self.nbytes > 1e9 else f"{self.nbytes / 1e6:.0f} MB"
+        return f"{n:,} × {np.prod(grid):,}, {size}"
+
+    def with_samples(self, n):
+        return replace(self, shape=(n, *self.shape[1:]))
+
     def write(self, folder):
         """The path of the store, or of the folder of files, which is made if it is not there."""
         path = folder / "".join(c if c.isalnum() else "_" for c in str(tuple(vars(self).values())))
@@ -66,12 +74,28 @@ class Input:
 
     def _write_netcdf(self, path):
         path.mkdir()
-        member = replace(self, shape=(self.shape[0] // self.files, *self.shape[1:]))
+        member = self.with_samples(self.shape[0] // self.files)
         encoding = {"zlib": True, "complevel": 1, "chunksizes": self.chunks, **self._packing()}
         for number in range(self.files):
             fields = member.fields(number).load()
             fields.to_netcdf(path / f"tas_r{number + 1}.nc", encoding={"tas": encoding})
 
 
+def near(rng, nominal, spread=0.1):
+    return max(1, round(nominal * rng.uniform(1 - spread, 1 + spread)))
+
+
+def tall(rng):
+    """A little over 2 GB on a coarse grid, in zstd blocks of time."""
+    grid = near(rng, 192, 0.05), near(rng, 288, 0.05)
+    years = -(-near(rng, 2.15e9, 0.05) // (4 * 12 * grid[0] * grid[1] * 8)) * 8  # of 8 members
+    return Input((12 * years, *grid), (near(rng, 200, 0.2), *grid))
+
+
+def wide(rng):
+    """A little over 2 GB on a fine grid, with a Blosc chunk for each field."""
+    grid = near(rng, 721, 0.05), near(rng, 1440, 0.05)
+    return Input((near(rng, 2.15e9 / (4 * grid[0] * grid[1]), 0.05), *grid), (1, *grid), "blosc")
+
+
 TALL = Input((9600, 192, 288), (240, 192, 288))
-WIDE = Input((1000, 721, 1440), (1, 721, 1440), "blosc")

@@ -1,46 +1,45 @@
-"""`project`, with its audit and its write, beside other ways to the same end.
-
-python benchmarks/projection.py [peers] [layouts] [dense] [interfaces] [memory]
-
-With no argument, all but `memory`, which writes 32 GB. Ratios are the other's time over ours.
-"""
+"""`project`, with its audit and its write, beside the peers in peers.py. grid.py runs these."""
 
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import zarr
 
 import ensketch as es
 import peers
-from harness import machine, measure, scratch, table
-from inputs import TALL, WIDE, Input
+from harness import COMMAND, measure, on_a_client, ratio, table
+from inputs import Input, near, tall, wide
 
-SHAPES = {"tall": TALL, "wide": WIDE}
-COMMAND = str(Path(sys.executable).with_name("ensketch"))
+PEERS = {
+    "Dask matmul": peers.dask_matmul,
+    "scikit-learn sparse": peers.sklearn_sparse,
+    "CountSketch": peers.count_sketch,
+    "Dask sum": peers.dask_sum,
+}
+QUICK_PEERS = {name: PEERS[name] for name in list(PEERS)[1:]}
 
 
-def ours(path, k, out, kind="fourier", anomaly=None, weights="auto"):
-    ensemble = es.open_ensemble(path, anomaly=anomaly, weights=weights)
-    return es.project(ensemble, k=k, kind=kind, store=out, progress=False).k
+def ours(path, k, out, kind="fourier", memory=None, **preprocessing):
+    ensemble = es.open_ensemble(path, **preprocessing)
+    return es.project(ensemble, k=k, kind=kind, store=out, memory=memory, progress=False).k
 
 
-def timed(function, path, k, folder, *options, runs=3):
+def timed(function, path, k, folder, **how):
     """Each run writes a new store, and none pays for deleting an old one."""
-    result = measure(_into_new_store, function, path, k, folder / "out", options, runs=runs)
+    result = measure(partial(_into_new_store, function), path, k, folder / "out", **how)
     shutil.rmtree(folder / "out", ignore_errors=True)
     return result
 
 
-def _into_new_store(function, path, k, out, options):
-    return function(path, k, str(out / f"{time.time_ns()}.zarr"), *options)
-
-
-def beside(other, own):
-    return f"{other.seconds / own.seconds:.1f}× ({other})"
+def _into_new_store(function, path, k, out):
+    return function(path, k, str(out / f"{time.time_ns()}.zarr"))
 
 
 def warm(source, folder):
@@ -51,170 +50,173 @@ def warm(source, folder):
     return path
 
 
-def against_peers(folder):
-    others = peers.dask_matmul, peers.sklearn_sparse, peers.count_sketch, peers.dask_sum
-    row = table(
-        "Input",
-        "k",
-        "ensketch",
-        "Dask matmul",
-        "scikit-learn sparse",
-        "CountSketch",
-        "Dask sum",
-        "bare decoding",
-    )
-    dense = []
-    for name, source in SHAPES.items():
-        path = warm(source, folder)
-        floor = measure(peers.bare_decoding, path, source.codec, 4 * int(np.prod(source.chunks)))
-        for k in (1024, None):
-            own = timed(ours, path, k, folder)
-            times = [timed(other, path, own.result, folder) for other in others]
-            row(
-                name,
-                f"{own.result}{'' if k else ' (ε=0.1)'}",
-                own,
-                *(beside(each, own) for each in (*times, floor)),
-            )
-            dense.append((name, source, own.result, times[0]))
-    if "dense" in SECTIONS:
-        dense_kinds(folder, dense)
+@cache
+def shapes(rng):
+    """Sections that are given the same generator share these."""
+    return {"tall": tall(rng), "wide": wide(rng)}
 
 
-def blas_rate():
+@cache
+def peer_time(peer, source, k, folder):
+    return timed(partial(peer, masked=source.masked), source.write(folder), k, folder)
+
+
+def peer_rows(row, name, source, folder, peers_run):
+    """Prints a row for k=1024 and one for ε=0.1, and returns our times."""
+    path, own_times = warm(source, folder), []
+    floor = measure(peers.bare_decoding, path, source.codec, 4 * int(np.prod(source.chunks)))
+    for k in (1024, None):
+        own = timed(ours, path, k, folder, patience=30)
+        others = [
+            ratio(peer_time(peer, source, own.result, folder), own) if peer in peers_run else ""
+            for peer in PEERS.values()
+        ]
+        row(f"{name}, {source}", own.result, own, *others, ratio(floor, own))
+        own_times.append(own)
+    return own_times
+
+
+def against_peers(folder, rng):
+    row = table("Input", "k", "ensketch", *PEERS, "bare decoding")
+    for name, source in shapes(rng).items():
+        peer_rows(row, name, source, folder, PEERS.values())
+
+
+def large(folder, rng):
+    """Ten times the samples. Each input is deleted after use."""
+    row = table("Input", "k", "ensketch", *PEERS, "bare decoding")
+    lines = []
+    for name, small in shapes(rng).items():
+        source = small.with_samples(10 * small.shape[0])
+        more = peer_rows(row, name, source, folder, QUICK_PEERS.values())[0]
+        path, budget = source.write(folder), {"memory": "1.5GB"}
+        tight = timed(partial(ours, anomaly="month", **budget), path, None, folder, runs=1)
+        predicted = measure(partial(predicted_peak, **budget), path, runs=1).result
+        shutil.rmtree(path)
+        once = timed(ours, warm(small, folder), 1024, folder)
+        lines.append(
+            f"{name}: at k=1024, {ratio(more, once)} the time and {more.peak / once.peak:.2f}× the "
+            f"memory. With monthly anomalies within 1.5 GB: {tight}, {predicted:.2f} GB predicted."
+        )
+    print("", *lines, sep="\n")
+
+
+def predicted_peak(path, memory):
+    return es.plan(es.open_ensemble(path, anomaly="month"), memory=memory).peak_memory / 1e9
+
+
+def square_products():
     a = np.ones((4000, 4000), "f4")
     for _ in range(4):
         a @ a
 
 
-def dense_kinds(folder, cases):
-    rate = 8 * 4000**3 / measure(blas_rate).seconds
-    row = table(
-        "Input", "k", "Kind", "ensketch", "Dask matmul", f"Of BLAS's {rate / 1e9:.0f} GFLOP/s"
-    )
-    for name, source, k, matmul in cases:
-        kinds = (
-            ("gaussian", "unit-gaussian", "rademacher")
-            if (name, k) == ("wide", 1024)
-            else ["gaussian"]
-        )
-        for kind in kinds:
-            own = timed(ours, source.write(folder), k, folder, kind, runs=1)
+def dense(folder, rng):
+    rate = 8 * 4000**3 / measure(square_products).seconds
+    row = table("Input", "k", "Kind", "ensketch", "Dask matmul", f"Of {rate / 1e9:.0f} GFLOP/s")
+    for name, source in shapes(rng).items():
+        path = warm(source, folder)
+        default = es.plan(path).k
+        cases = [(1024, kind) for kind in ("gaussian", "unit-gaussian", "rademacher")]
+        for k, kind in [*cases, (default, "gaussian"), (default, "rademacher")]:
+            own = timed(partial(ours, kind=kind), path, k, folder, runs=1)
+            other = peer_time(peers.dask_matmul, source, k, folder)
+            share = source.nbytes / 2 * k / own.seconds / rate
             row(
                 name,
                 k,
                 kind,
                 own,
-                beside(matmul, own),
-                f"{source.nbytes / 2 * k / own.seconds / rate:.0%}",
+                f"{ratio(other, own)}, {other.peak / 1e9:.2f} GB",
+                f"{share:.0%}",
             )
 
 
-def layouts(folder):
-    base = Input((8160, 181, 360), (120, 181, 360))
+@contextmanager
+def in_memory(path):
+    values = zarr.open_array(path, path="tas")[:]
+    yield values.reshape(len(values), -1)
+
+
+def layouts(folder, rng):
+    base = shapes(rng)["tall"]
+    n, *grid = base.shape
+    side = near(rng, 14, 0.15)
+    field, series = replace(base, chunks=(1, *grid)), replace(base, chunks=(n, side, side))
     cases = {
-        "blocks of time": (base, None),
-        "the same, prime k": (base, 7919),
-        "one field a chunk": (replace(base, chunks=(1, 181, 360)), None),
-        "sharded fields": (replace(base, chunks=(1, 181, 360), shards=(240, 181, 360)), None),
-        "time series of 12 × 12 cells": (replace(base, chunks=(8160, 12, 12)), None),
-        "float64": (replace(base, shape=(4080, 181, 360), dtype="float64"), None),
-        "packed int16": (replace(base, dtype="int16"), None),
-        "8 NetCDF4 files, deflated": (replace(base, chunks=(1, 181, 360), files=8), None),
-        "10 MB": (Input((48, 181, 360), (12, 181, 360)), None),
+        "blocks of time": base,
+        "one field a chunk": field,
+        "sharded fields": replace(field, shards=base.chunks),
+        f"time series of {side} × {side} cells": series,
+        "Blosc, blocks of time": replace(base, codec="blosc"),
+        "Blosc, one field a chunk": replace(field, codec="blosc"),
+        "Blosc, time series": replace(series, codec="blosc"),
+        "float64, half the samples": replace(base.with_samples(n // 2), dtype="float64"),
+        "packed int16": replace(base, dtype="int16"),
+        "8 deflated NetCDF4 files": replace(field, files=8),
+        "a third masked": replace(base, masked=True),
+        "10 MB": replace(base.with_samples(near(rng, 46)), chunks=(12, *grid)),
     }
-    row = table("2.1 GB, zstd, ε=0.1", "ensketch", "scikit-learn sparse", "CountSketch")
-    for name, (source, k) in cases.items():
+    row = table("Tall, at ε=0.1", "ensketch", *QUICK_PEERS)
+
+    def compare(name, source, k=None):
+        own = timed(ours, warm(source, folder), k, folder)
+        others = (peer_time(peer, source, own.result, folder) for peer in QUICK_PEERS.values())
+        row(name, own, *(ratio(other, own) for other in others))
+        return own.result
+
+    for name, source in cases.items():
+        compare(name, source)
+        if source != base and not source.masked:
+            shutil.rmtree(source.write(folder))
+    k = es.plan(base.write(folder)).k
+    prime = next(m for m in range(k - 300, 2 * k) if all(m % f for f in range(2, m)))
+    compare(f"the prime k={prime}", base, prime)
+    own, *others = (
+        timed(each, base.write(folder), k, folder, setting=in_memory)
+        for each in (ours, *QUICK_PEERS.values())
+    )
+    row("a NumPy array", own, *(ratio(other, own) for other in others))
+
+    for k in (1024, None):
+        plain = timed(partial(ours, weights=None), warm(base, folder), k, folder)
+        masked = warm(cases["a third masked"], folder)
+        full = timed(partial(ours, anomaly="month"), masked, k, folder)
+        share = f"{full.seconds / plain.seconds:.2f}×"
+        print(f"\nk={full.result}: a mask, weights and monthly anomalies take {share} the time.")
+
+
+def command(path, k, out):
+    subprocess.run([COMMAND, "project", path, "--out", out], check=True, capture_output=True)
+
+
+def script(peer, path, k, out):
+    line = [sys.executable, peers.__file__, peer.__name__, path, str(k), out]
+    subprocess.run(line, check=True, capture_output=True)
+
+
+def interfaces(folder, rng):
+    small = Input((8 * near(rng, 40), 64, 128), (1, 64, 128), files=8)
+    row = table("At ε=0.1", "Interface", "ensketch", *QUICK_PEERS)
+    for name, source in {"NetCDF4": small, **shapes(rng)}.items():
         path = warm(source, folder)
-        own = timed(ours, path, k, folder)
-        others = (
-            timed(other, path, own.result, folder, runs=2)
-            for other in (peers.sklearn_sparse, peers.count_sketch)
-        )
-        row(name, own, *(beside(each, own) for each in others))
-    plain = timed(ours, warm(base, folder), None, folder, "fourier", None, None)
-    full = timed(ours, warm(replace(base, masked=True), folder), None, folder, "fourier", "month")
-    print(f"\nMask, weights and monthly anomalies: {full}, against {plain} with none of them.")
+        k = es.plan(path).k
+        others = list(QUICK_PEERS.values())
+        scripts = [peers.in_xarray, *others[1:]] if source is small else others
+        ways = {
+            "command": ([command, *(partial(script, peer) for peer in scripts)], {}),
+            # The first run also imports libraries on the workers.
+            "client": ([ours, *others], {"setting": on_a_client, "patience": 12}),
+        }
+        for way, (functions, how) in ways.items():
+            own, *rest = (timed(function, path, k, folder, **how) for function in functions)
+            row(f"{name}, {source}", way, f"{own.seconds:.2f} s", *(ratio(r, own) for r in rest))
 
 
-def command(path, k, out, *flags):
-    subprocess.run(
-        [COMMAND, "project", path, "--out", out, *flags], check=True, capture_output=True
-    )
-
-
-def script(path, k, out):
-    code = (
-        "import sys, glob, numpy as np, xarray as xr\n"
-        "from sklearn.random_projection import SparseRandomProjection\n"
-        "x = xr.concat([xr.load_dataarray(f) for f in glob.glob(sys.argv[1] + '/*.nc')], 'time')\n"
-        "x = (x * np.sqrt(np.cos(np.deg2rad(x.lat))).astype('f4')).values.reshape(len(x), -1)\n"
-        f"p = SparseRandomProjection({k}).fit_transform(x)\n"
-        "xr.Dataset({'p': (('sample', 'component'), p)}).to_zarr(sys.argv[2])"
-    )
-    subprocess.run([sys.executable, "-c", code, path, out], check=True, capture_output=True)
-
-
-def on_a_client(function, path, k, out):
-    from distributed import Client
-
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with Client(**options):
-        times = []
-        for run in range(2):  # the first also imports libraries on the workers
-            start = time.perf_counter()
-            function(path, k, f"{out}/{run}")
-            times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def interfaces(folder):
-    row = table("Job, ε=0.1", "ensketch", "scikit-learn sparse")
-    small = warm(Input((880, 64, 128), (1, 64, 128), files=8), folder)
-    own, other = timed(command, small, None, folder), timed(script, small, es.plan(small).k, folder)
-    row(
-        "29 MB in 8 files, whole process",
-        f"{own.seconds:.2f} s",
-        f"{other.seconds / own.seconds:.1f}×",
-    )
-    path = warm(TALL, folder)
-    row("tall, whole process", f"{timed(command, path, None, folder).seconds:.2f} s", "")
-    k = es.plan(path).k
-    own, other = (
-        measure(on_a_client, each, path, k, folder / "out" / each.__name__, runs=1).result
-        for each in (ours, peers.sklearn_sparse)
-    )
-    shutil.rmtree(folder / "out")
-    row("tall, two worker processes", f"{own:.2f} s", f"{other / own:.1f}×")
-
-
-def within_budget(path, k, out):
-    ensemble = es.open_ensemble(path, anomaly=k)
-    predicted = es.plan(ensemble, memory="1.5GB").peak_memory
-    es.project(ensemble, store=out, memory="1.5GB", progress=False)
-    return predicted
-
-
-def memory(folder):
-    row = table("Input", "Anomaly", "Time, peak within 1.5 GB", "Predicted")
-    for steps in (9600, 144_000):
-        source = replace(TALL, shape=(steps, *TALL.shape[1:]))
-        for anomaly in (None, "month"):
-            own = timed(within_budget, source.write(folder), anomaly, folder, runs=1)
-            row(f"{source.nbytes / 1e9:.1f} GB", anomaly, own, f"{own.result / 1e9:.2f} GB")
-
-
-SECTIONS = sys.argv[1:] or ["peers", "dense", "layouts", "interfaces"]
-
-if __name__ == "__main__":
-    print(machine())
-    sections = {
-        "peers": against_peers,
-        "layouts": layouts,
-        "interfaces": interfaces,
-        "memory": memory,
-    }
-    with scratch() as data:
-        for section, function in sections.items():
-            if section in SECTIONS or (section == "peers" and "dense" in SECTIONS):
-                function(data)
+SECTIONS = {
+    "peers": against_peers,
+    "dense": dense,
+    "layouts": layouts,
+    "interfaces": interfaces,
+    "large": large,
+}

@@ -1,0 +1,78 @@
+"""Generated data with something in it to find, at sizes that are drawn afresh for each run."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import zarr
+from scipy.signal import lfilter
+
+import ensketch as es
+from ensketch.kernels.planted import planted
+from inputs import Input, near
+
+_RANK = 300
+
+
+@dataclass(frozen=True)
+class Climate(Input):
+    """Red modes whose variances fall off as 1/rank, with a cycle and four regimes, in noise."""
+
+    period: int = 30
+
+    def fields(self, seed=0):
+        n, rng = self.shape[0], np.random.default_rng(seed)
+        series = lfilter([0.75**0.5], [1, -0.5], rng.standard_normal((n, _RANK)), axis=0)
+        angle = 2 * np.pi * np.arange(n) / self.period
+        series[:, 5:7] += 2 * np.c_[np.cos(angle), np.sin(angle)]
+        regime = rng.choice(4, n // 5 + 1, p=[0.4, 0.3, 0.2, 0.1]).repeat(5)[:n]
+        series[:, 40:44] += 8 / 2**0.5 * np.eye(4)[regime]
+        series = (series / np.sqrt(np.arange(1, _RANK + 1))).astype("f4")
+        patterns = rng.standard_normal((_RANK, np.prod(self.shape[1:])), dtype="f4")
+        lazy = da.from_array(series, (self.chunks[0], -1)) @ da.from_array(patterns, -1)
+        noise = super().fields(seed)
+        return noise.assign(tas=noise["tas"] + lazy.reshape(self.shape))
+
+
+def small_source(folder, rng):
+    """About 10 MB."""
+    grid = 72, near(rng, 144, 0.05)
+    return Climate((near(rng, 240), *grid), (60, *grid)).write(folder)
+
+
+@cache
+def large_source(folder, rng):
+    """About 2 GB. Sections that are given the same generator share it."""
+    grid = 192, near(rng, 288, 0.04)
+    return Climate((near(rng, 9900, 0.05), *grid), (near(rng, 240), *grid)).write(folder)
+
+
+def tenfold(source):
+    """Ten members, each a link to the source."""
+    members = [Path(f"{source}_r{number + 1}.zarr") for number in range(10)]
+    for member in members:
+        if not member.exists():
+            member.symlink_to(Path(source).resolve())
+    return list(map(str, members))
+
+
+def skewed_rows(path, rows, width):
+    shape, chunks = (rows, width), (125_000, width)
+    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4", overwrite=True)
+    noise = da.random.default_rng(0).standard_exponential(shape, chunks=chunks)
+    da.store(noise.astype("f4") - 1, array, lock=False)
+    return str(path)
+
+
+def planted_sketch(path, steps, k, repeats):
+    """An exact sketch of 20 planted runs, which recur with fresh noise; and the true labels."""
+    first = planted(members=20, steps=steps, grid=(k,))
+    values = da.from_array(first.values.reshape(-1, k), chunks=(steps, k), name=False)
+    values = da.concatenate([values] * repeats)
+    noise = da.random.default_rng(0).random(values.shape, dtype="f4", chunks=values.chunks)
+    shutil.rmtree(path, ignore_errors=True)
+    es.project(values + (noise - 0.5), kind="exact", audit=False, store=path, progress=False)
+    return np.tile(first.labels.ravel(), repeats)

@@ -1,0 +1,285 @@
+"""Every feature but `project`, beside the peers in feature_peers.py. grid.py runs these."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from math import comb
+
+import dask.array as da
+import numpy as np
+import zarr
+
+import ensketch as es
+import feature_peers as peers
+from feature_inputs import large_source, planted_sketch, skewed_rows, small_source, tenfold
+from harness import COMMAND, measure, on_a_client, ratio, table
+from inputs import near
+
+K = 1024
+
+# In an order that leaves the report every result to draw.
+OURS = {
+    "audit": lambda source, sketch: es.audit(sketch),
+    "transform": lambda source, sketch: es.open_sketch(sketch).transform(source),
+    "eof": lambda source, sketch: es.eof(sketch),
+    "mssa": lambda source, sketch: es.mssa(sketch, peers.WINDOW, surrogates=peers.SURROGATES),
+    "dimension": lambda source, sketch: es.correlation_dimension(sketch),
+    "bcm": lambda source, sketch: es.bcm(sketch),
+    "regimes": lambda source, sketch: es.regimes(sketch),
+    "report": lambda source, sketch: es.report(sketch, f"{sketch}.html"),
+}
+
+
+def ours(name, source, sketch):
+    OURS[name](source, sketch)
+
+
+def command(name, source, sketch):
+    flags = {
+        "mssa": [f"--window={peers.WINDOW}", f"--surrogates={peers.SURROGATES}"],
+        "report": [f"--out={sketch}.html"],
+    }
+    subprocess.run([COMMAND, name, sketch, *flags.get(name, [])], check=True, capture_output=True)
+
+
+def script(name, source, sketch):
+    subprocess.run([sys.executable, peers.__file__, name, source, sketch], check=True)
+
+
+def projection_class(source, sketch):
+    from ensketch.sklearn import RandomProjection
+
+    fields = da.from_zarr(source, "tas")
+    RandomProjection(random_state=0).fit_transform(fields.reshape(len(fields), -1)).compute()
+
+
+def bcm_class(rows):
+    from ensketch.sklearn import BCM
+
+    BCM(random_state=0).fit_transform(rows)
+
+
+def on_rows(function, source, sketch):
+    function(zarr.open_array(sketch, path="projection")[:])
+
+
+CLASSES = {
+    "transform": (projection_class, None),
+    "bcm": (partial(on_rows, bcm_class), partial(on_rows, peers.bcm_neurons)),
+}
+
+
+def best_times(function, cases, runs=3, patience=2.5):
+    """Seconds for each case in turn. The first is small, so no later one pays for imports."""
+    best = []
+    for case in cases:
+        times = []
+        while len(times) < runs and (sum(times) < patience or (not best and len(times) < 2)):
+            start = time.perf_counter()
+            function(*case)
+            times.append(time.perf_counter() - start)
+        best.append(min(times))
+    return best
+
+
+def alone(function, cases):
+    """`best_times` in a process of its own."""
+    return measure(best_times, function, cases, runs=1)
+
+
+def each_feature(cases, names):
+    return {name: best_times(OURS[name], cases) for name in names}
+
+
+def sketched(source, path, k=None):
+    shutil.rmtree(path, ignore_errors=True)
+    es.project(source, k=k, store=path, progress=False)
+    return source, str(path)
+
+
+def features(folder, rng):
+    cases = [
+        sketched(small_source(folder, rng), folder / "small-sketch.zarr"),
+        sketched(large_source(folder, rng), folder / "large-sketch.zarr"),
+    ]
+    for case in cases:
+        peers.fit_sparse(*case)
+    with_tasks = [name for name in OURS if name != "report"]
+    clients = measure(each_feature, cases, with_tasks, runs=1, setting=on_a_client).result
+    sizes = [zarr.open_array(source, path="tas").nbytes / 1e6 for source, _ in cases]
+    row = table("Feature", "Input", "Python", "Command", "Client", "scikit-learn class", "Peak")
+    for name in OURS:
+        own, peer = alone(partial(ours, name), cases), alone(peers.PEERS[name], cases)
+        columns = [(own.result, peer.result), None, None, None]
+        if name != "transform":  # it has no command
+            columns[1] = [best_times(partial(run, name), cases, 1) for run in (command, script)]
+        if name in clients:
+            columns[2] = clients[name], peer.result
+        if name in CLASSES:
+            columns[3] = [(alone(each, cases) if each else peer).result for each in CLASSES[name]]
+        peaks = "", f"{own.peak / 1e9:.2f} GB, against {peer.peak / 1e9:.2f}"
+        for case, size in enumerate(sizes):
+            cells = (beside(each[0][case], each[1][case]) if each else "" for each in columns)
+            row(name, f"{size:,.0f} MB", *cells, peaks[case])
+
+
+def beside(own, other):
+    return f"{own:.2f} s, {other / own:.1f}×"
+
+
+def our_eofs(source):
+    result = es.eof(source, n_modes=peers.MODES)
+    return result.explained_variance.values, result.components.values, result.attrs["reads"]
+
+
+def eof_target(folder, rng, row):
+    source = large_source(folder, rng)
+    true_variances, true_maps = measure(peers.exact_eofs, source, runs=1).result
+
+    def errors(variances, maps, *_):
+        maps = maps.reshape(peers.MODES, -1).astype("f8")
+        miss = 1 - np.abs(np.vecdot(maps, true_maps)) / np.linalg.norm(maps, axis=1)
+        error = np.abs(variances / true_variances - 1).max()
+        return f"variances within {error:.0e}, maps within {miss.max():.0e}"
+
+    own, peer = measure(our_eofs, source, runs=2), measure(peers.xeofs, source, runs=1)
+    row(
+        f"ten EOFs from {zarr.open_array(source, path='tas').nbytes / 1e9:.1f} GB of Zarr",
+        f"{own}; {own.result[2]} reads; {errors(*own.result)}",
+        f"xeofs on Dask {ratio(peer, own)}, {peer.peak / 1e9:.2f} GB; {errors(*peer.result)}",
+    )
+
+
+def on_noise(function, shape, runs):
+    """Seconds for the function alone, without its imports and its input."""
+    x = np.random.default_rng(0).standard_normal(shape, dtype="f4")
+    function(x[:200, :20_000])
+    return best_times(function, [(x,)], runs)[0]
+
+
+def timed_on_noise(function, shape, runs=1):
+    run = measure(on_noise, function, shape, runs, runs=1)
+    return replace(run, seconds=run.result)
+
+
+def all_pairs(x):
+    assert es.correlation_dimension(x, theiler=0, pairs=10**10)["pairs"] == comb(len(x), 2)
+
+
+def dimension_target(folder, rng, row):
+    n = near(rng, 20_000)
+    own = timed_on_noise(all_pairs, (n, K), 2)
+    chunked, triangle = (
+        timed_on_noise(each, (n, K)) for each in (peers.sklearn_chunked, peers.sklearn_triangle)
+    )
+    pdist = timed_on_noise(peers.scipy_pdist, (n // 8, K))
+    row(
+        f"correlation sum, all pairs of {n:,} × {K:,}",
+        own,
+        f"scikit-learn's chunked distances {ratio(chunked, own)}, or {ratio(triangle, own)} on one "
+        f"triangle; `pdist` {64 * pdist.seconds / own.seconds:.0f}×d from {n // 8:,}",
+    )
+    row(f"the same of {5 * n:,}", timed_on_noise(all_pairs, (5 * n, K)), "")
+
+
+def our_gradient(path, weights, eta):
+    return es.bcm_statistics(da.from_zarr(path), weights, eta)["gradient"].values
+
+
+def statistics_target(folder, rng, row):
+    n, path = near(rng, 10_000_000), folder / "skewed.zarr"
+    weights = rng.standard_normal((64, 64)) / 8
+    job = skewed_rows(path, n, 64), weights[:, :16], 0.02
+    own, others = measure(our_gradient, *job), []
+    for precision in ("float64", "float32"):
+        peer = measure(peers.dask_gradient, *job, precision, runs=2)
+        error = np.abs(peer.result - own.result).max() / np.abs(own.result).max()
+        others.append(f"{ratio(peer, own)} in {precision}, off by {error:.0e}")
+    title = f"`bcm_statistics`, {n:,} × 64 in Zarr, 16 neurons"
+    row(title, own, f"`dask.array` {'; '.join(others)}")
+    row("the same with 64 neurons", measure(our_gradient, job[0], weights, 0.02, runs=2), "")
+    quarter = skewed_rows(path, n // 4, 64)
+    row("the same with a quarter of the rows", measure(our_gradient, quarter, *job[1:]), "")
+    shutil.rmtree(path)
+
+
+def our_labels(path):
+    return es.regimes(str(path), patterns=False)["label"].values
+
+
+def mixture_labels(path):
+    return peers.mixture_labels(np.load(path))
+
+
+def regimes_target(folder, rng, row):
+    from sklearn.metrics import adjusted_rand_score
+
+    steps, path, plain = near(rng, 5000), folder / "planted.zarr", folder / "planted.npy"
+    for repeats in (1, 20):
+        truth, other = planted_sketch(path, steps, K, repeats), ""
+        own = measure(our_labels, path, runs=3 if repeats == 1 else 1)
+        if repeats == 1:
+            np.save(plain, es.open_sketch(path).projection.values)
+            peer = measure(mixture_labels, plain)
+            score = adjusted_rand_score(truth, peer.result)
+            other = f"randomised PCA and a tied mixture, told K, {ratio(peer, own)}; {score:.3f}"
+        score = adjusted_rand_score(truth, own.result)
+        row(f"`regimes`, {len(truth):,} × {K:,}", f"{own}; adjusted Rand index {score:.3f}", other)
+    shutil.rmtree(path)
+    plain.unlink()
+
+
+def fit_transform(transformer, x):
+    transformer(eps=0.1 if len(x) > 200 else 0.5, random_state=0).fit_transform(x)
+
+
+def transformer_target(folder, rng, row):
+    """scikit-learn's Gaussian projection is the slower of its two: its R alone would be 5 GB."""
+    from sklearn.random_projection import SparseRandomProjection
+
+    from ensketch.sklearn import RandomProjection
+
+    shape = near(rng, 2000), near(rng, 100_000)
+    own = timed_on_noise(partial(fit_transform, RandomProjection), shape, 3)
+    peer = timed_on_noise(partial(fit_transform, SparseRandomProjection), shape)
+    job = f"`fit_transform` in memory, {shape[0]:,} × {shape[1]:,}, ε=0.1"
+    row(job, own, f"scikit-learn sparse {ratio(peer, own)}")
+
+
+def targets(folder, rng):
+    row = table("Job", "ensketch", "Beside")
+    for target in (
+        eof_target,
+        dimension_target,
+        statistics_target,
+        regimes_target,
+        transformer_target,
+    ):
+        target(folder, rng, row)
+
+
+def growth(folder, rng):
+    """At one k, since the k of an ε grows with the samples. All pairs are not linear work."""
+    source = large_source(folder, rng)
+    warm_up = sketched(small_source(folder, rng), folder / "small-sketch.zarr", K)
+    cases = [
+        sketched(source, folder / "once.zarr", K),
+        sketched(tenfold(source), folder / "tenfold.zarr", K),
+    ]
+    size = zarr.open_array(source, path="tas").nbytes / 1e9
+    row = table(f"k={K}", f"{size:.1f} GB", f"{10 * size:.0f} GB", "Time", "Peak memory")
+    for name in (name for name in OURS if name != "dimension"):
+        runs = [measure(after, warm_up, name, case, runs=1) for case in cases]
+        once, more = (replace(run, seconds=run.result) for run in runs)
+        row(name, once, more, ratio(more, once), f"{more.peak / once.peak:.2f}×")
+
+
+def after(warm_up, name, case):
+    ours(name, *warm_up)
+    return best_times(OURS[name], [case], 1)[0]
+
+
+SECTIONS = {"features": features, "targets": targets, "growth": growth}
