@@ -35,7 +35,7 @@ def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
         return demand
     # R is regenerated for each block, which only many rows make up for.
     slab = rule.slab_bytes(dtype.itemsize)
-    return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=1_300_000_000)
+    return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=900_000_000)
 
 
 @dataclass(frozen=True)
