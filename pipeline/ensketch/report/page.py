@@ -112,18 +112,15 @@ def checked_page(path: str | os.PathLike[str]) -> Path:
 
 
 def _render(sketch: Sketch) -> str:
-    present = sketch.results
-    results = {name: sketch.load(name) for name in _TOPICS if name in present}
-    figures = [
-        {
-            "name": name,
-            "topic": _TOPICS[name],
-            "summary": result.attrs["summary"],
-            "png": b64encode(_TOPICS[name].plot(result).png()).decode(),
-        }
-        for name, result in results.items()
-        if not (name == "audit" and sketch.exact)
-    ]
+    present, results, figures = sketch.results, {}, []
+    for name, topic in _TOPICS.items():
+        if name not in present:
+            continue
+        result = sketch.load(name)
+        if not (name == "audit" and sketch.exact):
+            png = b64encode(topic.plot(result).png()).decode()
+            figures.append({"name": name, "topic": topic, "summary": result.summary, "png": png})
+        results[name] = result.drop_dims("sample", errors="ignore")  # one long record at a time
     files = [redact(file) for file in sketch.recipe["files"]]
     pages = Environment(
         loader=PackageLoader("ensketch.report", "."),

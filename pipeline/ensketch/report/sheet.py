@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -25,7 +26,7 @@ class Sheet(Figure):
 
     def png(self) -> bytes:
         stream = BytesIO()
-        self.savefig(stream, format="png", dpi=_DPI, facecolor="white")
+        FigureCanvasAgg(self).print_png(stream)  # `savefig` would draw everything twice
         return stream.getvalue()
 
     _repr_png_ = png
@@ -33,7 +34,7 @@ class Sheet(Figure):
 
 def sheet(*heights: float) -> tuple[Sheet, list[SubFigure]]:
     """A figure of bands, one below another, with these heights in inches."""
-    figure = Sheet(figsize=(WIDTH, sum(heights)))
+    figure = Sheet((WIDTH, sum(heights)), _DPI, facecolor="white")
     figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.06)
     bands = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
     return figure, list(bands[:, 0])
