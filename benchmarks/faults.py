@@ -80,6 +80,9 @@ class Trial:
                 os.kill(self.process.pid, number)
         return self.wait()
 
+    def crates(self):
+        return sum(not file.suffix for file in Path(self.out).glob(".ensketch/work/*/first/*/*"))
+
     def until(self, condition):
         while self.process.is_alive() and not condition():
             time.sleep(0.002)
@@ -160,7 +163,7 @@ class Campaign:
 
         trial.start("--cluster=local")
         crates = rng.randint(1, 5)
-        trial.until(lambda: len(list(Path(trial.out).glob(".ensketch/work/*/first/*/*"))) >= crates)
+        trial.until(lambda: trial.crates() >= crates)
         children = psutil.Process(trial.process.pid).children()
         rng.choice([child for child in children if "spawn_main" in str(child.cmdline())]).kill()
         if trial.wait():
@@ -184,9 +187,7 @@ class Campaign:
         trial.start()
         if not whole:
             crates = rng.randint(2, 6)
-            trial.until(
-                lambda: len(list(Path(trial.out).glob(".ensketch/work/*/first/*/*"))) >= crates
-            )
+            trial.until(lambda: trial.crates() >= crates)
             trial.signal(signal.SIGKILL)
         trial.wait()
         files = sorted(p for p in Path(trial.out).rglob("*") if p.is_file() and p.stat().st_size)

@@ -20,6 +20,7 @@ from distributed.system import MEMORY_LIMIT
 
 from ensketch_clusters import scripts
 from ensketch_clusters.errors import ClusterError
+from ensketch_clusters.job_memory import job_memory
 from ensketch_clusters.keys import temporary_keys
 from ensketch_clusters.settings import Settings, load
 from ensketch_storage.errors import InputError
@@ -140,7 +141,7 @@ def _start_local(settings: Settings, stack: ExitStack) -> Any:
         cluster = LocalCluster(
             n_workers=count,
             threads_per_worker=job["cores"] // count,
-            memory_limit=(job["memory"] or MEMORY_LIMIT) // count,
+            memory_limit=int(job["memory"] or min(MEMORY_LIMIT, job_memory())) // count,
             local_directory=spill and str(scripts.folder(spill)),
             security=security,
             host="127.0.0.1",

@@ -13,7 +13,7 @@ _HOMES = {
     "apply_regimes": "ensketch.analyses.regimes",
     "audit": "ensketch.analyses.audit",
     "bcm": "ensketch.analyses.bcm",
-    "bcm_statistics": "ensketch.analyses.bcm",
+    "bcm_statistics": "ensketch.analyses.bcm_statistics",
     "connect": "ensketch_clusters",
     "correlation_dimension": "ensketch.analyses.dimension",
     "eof": "ensketch.analyses.eof",

@@ -32,6 +32,14 @@ from ensketch_storage.objects import MemoryArray
 if TYPE_CHECKING:
     from ensketch_storage.store import SketchStore
 
+_MISSING = {
+    "masked_cells": "cells that never have data",
+    "dropped_cells": "cells dropped for missing at some times",
+    "filled_cells": "cells with gaps filled by their mean",
+    "unweighted_cells": "cells dropped for lack of an area or a latitude",
+    "absent_chunks": "absent chunks",
+}
+
 
 class SourceMissing(InputError):
     """The data that a sketch was made from is not where it was."""
@@ -261,28 +269,23 @@ class Sketch(Table):
             raise InputError(f"This sketch has no result named {name!r}.")
         return self.store.load(name)
 
+    def missing_cells(self) -> list[str]:
+        """What was found to be missing, apart from whole samples."""
+        found = self.facts["findings"]
+        return [f"{found[name]:,} {text}" for name, text in _MISSING.items() if found.get(name)]
+
     def rows(self) -> list[tuple[str, str]]:
         found, size = self.facts["findings"], self.n_samples * self.k * self.dtype.itemsize
         how = f"{self.kind}, seed {self.seed}, {self.n_features / self.k:.3g}× smaller"
         if self.exact:
             request = Request(*(self.recipe[key] for key in ("eps", "k", "kind", "seed")))
             how = why_exact(request, self.n_samples + found["n_empty_samples"], self.k)
-        cells = {
-            "masked_cells": "cells that never have data",
-            "dropped_cells": "cells dropped for missing at some times",
-            "filled_cells": "cells with gaps filled by their mean",
-            "unweighted_cells": "cells dropped for lack of an area or a latitude",
-            "absent_chunks": "absent chunks",
-        }
         empty = f"{found['n_empty_samples']:,} dropped: {abridged(found['empty_samples'])}"
         results = self.results
         rows = [
             *map(tuple, self.facts["description"]),
             ("empty samples", empty if found["n_empty_samples"] else ""),
-            (
-                "missing",
-                "; ".join(f"{found[k]:,} {text}" for k, text in cells.items() if found.get(k)),
-            ),
+            ("missing", "; ".join(self.missing_cells())),
             ("features", f"{self.n_features:,} in use"),
             ("sketch", f"{self.n_samples:,} × {self.k:,} ({format_size(size)}): {how}"),
             ("store", str(self.store.place) if self.store else "none"),

@@ -12,8 +12,8 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ensketch.analyses.bcm import apply_bcm, bcm, trained_neurons
-from ensketch.graphs.budget import on_driver
 from ensketch.graphs.plain_projection import project_array, project_lazily
+from ensketch.graphs.scheduler import on_driver
 from ensketch.kernels.bcm import Sigma
 from ensketch.kernels.bcm_training import Optimizer
 from ensketch.kernels.bounds import default_dim

@@ -60,15 +60,6 @@ class Parcel:
             arrays[name] = data.view(dtype).reshape(shape)
         return arrays
 
-    def rows_of_chunk(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """A few rows, without reading the rest."""
-        assert self.file
-        _, dtype, (_, width), _ = self.contents["values"]
-        out = np.empty((len(rows), width), dtype)
-        for row, target in zip(rows.tolist(), out.view(np.uint8), strict=True):
-            target[:] = Reading().fetch(self.file, row * len(target), len(target))
-        return out
-
 
 @dataclass
 class Crate:

@@ -17,5 +17,6 @@ def test_the_error_estimate_tracks_the_true_error(decay, tolerance):
     true = max(
         (1 - np.abs(modes.axes.diagonal())).max(), (1 - modes.values / singular[:8] ** 2).max()
     )
-    assert modes.error <= tolerance
-    assert modes.error / 30 < true < modes.error
+    estimate = max(modes.axis_error.max(), modes.value_error.max())
+    assert estimate <= tolerance
+    assert estimate / 30 < true < estimate

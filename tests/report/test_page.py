@@ -37,7 +37,7 @@ def test_verdicts_come_first_then_figures_then_the_recipe(analysed, tmp_path):
     verdicts = page.text[: page.text.index("How the projection changed")]
     assert "1,199 samples of 137 values each, projected to 100" in verdicts
     assert "Samples dropped for being empty: 1 (member=r3 time=0950-06-01)" in verdicts
-    assert "Cells left out for never having data: 3." in verdicts
+    assert "3 cells that never have data." in verdicts
     assert all(analysed.load(name).attrs["summary"] in verdicts for name in analysed.results)
     assert "k=100, kind='fourier', seed=0" in page.text.rpartition("Recipe")[2]
     assert page.tags.count("img") == 6

@@ -187,3 +187,54 @@ def test_a_few_runs_of_the_fault_campaign():
     )
     assert said.returncode == 0, said.stdout + said.stderr
     assert "| all | 3 |" in said.stdout
+
+
+@pytest.fixture
+def in_chunks(made, monkeypatch):
+    """Projects with chunks so short that tiles write them, and returns the sketch's values."""
+    monkeypatch.setattr("ensketch.planning.CHUNK_BYTES", 8 * 32 * 4)
+    return lambda out: es.project(made[0], k=32, store=out, workers=1).projection.values
+
+
+def test_chunks_are_copied_where_links_are_refused(made, tmp_path, monkeypatch, in_chunks):
+    refused = []
+
+    def refuse(path, _):
+        refused.append(path)
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    got = in_chunks(tmp_path / "out.zarr")
+    assert any("projection" in path.parts for path in refused)
+    np.testing.assert_array_equal(got, es.open_sketch(made[1]).projection)
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data[:50], lambda data: data[::-1]])
+def test_a_chunk_spoiled_before_the_end_is_not_committed_and_is_redone(
+    made, tmp_path, monkeypatch, in_chunks, tiles, spoil
+):
+    out, real = tmp_path / "out.zarr", SketchStore.clear
+
+    def spoiling(store):
+        file = min(out.glob(".ensketch/work/*/first/*/*.*"))
+        file.write_bytes(spoil(file.read_bytes()))
+        real(store)
+
+    monkeypatch.setattr(SketchStore, "clear", spoiling)
+    with pytest.raises(OSError, match="damaged; run the command again"):
+        in_chunks(out)
+    monkeypatch.setattr(SketchStore, "clear", real)
+    before = len(tiles)
+    np.testing.assert_array_equal(in_chunks(out), es.open_sketch(made[1]).projection)
+    assert len(tiles) == before + 1
+
+
+def test_a_chunk_of_the_climatology_may_have_no_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr("ensketch.planning.CHUNK_BYTES", 1)
+    values = np.random.default_rng(0).standard_normal((3, 4, 50))
+    values[:, -1] = np.nan
+    time = xr.date_range("2000", periods=4, freq="MS")
+    data = xr.DataArray(values, {"time": time}, ("member", "time", "cell"))
+    ensemble = es.open_ensemble(data, anomaly="ensemble-mean")
+    got = es.project(ensemble, kind="exact", store=tmp_path / "out.zarr").projection
+    np.testing.assert_allclose(got, (values - values.mean(axis=0))[:, :3].reshape(9, 50))

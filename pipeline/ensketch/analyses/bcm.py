@@ -6,24 +6,19 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import (
-    analysing,
-    reachable_source,
-    require_result,
-    save_result,
-    whole_number,
-)
+from ensketch.analyses.arguments import analysing, require_result, whole_number
 from ensketch.analyses.bcm_statistics import (
-    bcm_statistics,
     checked_network,
     checked_weights,
     moments,
 )
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
+from ensketch.analyses.saving import save_result
+from ensketch.analyses.source import reachable_source
 from ensketch.graphs.bcm import Schedule, random_start, train
 from ensketch.graphs.budget import Memory
-from ensketch.graphs.rows import Matrix, derived, held, selected, stacked, thinned
+from ensketch.graphs.rows import Rows, derived, held, selected, stacked, thinned
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_whitening
 from ensketch.kernels.bcm import Network, Neurons, Sigma
 from ensketch.kernels.bcm_training import Optimizer, Training
@@ -33,8 +28,6 @@ from ensketch.kernels.shape_tests import Index
 from ensketch.kernels.whitening import Whitening
 from ensketch.projecting import as_sketch
 from ensketch_storage.errors import InputError
-
-__all__ = ["apply_bcm", "bcm", "bcm_statistics", "trained_neurons"]
 
 _MOST_NEURONS = 1024
 _ROWS_PER_AXIS = 20
@@ -205,7 +198,7 @@ def _schedule(
     return Schedule(optimizer, tolerance, passes, rate, whole_number("batch_size", batch_size, 1))
 
 
-def _whitening(matrix: Matrix, rows: Array, n_axes: int, rng: np.random.Generator) -> Whitening:
+def _whitening(matrix: Rows, rows: Array, n_axes: int, rng: np.random.Generator) -> Whitening:
     n_axes = min(n_axes, max(2, int(rows.sum()) // _ROWS_PER_AXIS))
     return fit_whitening(held(selected(matrix, thinned(rows, SAMPLE_ROWS, rng))), n_axes)
 

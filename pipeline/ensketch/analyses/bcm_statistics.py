@@ -14,7 +14,7 @@ from ensketch.analyses.arguments import analysing
 from ensketch.analyses.labelling import Variables, labelled
 from ensketch.graphs.bcm import statistics
 from ensketch.graphs.budget import Memory
-from ensketch.graphs.rows import Matrix
+from ensketch.graphs.rows import Rows
 from ensketch.kernels.bcm import Network, Sigma, risk
 from ensketch.kernels.eigen import Array
 from ensketch.sketch import Sketch
@@ -110,7 +110,7 @@ def _unmasked(block: Array) -> Array:
     return np.asarray(block)
 
 
-def _matrix(x: Any, sparse: bool) -> Matrix | ChunkedArray:
+def _matrix(x: Any, sparse: bool) -> Rows | ChunkedArray:
     if isinstance(x, Sketch | xr.DataArray):
         x = x.data
     if isinstance(x, da.Array):
@@ -128,7 +128,7 @@ def _matrix(x: Any, sparse: bool) -> Matrix | ChunkedArray:
         x = x.astype("f8").filled(np.nan) if np.ma.is_masked(x) else rectangular(x, "x")
     if len(x.shape) != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
         raise InputError(f"x must be an n × q array of numbers, not {x.dtype} of shape {x.shape}.")
-    matrix: Matrix | ChunkedArray = x
+    matrix: Rows | ChunkedArray = x
     return matrix
 
 

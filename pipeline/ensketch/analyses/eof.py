@@ -1,21 +1,15 @@
 """Empirical orthogonal functions: guessed from the sketch, and refined against its source."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import (
-    analysing,
-    fraction,
-    identity,
-    operator_name,
-    save_result,
-    whole_number,
-)
+from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled
+from ensketch.analyses.saving import identity, operator_name, save_result
 from ensketch.analyses.source import source_reader
 from ensketch.ensemble.field import on_grids
 from ensketch.ensemble.opening import as_ensemble
@@ -24,6 +18,7 @@ from ensketch.graphs.budget import Memory, scratch_folder
 from ensketch.graphs.principal import principal_axes, rough_scores
 from ensketch.graphs.refining import Reader, is_small, step_width
 from ensketch.graphs.rows import held
+from ensketch.kernels.bounds import check_fraction
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.red_noise import persistence
 from ensketch.projecting import as_sketch, is_sketch, project
@@ -72,7 +67,7 @@ def eof(
         whole_number("n_modes", n_modes, 1),
         whole_number("max_reads", max_reads, 3),
     )
-    tolerance = fraction("tolerance", tolerance)
+    tolerance = check_fraction("tolerance", tolerance)
     with analysing(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
         if sketch.n_samples < 2:
             raise InputError("EOFs need at least 2 samples, and the data has 1.")
@@ -96,12 +91,13 @@ def sketch_for(data: Any, n_modes: int, rough: bool) -> Iterator[tuple[Sketch, i
         yield as_sketch(data), 0
         return
     ensemble, k = as_ensemble(data), max(_OWN_K, 4 * n_modes)
-    with scratch_folder() as folder:
+    with ExitStack() as stack:
         if not rough or ensemble.n_features <= k or is_small(ensemble.matrix):
             sketch = as_sketch(ensemble)
         else:
             large = ensemble.n_samples * k * ensemble.dtype.itemsize > _OWN_BYTES
-            sketch = project(ensemble, k=k, audit=False, store=folder if large else None)
+            folder = stack.enter_context(scratch_folder()) if large else None
+            sketch = project(ensemble, k=k, audit=False, store=folder)
         mask_changed = bool(sketch.facts["findings"].get("dropped_cells"))
         yield sketch, 1 + len(survey_passes(ensemble)) + mask_changed
 

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import analysing, fraction, identity, save_result, whole_number
+from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.saving import identity, save_result
 from ensketch.analyses.source import source_reader
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.channels import channels_of, corrected, require_memory
 from ensketch.graphs.red_noise import Trial, trial
 from ensketch.graphs.rows import add_up, held
+from ensketch.kernels.bounds import check_fraction
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
 from ensketch.kernels.oscillations import LaggedModes, phases
@@ -63,7 +65,7 @@ def mssa(
     """
     n_modes, seed = whole_number("n_modes", n_modes, 1), whole_number("seed", seed, 0)
     surrogates = whole_number("surrogates", surrogates, 0)
-    level = fraction("level", level)
+    level = check_fraction("level", level)
     if surrogates and level * (surrogates + 1) < 1:
         least = int(np.ceil(1 / level)) - 1
         raise InputError(f"level={level} needs at least {least} surrogates, not {surrogates}.")

@@ -7,9 +7,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import identity, operator_name
 from ensketch.analyses.bcm_statistics import rectangular
-from ensketch.graphs.rows import Matrix
+from ensketch.analyses.saving import identity, operator_name
+from ensketch.graphs.rows import Rows
 from ensketch.projecting import as_sketch
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
@@ -21,7 +21,7 @@ def fitted_on(sketch: Sketch) -> dict[str, str]:
     return {"training": identity(sketch), "operator": operator}
 
 
-def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Matrix, Mapping[Any, Any]]:
+def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Rows, Mapping[Any, Any]]:
     """The rows and their coordinates. With `sketch`, `new` is raw data for it to transform."""
     if sketch is not None:
         sketch = as_sketch(sketch)

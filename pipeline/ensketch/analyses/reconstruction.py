@@ -7,9 +7,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import analysing, identity, operator_name, require_result
+from ensketch.analyses.arguments import analysing, require_result
 from ensketch.analyses.eof import sketch_for
 from ensketch.analyses.mssa import centred_on
+from ensketch.analyses.saving import identity, operator_name
 from ensketch.ensemble.times import decoded
 from ensketch.graphs.budget import Memory, budget
 from ensketch.graphs.products import scores_of

@@ -5,19 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.arguments import (
-    analysing,
-    reachable_source,
-    require_result,
-    save_result,
-    whole_number,
-)
+from ensketch.analyses.arguments import analysing, require_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.regime_verdict import calendar_note, verdict
+from ensketch.analyses.saving import save_result
+from ensketch.analyses.source import reachable_source
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.regimes import fit_regimes
-from ensketch.graphs.rows import Matrix, held, stacked
+from ensketch.graphs.rows import Rows, held, stacked
 from ensketch.kernels import persistence
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import hold_out
@@ -145,7 +141,7 @@ def apply_regimes(
         )
 
 
-def _classified(model: RegimeModel, matrix: Matrix) -> Variables:
+def _classified(model: RegimeModel, matrix: Rows) -> Variables:
     edges = np.cumsum([1, len(model.mixture.means), len(model.valleys)])
     first, probability, response, scores = np.hsplit(stacked("regime-labels", model, matrix), edges)
     labels = first[:, 0].astype(np.int32)

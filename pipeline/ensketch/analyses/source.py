@@ -1,15 +1,25 @@
-"""The way back from a sketch to its source, for analyses that refine."""
+"""The way back from a sketch to its source, for maps and for analyses that refine."""
 
 from typing import Any
 
 import numpy as np
 
-from ensketch.analyses.arguments import reachable_source
+from ensketch.ensemble.model import Ensemble
 from ensketch.graphs.refining import Reader
 from ensketch.kernels.centring import Centring
-from ensketch.sketch import Sketch
+from ensketch.sketch import Sketch, SourceMissing
 
 _FAINT = 1e-9  # the weight that stands in for zero, so that a pole still gets its regression
+
+
+def reachable_source(sketch: Sketch, source: Any) -> Ensemble | None:
+    """The sketch's source, or None if it is gone and the caller named no other place."""
+    try:
+        return sketch.ensemble(source)
+    except SourceMissing:
+        if source is not None:
+            raise
+        return None
 
 
 def source_reader(sketch: Sketch, source: Any) -> Reader | None:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ensketch.ensemble.conventions import packing_of
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.parts import Part
-from ensketch.graphs.budget import on_driver
 from ensketch.graphs.matrix import Columns, Matrix
+from ensketch.graphs.scheduler import on_driver
 from ensketch.graphs.sweep import read_whole
 from ensketch_storage.errors import InputError
 

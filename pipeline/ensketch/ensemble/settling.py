@@ -33,7 +33,7 @@ def surveyed(ensemble: Ensemble) -> Ensemble:
         fields = tuple(
             replace(f, fill=mean) for f, mean in zip(ensemble.fields, means, strict=True)
         )
-        ensemble = with_census(replace(ensemble, fields=fields), census)
+        ensemble = settled_by(replace(ensemble, fields=fields), census)
     if "variances" in passes:
         known = ensemble.kept if "cell means" in passes else None
 
@@ -41,7 +41,7 @@ def surveyed(ensemble: Ensemble) -> Ensemble:
             return replace(ensemble, kept=kept).anomaly
 
         variances, census = column_variances(ensemble.matrix, known, anomaly)
-        ensemble = with_census(ensemble, census)
+        ensemble = settled_by(ensemble, census)
         parts = zip(ensemble.fields, split_cells(ensemble.fields, variances), strict=True)
         ensemble = replace(ensemble, fields=tuple(_scaled(ensemble, *part) for part in parts))
     return ensemble
@@ -64,7 +64,7 @@ def kept_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
     return kept
 
 
-def with_census(ensemble: Ensemble, census: Census) -> Ensemble:
+def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     """The ensemble without its empty samples, and with the mask that a pass found."""
     n, kept = len(ensemble.samples), kept_rows(ensemble, census)
     fields, never, partial = list(ensemble.fields), 0, 0

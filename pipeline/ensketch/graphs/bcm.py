@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ensketch.graphs.progress import counter, show_progress
-from ensketch.graphs.rows import Matrix, add_up, in_turn
+from ensketch.graphs.rows import Rows, add_up, in_turn
 from ensketch.kernels.bcm import Network, Statistics
 from ensketch.kernels.bcm_training import Optimizer, Training
 from ensketch.kernels.eigen import Array
@@ -25,11 +25,11 @@ class Schedule:
     batch_size: int
 
 
-def statistics(network: Network, x: Matrix | ChunkedArray, weights: Array) -> Statistics:
+def statistics(network: Network, x: Rows | ChunkedArray, weights: Array) -> Statistics:
     return network.statistics(add_up("bcm-moments", partial(network.sums, weights), x))
 
 
-def random_start(network: Network, x: Matrix, count: int, rng: np.random.Generator) -> Array:
+def random_start(network: Network, x: Rows, count: int, rng: np.random.Generator) -> Array:
     """Weights that drive each neuron along the most skewed of a few random directions.
 
     Zero weights are a flat saddle, and a neuron that starts with no positive skew sinks to it.
@@ -45,7 +45,7 @@ def random_start(network: Network, x: Matrix, count: int, rng: np.random.Generat
 
 
 def train(
-    network: Network, x: Matrix, start: Array, plan: Schedule, rng: np.random.Generator
+    network: Network, x: Rows, start: Array, plan: Schedule, rng: np.random.Generator
 ) -> Training:
     scale = float(np.sqrt(add_up("bcm-scale", _squares, x)[0] / x.size)) or 1.0
     with counter("bcm-training", "passes") as advance, show_progress(False):
@@ -71,7 +71,7 @@ def _squares(block: Array) -> Array:
 
 def _epoch(
     network: Network,
-    x: Matrix,
+    x: Rows,
     batch_size: int,
     rng: np.random.Generator,
     state: tuple[Array, Array],

@@ -1,22 +1,20 @@
 """How many threads and how much memory a computation may use."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from math import inf
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import dask.base
+import dask.config
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from ensketch.graphs.scheduler import active_client
+from ensketch_clusters.job_memory import job_memory
 from ensketch_storage.errors import InputError
 
 Memory = int | float | str | None
@@ -68,22 +66,6 @@ def _bytes(memory: Memory) -> int | None:
     return size
 
 
-def chosen_scheduler() -> Any:
-    """The scheduler that the user has set, or None. Dask would import `distributed` to say so."""
-    possible = "distributed" in sys.modules or dask.config.get("scheduler", None)
-    return dask.base.get_scheduler() if possible else None
-
-
-def active_client() -> Any:
-    """The `distributed` client that Dask would compute on, or None."""
-    return getattr(chosen_scheduler(), "__self__", None)
-
-
-def on_driver(wanted: bool = True) -> AbstractContextManager[object]:
-    """Compute on this process's threads: what is in its memory is not worth sending back out."""
-    return dask.config.set(scheduler="threads") if wanted and chosen_scheduler() else nullcontext()
-
-
 def scratch_folder() -> TemporaryDirectory[str]:
     """For work too large for memory. A cluster's nodes share the working folder, not /tmp."""
     return TemporaryDirectory(
@@ -118,18 +100,3 @@ def budget() -> Budget:
     held += _IDLE_WORKER * len(workers)
     total = held + int(per_thread * threads)
     return Budget(threads, min(total, memory or total), held, remote=True)
-
-
-@cache
-def job_memory(root: Path = Path("/")) -> float:
-    """The limit of the batch job or container. Dask's own lookup misses a job's nested cgroup."""
-    found, listing = [inf], root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controller, group = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controller else "memory.max"
-        for folder in (Path(group), *Path(group).parents):
-            with suppress(OSError, ValueError):  # no such limit, or "max"
-                found.append(
-                    int((root / f"sys/fs/cgroup/{controller}/{folder}/{name}").read_text())
-                )
-    return min(found)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.principal import principal_axes, principal_scores
+from ensketch.graphs.principal import ROUGH_STEPS, principal_axes, principal_scores
 from ensketch.graphs.progress import format_size
 from ensketch.graphs.refining import Reader
-from ensketch.graphs.rows import Matrix
+from ensketch.graphs.rows import Rows
 from ensketch.kernels.eigen import Array, inner
 from ensketch.kernels.lagged import Windows
 from ensketch_storage.errors import InputError
@@ -41,7 +41,7 @@ def require_memory(windows: Windows, count: int, k: int) -> None:
         )
 
 
-def channels_of(matrix: Matrix) -> Channels:
+def channels_of(matrix: Rows) -> Channels:
     """Series that stand for the matrix: all of it if it is small, else its leading components."""
     n, k = matrix.shape
     whole = isinstance(matrix, np.ndarray) and (n <= _FEW_SAMPLES or n * k <= _FEW_VALUES)
@@ -62,7 +62,9 @@ def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
     A sketch finds the span of those components far better than it finds their lengths and angles.
     """
     affordable = min(_MAP_BYTES, budget().free // 12) // (8 * reader.matrix.n_columns)
-    principal = principal_axes(channels.series, max(8, min(_CHANNELS, affordable)), steps=3)
+    principal = principal_axes(
+        channels.series, max(8, min(_CHANNELS, affordable)), steps=ROUGH_STEPS
+    )
     axes, lengths = principal.axes, np.sqrt(principal.variances * (len(channels.series) - 1))
     basis = np.zeros((len(used), axes.shape[1]), reader.matrix.dtype)
     basis[used] = channels.series @ (axes / lengths)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.graphs.budget import on_driver
 from ensketch.graphs.lazy import read_rows
 from ensketch.graphs.runtime import map_tasks
+from ensketch.graphs.scheduler import on_driver
 from ensketch.graphs.shelved import Shelved, shelve
 from ensketch_storage.chunk_writer import ChunkWriter
 from ensketch_storage.chunked import ChunkedArray
@@ -121,8 +121,9 @@ def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) 
     number, part, wanted = item
     chunk = part.source.chunk(part.kept)
     if chunk and chunk.file and part.columns is None:
+        values = chunk.load()["values"]  # which checks it
         writer.adopt(number, chunk.file)
-        return chunk.rows_of_chunk(np.flatnonzero(wanted))
-    values = part.values()
-    writer(number, values)
+    else:
+        values = part.values()
+        writer(number, values)
     return values[wanted]

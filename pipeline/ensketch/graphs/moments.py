@@ -1,7 +1,7 @@
 """Each column's sum, or its variance after anomalies, from one pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ensketch.graphs.budget import budget
 from ensketch.graphs.layout import Demand, TooLargeError, choose_tiling
 from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.products import PerRow
 from ensketch.graphs.scan import Census, Place, Scan, merged
 from ensketch.graphs.sweep import assemble, sweep, sweep_tiles, tiles_of, with_census
 from ensketch.kernels.sums import Moments
@@ -20,15 +21,6 @@ if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
 
 _ROUNDING = 1e-12  # of a column's raw spread: less variance than this is noise
-
-
-@dataclass(frozen=True)
-class _Rows:
-    kept: NDArray[np.bool_] | None
-    terms: Any
-
-    def __getitem__(self, rows: NDArray[Any]) -> "_Rows":
-        return _Rows(*(None if each is None else each[rows] for each in (self.kept, self.terms)))
 
 
 def column_sums(matrix: Matrix) -> tuple[NDArray[np.float64], Census]:
@@ -50,9 +42,8 @@ def column_variances(
     """Unweighted variances over the rows `kept` or, with None, over those that hold data."""
     everything = np.arange(matrix.n_rows)
     anomaly = anomaly_for(everything)
-    rows = _Rows(
-        None if kept is None else np.isin(everything, kept), anomaly and anomaly.moment_terms
-    )
+    measured = None if kept is None else np.isin(everything, kept)
+    rows = PerRow(np.empty((matrix.n_rows, 0)), measured, anomaly and anomaly.moment_terms)
     size = 8 * (3 + (rows.terms.shape[1] if anomaly else 0))
 
     def finish(parts: dict[Place, Moments], census: Census) -> dict[Place, NDArray[Any]]:
@@ -86,7 +77,7 @@ def _moments(scan: Scan) -> dict[Place, Moments]:
     rows = scan.per_row
     for strip in scan:
         for block in strip:
-            wanted = block.present if rows.kept is None else rows.kept[block.span]
+            wanted = block.present if rows.measured is None else rows.measured[block.span]
             if wanted.any():
                 values = block.values if wanted.all() else block.values[wanted]
                 terms = None if rows.terms is None else rows.terms[block.span][wanted]
@@ -99,9 +90,6 @@ def _moments(scan: Scan) -> dict[Place, Moments]:
 
 
 def _variance(moments: Moments, anomaly: "Anomaly | None") -> NDArray[np.float64]:
-    total, squares = moments.total, moments.squares
-    if anomaly:
-        total, squares = anomaly.moments(moments.term_sums, total, squares)
-    spread = squares - total**2 / moments.count
+    spread = moments.spread(anomaly)
     noise = _ROUNDING * moments.squares + moments.count * (1e-14 * moments.origin) ** 2
     return np.where(spread > noise, spread / moments.count, 0)

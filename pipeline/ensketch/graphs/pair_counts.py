@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.rows import Matrix
+from ensketch.graphs.rows import Rows
 from ensketch.graphs.runtime import Needs, compute, reduce_tasks
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.pair_counts import PairCounts, count_pairs
@@ -21,7 +21,7 @@ _ANCHORS = 256
 
 
 def pair_counts(
-    matrix: Matrix, series: Array, window: int, share: float = 1.0, seed: int = 0
+    matrix: Rows, series: Array, window: int, share: float = 1.0, seed: int = 0
 ) -> PairCounts:
     """Count pairs by distance, but for those of one series that are within `window` rows.
 
@@ -76,7 +76,7 @@ def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairC
     return count_pairs(left, right, clocks, window)
 
 
-def decorrelation_lag(matrix: Matrix, series: Array) -> int:
+def decorrelation_lag(matrix: Rows, series: Array) -> int:
     """The first of the lags 1, 2, 4… at which rows lie about as far apart as they ever get.
 
     Lags reach over gaps in time, as the window does: a short gap does not end a series' memory.

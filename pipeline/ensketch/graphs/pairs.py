@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.graphs.budget import on_driver
 from ensketch.graphs.layout import Demand
 from ensketch.graphs.matrix import Matrix
 from ensketch.graphs.runtime import reduce_tasks
 from ensketch.graphs.scan import Block, Scan, Strip
+from ensketch.graphs.scheduler import on_driver
 from ensketch.graphs.shelved import Shelved, shelve
 from ensketch.graphs.sweep import sweep
 from ensketch.kernels.distances import squared_distances

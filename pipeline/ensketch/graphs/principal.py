@@ -8,13 +8,13 @@ import numpy as np
 
 from ensketch.graphs.budget import budget
 from ensketch.graphs.progress import format_size
-from ensketch.graphs.rows import Matrix, add_up, gathered, held, stacked
+from ensketch.graphs.rows import SLAB_ROWS, Rows, add_up, gathered, held, stacked
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
 _DIRECT = 2048  # up to this size, forming a Gram matrix beats iterating
 _STREAMED_BYTES = 32_000_000
-_TOLERANCE, _STEPS, _ROUGH_STEPS = 1e-5, 10, 3
+_TOLERANCE, _STEPS, ROUGH_STEPS = 1e-5, 10, 3
 _NAME = "principal-axes"
 
 
@@ -27,13 +27,13 @@ class Principal:
     variances: Array  # divided by n − 1
     total: float  # the variance of all columns together
 
-    def scores(self, matrix: Matrix) -> Array:
+    def scores(self, matrix: Rows) -> Array:
         """(matrix − mean) · axes, for every row."""
         return stacked("scores", partial(_scores, self.mean, self.axes), matrix)
 
 
 def principal_axes(
-    matrix: Matrix, q: int, rows: Array | None = None, steps: int = _STEPS
+    matrix: Rows, q: int, rows: Array | None = None, steps: int = _STEPS
 ) -> Principal:
     """The leading `q` axes of the rows marked in `rows`; fewer if the rank is lower."""
     matrix = _held_unless_streamed(matrix)
@@ -56,12 +56,12 @@ def principal_axes(
     return _principal(mean, span @ rotation, values, total, n)
 
 
-def rough_scores(matrix: Matrix, q: int) -> Array:
+def rough_scores(matrix: Rows, q: int) -> Array:
     """At most `q` series, in no unit, of which the first few lie near the leading scores."""
-    return _search(_held_unless_streamed(matrix), None, q, q, _ROUGH_STEPS)[2].scores
+    return _search(_held_unless_streamed(matrix), None, q, q, ROUGH_STEPS)[2].scores
 
 
-def principal_scores(matrix: Matrix, q: int) -> tuple[Array, float]:
+def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
     """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
     matrix = _held_unless_streamed(matrix)
     if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
@@ -72,27 +72,28 @@ def principal_scores(matrix: Matrix, q: int) -> tuple[Array, float]:
     return principal.scores(matrix), principal.total
 
 
-def _held_unless_streamed(matrix: Matrix) -> Matrix:
+def _held_unless_streamed(matrix: Rows) -> Rows:
     """A tall, narrow matrix takes one pass, so holding it would only cost memory."""
     streams = matrix.shape[1] <= _DIRECT and matrix.nbytes > _STREAMED_BYTES
     return matrix if streams else held(matrix)
 
 
-def _origin(matrix: Matrix, rows: Array | None) -> Array:
+def _origin(matrix: Rows, rows: Array | None) -> Array:
     """Sums are taken about one of the rows, so that a large offset costs no digits."""
     first = np.arange(matrix.shape[0]) == (0 if rows is None else np.argmax(rows))
     return np.asarray(gathered(matrix, first)[0], "f8")
 
 
 def _search(
-    matrix: Matrix, rows: Array | None, q: int, width: int, steps: int
+    matrix: Rows, rows: Array | None, q: int, width: int, steps: int
 ) -> tuple[Array, float, Modes]:
     """The mean, the sum of squares about it, and the modes in units of that sum.
 
     They are sought in the matrix's own precision, which those units keep from overflowing.
     """
     n, k = matrix.shape[0] if rows is None else int(np.count_nonzero(rows)), matrix.shape[1]
-    if (needed := (8 + 2 * budget().threads) * 8 * k * width) > (free := budget().free):
+    threads = min(budget().threads, len(matrix) // SLAB_ROWS + 1)
+    if (needed := (8 + 2 * threads) * 8 * k * width) > (free := budget().free):
         raise InputError(
             f"{q} principal axes of {k:,} features need {format_size(needed)} of memory, and "
             f"{format_size(free)} is free; project the data to a smaller k first."

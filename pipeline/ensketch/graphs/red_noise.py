@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.principal import principal_axes
-from ensketch.graphs.rows import Matrix, held
+from ensketch.graphs.principal import ROUGH_STEPS, principal_axes
+from ensketch.graphs.rows import Rows, held
 from ensketch.graphs.runtime import map_tasks
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.lagged import Windows
@@ -29,7 +29,7 @@ class Trial:
 
 
 def trial(
-    matrix: Matrix,
+    matrix: Rows,
     series: Array,
     windows: Windows,
     segments: Array,
@@ -50,7 +50,7 @@ def trial(
         lag_one, lag_zero = persistence(rest, follows)
         memory = float(lag_one.sum() / lag_zero.sum())
         innovations = held(matrix[1:] - memory * matrix[:-1])
-        rest = principal_axes(innovations, channels, follows[1:], steps=3).scores(matrix)
+        rest = principal_axes(innovations, channels, follows[1:], steps=ROUGH_STEPS).scores(matrix)
         rest = detrended(rest, follows)
     principal = principal_axes(rest, rest.shape[1])
     series = principal.scores(rest) / np.sqrt(principal.total)

@@ -19,7 +19,6 @@ from ensketch.graphs.moments import column_variances
 from ensketch.graphs.sweep import assemble, read_whole
 from ensketch.kernels.centring import Centring
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading
-from ensketch.kernels.sums import Moments
 
 _HELD_VALUES = 12_000_000
 _WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
@@ -104,20 +103,14 @@ class Reader:
         maps, back, moments = products.maps_of(self.matrix, rows, and_back)
         self.mean, self.anomaly_mean = maps[:, -2:].T.copy()
         if few:
-            squares = assemble(self.matrix, {at: self._squares(m) for at, m in moments.items()})
+            spreads = {place: each.spread(centring.anomaly) for place, each in moments.items()}
+            squares = assemble(self.matrix, spreads)
         else:
             self.reads += 1
             variances, _ = column_variances(self.matrix, centring.kept, lambda _: centring.anomaly)
             squares = variances * len(centring.kept)
-        # Not a BLAS dot product, whose last bits change with the number of threads.
         self.total = float((squares * self.weights**2).sum())
         return maps[:, :-2], None if back is None else back[:, :-2]
-
-    def _squares(self, moments: Moments) -> Array:
-        total, squares = moments.total, moments.squares
-        if self.centring.anomaly:
-            total, squares = self.centring.anomaly.moments(moments.term_sums, total, squares)
-        return np.asarray(squares - total**2 / moments.count)
 
     def _in_one_read(self, columns: Array) -> tuple[Array, Array]:
         maps, back = self._read(columns, and_back=True)

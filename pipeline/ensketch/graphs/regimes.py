@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensketch.graphs.rows import Matrix, gathered, held, selected, stacked, thinned
-from ensketch.graphs.runtime import own_threads
+from ensketch.graphs.rows import Rows, gathered, held, selected, stacked, thinned
+from ensketch.graphs.threads import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture
 from ensketch.kernels.dithering import dither, level_steps
@@ -22,7 +22,7 @@ _LEVEL_COLUMNS = 256  # with more, the axes blend too many columns for their lev
 
 
 def fit_regimes(
-    matrix: Matrix,
+    matrix: Rows,
     holdout: Holdout,
     counts: tuple[int, int],
     n_axes: int,
@@ -55,7 +55,7 @@ def fit_regimes(
 
 
 def _fit_screened(
-    sample: Matrix, train: Array, n_axes: int, rng: np.random.Generator
+    sample: Rows, train: Array, n_axes: int, rng: np.random.Generator
 ) -> tuple[Screened, Array, Array]:
     """Also the sample whitened, and its inliers.
 

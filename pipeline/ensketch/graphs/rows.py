@@ -11,15 +11,18 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
-from ensketch.graphs.budget import active_client, budget, on_driver
-from ensketch.graphs.runtime import Needs, compute, map_tasks, own_threads, reduce_tasks
+from ensketch.graphs.budget import budget
+from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
+from ensketch.graphs.scheduler import active_client, on_driver
+from ensketch.graphs.threads import own_threads
 from ensketch.kernels.eigen import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.reading import Reading
 
-Matrix = Array | da.Array
+Rows = Array | da.Array
 T = TypeVar("T")
 
+SLAB_ROWS = 64  # the fewest that a thread takes
 _SLAB_VALUES = 2_000_000
 _TASK_BYTES = 64_000_000
 _READ_BYTES = 2_000_000
@@ -27,7 +30,7 @@ _HELD_BYTES = 256_000_000
 _KEPT_BYTES = 600_000_000  # in this process
 
 
-def held(matrix: Matrix) -> Matrix:
+def held(matrix: Rows) -> Rows:
     """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
     if isinstance(matrix, np.ndarray) or matrix.nbytes > min(_HELD_BYTES, budget().free // 4):
         return matrix
@@ -39,11 +42,11 @@ def held(matrix: Matrix) -> Matrix:
 
 def _slabs(matrix: Array) -> list[slice]:
     """Rows to take at a time. The cut does not depend on the machine, so neither do the sums."""
-    step = max(64, _SLAB_VALUES // matrix.shape[1])
+    step = max(SLAB_ROWS, _SLAB_VALUES // matrix.shape[1])
     return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
-def map_rows(name: str, function: Callable[[Array], T], matrix: Matrix) -> list[T]:
+def map_rows(name: str, function: Callable[[Array], T], matrix: Rows) -> list[T]:
     """`function` of consecutive blocks of rows."""
     if isinstance(matrix, np.ndarray):
         return list(_over_slabs(function, matrix))
@@ -53,7 +56,7 @@ def map_rows(name: str, function: Callable[[Array], T], matrix: Matrix) -> list[
 def add_up(
     name: str,
     function: Callable[[Array], T],
-    matrix: Matrix | ChunkedArray,
+    matrix: Rows | ChunkedArray,
     rows: Array | None = None,
     combine: Callable[[Any, Any], T] = add,
 ) -> T:
@@ -126,7 +129,7 @@ def _side_by_side(blocks: list[Array]) -> Array:
     return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
 
-def selected(matrix: Matrix, rows: Array) -> Matrix:
+def selected(matrix: Rows, rows: Array) -> Rows:
     """The rows marked in a boolean array. Blocks without any are never read."""
     if isinstance(matrix, np.ndarray):
         return matrix if rows.all() else matrix[rows]
@@ -143,7 +146,7 @@ def _marked(block: Array, marks: Array) -> Array:
     return np.asarray(block[marks[:, 0]])
 
 
-def derived(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Matrix:
+def derived(name: str, function: Callable[[Array], Array], matrix: Rows) -> Rows:
     """`function` of every block, row for row: computed now if the result fits, else on each use."""
     if isinstance(matrix, np.ndarray):
         return stacked(name, function, matrix)
@@ -164,12 +167,12 @@ def derived(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Ma
     return da.Array(graph, token, chunks, meta=meta)
 
 
-def stacked(name: str, function: Callable[[Array], Array], matrix: Matrix) -> Array:
+def stacked(name: str, function: Callable[[Array], Array], matrix: Rows) -> Array:
     """`function` of every block, joined in memory."""
     return np.concatenate(map_rows(name, function, matrix))
 
 
-def gathered(matrix: Matrix, rows: Array) -> Array:
+def gathered(matrix: Rows, rows: Array) -> Array:
     """The marked rows, in memory."""
     return stacked("gather", np.asarray, selected(matrix, rows))
 
@@ -187,7 +190,7 @@ def in_turn(
     name: str,
     function: Callable[[Any, int, Array], Any],
     state: Any,
-    matrix: Matrix,
+    matrix: Rows,
     rng: np.random.Generator,
 ) -> Any:
     """Hand `state` from block to block in random order, as `function(state, seed, block)`."""

@@ -1,20 +1,18 @@
 """Run tasks on the active Dask scheduler or, with none, on threads of this process."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.threaded
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
-from threadpoolctl import ThreadpoolController
 
-from ensketch.graphs.budget import active_client, chosen_scheduler, local_threads
 from ensketch.graphs.progress import counter, meter
+from ensketch.graphs.scheduler import active_client, chosen_scheduler
+from ensketch.graphs.threads import own_threads
 from ensketch_storage.location import hiding_credentials
 
 T = TypeVar("T")
@@ -147,17 +145,3 @@ def _run_on_client(
                 future.result()
             advance(sizes.get(future.key, 0))
         return list(client.gather(wanted))
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, seen only once loaded)
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def own_threads() -> Iterator[ThreadPoolExecutor]:
-    """One BLAS thread per task, for this computation only."""
-    with _thread_pools().limit(limits=1), ThreadPoolExecutor(local_threads()) as pool:
-        yield pool

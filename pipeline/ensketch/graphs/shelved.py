@@ -24,7 +24,7 @@ def shelve(
 ) -> None:
     """Put rows of the matrix `name` in the crate, a parcel for each `height` rows of the whole.
 
-    `offset` is to be added to each row. `final` says that nothing is, so full parcels are chunks.
+    `offset` is to be added to each row. `final` rows get nothing more, so they can make up chunks.
     """
     if (np.diff(rows) < 0).any():
         order = np.argsort(rows)
@@ -58,10 +58,10 @@ class Shelved:
         return replace(self, groups={g: self.groups[g] for g in wanted if g in self.groups})
 
     def chunk(self, rows: NDArray[Any]) -> Parcel | None:
-        """The parcel that is just these rows, ascending, and a chunk already."""
-        group = int(rows[0]) // self.height
-        parcel = self.groups[group][0]
-        return parcel if parcel.is_chunk and np.array_equal(rows, self._rows_of(parcel)) else None
+        """The parcel that holds exactly these rows as a finished chunk, if there is one."""
+        parcels = self.groups.get(int(rows[0]) // self.height, ())
+        chunks = (parcel for parcel in parcels if parcel.is_chunk)
+        return next((each for each in chunks if np.array_equal(rows, self._rows_of(each))), None)
 
     def take(self, rows: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
         """These rows, ascending."""

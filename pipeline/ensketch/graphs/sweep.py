@@ -14,7 +14,7 @@ from ensketch.graphs.budget import budget, limits
 from ensketch.graphs.layout import Demand, Tiling, choose_tiling, typical_piece
 from ensketch.graphs.matrix import Box, Matrix, Piece, batches
 from ensketch.graphs.runtime import Needs, reduce_tasks
-from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of, merged
+from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Reading
@@ -119,34 +119,6 @@ def read_whole(matrix: Matrix) -> NDArray[Any]:
 
 def _copies(scan: Scan) -> list[tuple[Place, NDArray[Any], NDArray[Any]]]:
     return [(s.place, scan.rows[block.span], block.values.copy()) for s in scan for block in s]
-
-
-def transposed_product(matrix: Matrix, coefficients: NDArray[Any]) -> tuple[NDArray[Any], Census]:
-    """Cᵀ·X without X's weights, in float64, for C with a row for each of X."""
-    terms = coefficients.shape[1]
-    demand = Demand(
-        cost=lambda rows, width: 10_000 + width * terms * (1 + rows / 30),
-        column_bytes=4 * terms,
-        result_bytes=8 * terms,
-    )
-    parts, census = sweep("read-maps", matrix, _transposed_product, merged, demand, coefficients)
-    return assemble(matrix, parts, (terms,)), census
-
-
-def _transposed_product(scan: Scan) -> dict[Place, NDArray[Any]]:
-    parts = {}
-    for strip in scan:
-        total = parts[strip.place] = np.zeros((scan.per_row.shape[1], strip.width))
-        origin = None
-        for block in strip:
-            coefficients, values = scan.per_row[block.span], block.values
-            if origin is None and block.present.any():  # float32 sums would drown in an offset
-                origin = values[block.present.argmax()].copy()
-                total += np.outer(scan.per_row[block.span.start :].sum(axis=0), origin)
-            if origin is not None:
-                values -= origin
-            total += coefficients.T.astype(values.dtype) @ values
-    return parts
 
 
 @dataclass(frozen=True)

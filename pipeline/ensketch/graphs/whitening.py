@@ -3,7 +3,7 @@
 import numpy as np
 
 from ensketch.graphs.principal import principal_axes
-from ensketch.graphs.rows import Matrix, gathered, selected, stacked, thinned
+from ensketch.graphs.rows import Rows, gathered, selected, stacked, thinned
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.screening import Screen, distance_limit, is_wide_crowd, with_crowds
 from ensketch.kernels.whitening import Whitening
@@ -14,7 +14,7 @@ SAMPLE_ROWS = 12_000
 _PROBE_ROWS, _PROBE_VALUES = 400, 10_000_000
 
 
-def fit_whitening(sample: Matrix, axes: int, rows: Array | None = None) -> Whitening:
+def fit_whitening(sample: Rows, axes: int, rows: Array | None = None) -> Whitening:
     principal = principal_axes(sample, axes, rows)
     # Axes that hold only round-off would be blown up to look like data.
     magnitude = principal.total + principal.mean @ principal.mean / len(principal.mean)
@@ -24,7 +24,7 @@ def fit_whitening(sample: Matrix, axes: int, rows: Array | None = None) -> White
     return Whitening(principal.mean, principal.axes[:, real] / np.sqrt(principal.variances[real]))
 
 
-def fit_screen(sample: Matrix, rng: np.random.Generator) -> tuple[Screen, Array]:
+def fit_screen(sample: Rows, rng: np.random.Generator) -> tuple[Screen, Array]:
     """A screen for rows like these, and their squared distances from its nearest centre."""
     count, width = sample.shape
     probes = int(np.clip(_PROBE_VALUES // width, 15, _PROBE_ROWS))

@@ -57,9 +57,10 @@ def outside_probability(k: int, eps: float) -> float:
     return float(chdtr(k, k * max(0.0, 1 - eps)) + chdtrc(k, k * (1 + eps)))
 
 
-def check_fraction(name: str, value: object) -> None:
+def check_fraction(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)
 
 
 def _holds(n: int, k: int, eps: float, confidence: float) -> bool:

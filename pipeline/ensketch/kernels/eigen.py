@@ -27,12 +27,7 @@ class Modes:
     images: tuple[Array, ...]  # Xᵀ·X·axes, and the caller's other images
     axis_error: Array  # 1 − correlation with the exact axis
     value_error: Array  # relative
-    steps: int
     next_value: float  # a rough one, or 0 if there is none
-
-    @property
-    def error(self) -> float:
-        return float(max(self.axis_error.max(initial=0), self.value_error.max(initial=0)))
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -96,7 +91,7 @@ def iterate(products: Products, start: Array, count: int, tolerance: float, step
         if done or not (block := orthonormal(residuals, known[0])).size:
             axes, scores, *images = (each[:, :count].copy() for each in known)
             following = float(values[count:].max(initial=0))
-            return Modes(values[:count], axes, scores, tuple(images), *errors, step, following)
+            return Modes(values[:count], axes, scores, tuple(images), *errors, following)
         del residuals
         more = [block, *products(block)]
         del block

@@ -3,6 +3,7 @@
 import math
 from numbers import Real
 
+from ensketch.kernels.bounds import check_fraction
 from ensketch_storage.errors import InputError
 
 
@@ -18,8 +19,7 @@ def stone_sample_size(d: float, p: float, error: float) -> float:
     for name, value in (("d", d), ("p", p)):
         if not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise InputError(f"{name} must be a positive number, not {value!r}.")
-    if not (isinstance(error, Real) and 0 < float(error) < 1):
-        raise InputError(f"error must lie between 0 and 1, not {error!r}.")
+    check_fraction("error", error)
     digits = -math.log10(error) * (1 + d / (2 * p))
     # Round-off must not push a whole number up to the next.
     return float(math.ceil(10**digits * (1 - 1e-13))) if digits < 308 else math.inf

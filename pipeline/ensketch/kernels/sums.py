@@ -54,6 +54,13 @@ class Moments:
         if terms is not None:
             self.term_counts += terms.sum(axis=0)
 
+    def spread(self, anomaly: Any) -> NDArray[np.float64]:
+        """The sum of squares about the mean, once any `Anomaly` is removed."""
+        total, squares = self.total, self.squares
+        if anomaly:
+            total, squares = anomaly.moments(self.term_sums, total, squares)
+        return squares - total**2 / self.count
+
     def __add__(self, other: "Moments") -> "Moments":
         shift = other.origin - self.origin
         return Moments(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.model import Ensemble, fingerprint
-from ensketch.ensemble.settling import mask_was_fixed, survey_passes, surveyed, with_census
+from ensketch.ensemble.settling import mask_was_fixed, settled_by, survey_passes, surveyed
 from ensketch.ensemble.times import decoded
 from ensketch.graphs.finishing import Finishing, fit_climatology
 from ensketch.graphs.layout import Layout
@@ -139,7 +139,7 @@ def _project(plan: Plan, audit: bool, shelf: Shelf) -> _Projected:
         outcome, census = projection.run(
             ensemble.matrix, plan.tiling, sample.probe if sample else None
         )
-        settled = replace(with_census(ensemble, census), digest=census.digest)
+        settled = replace(settled_by(ensemble, census), digest=census.digest)
         pointless = request.k is None and not plan.exact and plan.k >= settled.n_features
         if mask_was_fixed(ensemble, census) and not pointless:
             return _Projected(plan, settled, outcome, sample)

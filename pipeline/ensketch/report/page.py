@@ -157,15 +157,10 @@ def _read(sketch: Sketch) -> str:
 
 def _dropped(sketch: Sketch) -> list[str]:
     found = sketch.facts["findings"]
-    empty = abridged(found["empty_samples"])
-    sentences = {
-        "n_empty_samples": f"Samples dropped for being empty: {{}} ({empty}).",
-        "masked_cells": "Cells left out for never having data: {}.",
-        "dropped_cells": "Cells dropped for missing at some times: {}.",
-        "filled_cells": "Cells whose gaps were filled with their mean: {}.",
-        "absent_chunks": "Absent chunks read as the fill value: {}.",
-    }
-    told = [text.replace("{}", f"{found[k]:,}", 1) for k, text in sentences.items() if found.get(k)]
+    told = [f"{text}." for text in sketch.missing_cells()]
+    if count := found["n_empty_samples"]:
+        names = abridged(found["empty_samples"])
+        told.insert(0, f"Samples dropped for being empty: {count:,} ({names}).")
     skipped = dict(sketch.facts["description"]).get("skipped")
     return told + [f"Files skipped: {skipped}."] * bool(skipped) or ["Nothing."]
 

@@ -1,0 +1,35 @@
+"""Where tasks run: on a scheduler that the user has chosen, or on threads of this process."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import dask.base
+import dask.threaded
+
+_on_driver = ContextVar("on_driver", default=False)
+
+
+def chosen_scheduler() -> Any:
+    """None where our own threads serve, which keep to `workers` and the memory budget."""
+    # Dask would import `distributed` just to say that there is no client.
+    possible = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    scheduler = dask.base.get_scheduler() if possible and not _on_driver.get() else None
+    return None if scheduler is dask.threaded.get else scheduler
+
+
+def active_client() -> Any:
+    """The `distributed` client that Dask would compute on, or None."""
+    return getattr(chosen_scheduler(), "__self__", None)
+
+
+@contextmanager
+def on_driver(wanted: bool = True) -> Iterator[None]:
+    """Compute on this process's threads: what is in its memory is not worth sending back out."""
+    token = _on_driver.set(wanted or _on_driver.get())
+    try:
+        yield
+    finally:
+        _on_driver.reset(token)
