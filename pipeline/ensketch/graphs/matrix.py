@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, product
 from math import prod
 from typing import Any
@@ -28,7 +29,7 @@ class Piece:
     """The row of X for each sample."""
     packing: Packing
 
-    @property
+    @cached_property
     def grain(self) -> tuple[int, ...]:
         """How many of our positions one chunk holds along each axis."""
         grain = self.array.grain

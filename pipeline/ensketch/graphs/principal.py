@@ -8,7 +8,7 @@ import numpy as np
 
 from ensketch.graphs.budget import budget
 from ensketch.graphs.progress import format_size
-from ensketch.graphs.rows import SLAB_ROWS, Rows, add_up, gathered, held, stacked
+from ensketch.graphs.rows import KEPT_BYTES, SLAB_ROWS, Rows, add_up, gathered, held, stacked
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
@@ -73,9 +73,8 @@ def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
 
 
 def _held_unless_streamed(matrix: Rows) -> Rows:
-    """A tall, narrow matrix takes one pass, so holding it would only cost memory."""
-    streams = matrix.shape[1] <= _DIRECT and matrix.nbytes > _STREAMED_BYTES
-    return matrix if streams else held(matrix)
+    """A narrow matrix takes one pass, so holding it would only cost memory; a wide one, many."""
+    return held(matrix, _STREAMED_BYTES if matrix.shape[1] <= _DIRECT else KEPT_BYTES)
 
 
 def _origin(matrix: Rows, rows: Array | None) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensketch.graphs.rows import Rows, gathered, held, selected, stacked, thinned
+from ensketch.graphs.rows import KEPT_BYTES, Rows, gathered, held, selected, stacked, thinned
 from ensketch.graphs.threads import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture
@@ -33,7 +33,7 @@ def fit_regimes(
     train = thinned(~holdout.held, SAMPLE_ROWS, rng)
     drawn = train | thinned(holdout.held, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
-    sample = held(selected(matrix, drawn))
+    sample = held(selected(matrix, drawn), KEPT_BYTES)
     screened, z, inlier = _fit_screened(sample, train[drawn], n_axes, rng)
     if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
         spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0

@@ -24,15 +24,15 @@ T = TypeVar("T")
 
 SLAB_ROWS = 64  # the fewest that a thread takes
 _SLAB_VALUES = 2_000_000
-_TASK_BYTES = 64_000_000
+_TASK_BYTES, _TASK_ROWS = 64_000_000, 2000
 _READ_BYTES = 2_000_000
 _HELD_BYTES = 256_000_000
-_KEPT_BYTES = 600_000_000  # in this process
+KEPT_BYTES = 600_000_000  # in this process, of rows that many passes read
 
 
-def held(matrix: Rows) -> Rows:
+def held(matrix: Rows, most: int = _HELD_BYTES) -> Rows:
     """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
-    if isinstance(matrix, np.ndarray) or matrix.nbytes > min(_HELD_BYTES, budget().free // 4):
+    if isinstance(matrix, np.ndarray) or matrix.nbytes > min(most, budget().free // 4):
         return matrix
     out = np.empty(matrix.shape, matrix.dtype)
     with on_driver():
@@ -64,8 +64,8 @@ def add_up(
     if isinstance(matrix, np.ndarray):
         return reduce(combine, _over_slabs(function, matrix, rows))
     if isinstance(matrix, da.Array):
-        blocks = _needs(matrix if rows is None else selected(matrix, rows))
-        return reduce_tasks(name, partial(_sum_of_slabs, function, combine), blocks, combine)
+        groups = _grouped(matrix if rows is None else selected(matrix, rows))
+        return reduce_tasks(name, partial(_sum_of_slabs, function, combine), groups, combine)
     # Whole chunks, unless a band of them across the matrix is more than a task may hold.
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
     tallest = max(1, budget().per_task // (2 * row_bytes))
@@ -88,8 +88,11 @@ def _over_slabs(
         yield from pool.map(on, cut)
 
 
-def _sum_of_slabs(function: Callable[[Array], T], combine: Callable[[T, T], T], block: Array) -> T:
-    return _sum_over(function, combine, [block[slab] for slab in _slabs(block)] or [block])
+def _sum_of_slabs(
+    function: Callable[[Array], T], combine: Callable[[T, T], T], blocks: list[Array]
+) -> T:
+    slabs = [block[slab] for block in blocks for slab in _slabs(block)]
+    return _sum_over(function, combine, slabs or blocks)
 
 
 def _sum_over(
@@ -125,6 +128,22 @@ def _needs(matrix: da.Array) -> list[Needs]:
     return [Needs(_side_by_side, row, [graph]) for row in keys]
 
 
+def _grouped(matrix: da.Array) -> list[Needs]:
+    """Short blocks share a task, since its argument and its sum are as wide as they are."""
+    bands, width = _needs(matrix), matrix.numblocks[1]
+    rows = min(_TASK_ROWS, _TASK_BYTES // (matrix.shape[1] * matrix.dtype.itemsize))
+    step = max(1, rows // max(1, *matrix.chunks[0]))
+    groups = (bands[start : start + step] for start in range(0, len(bands), step))
+    return [
+        Needs(partial(_bands, width), [key for band in own for key in band.keys], own[0].graphs)
+        for own in groups
+    ]
+
+
+def _bands(width: int, blocks: list[Array]) -> list[Array]:
+    return [_side_by_side(blocks[start : start + width]) for start in range(0, len(blocks), width)]
+
+
 def _side_by_side(blocks: list[Array]) -> Array:
     return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
@@ -158,7 +177,7 @@ def derived(name: str, function: Callable[[Array], Array], matrix: Rows) -> Rows
     if client and _TASK_BYTES < lazy.nbytes <= spare:
         kept: da.Array = client.persist(lazy)
         return kept
-    if lazy.nbytes > min(spare, _KEPT_BYTES):
+    if lazy.nbytes > min(spare, KEPT_BYTES):
         return lazy
     blocks = map_rows(name, function, matrix)
     if lazy.nbytes <= _TASK_BYTES:
