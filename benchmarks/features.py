@@ -180,7 +180,7 @@ def dimension_target(folder, rng, row):
         f"correlation sum, all pairs of {n:,} × {K:,}",
         own,
         f"scikit-learn's chunked distances {ratio(chunked, own)}, or {ratio(triangle, own)} on one "
-        f"triangle; `pdist` {64 * pdist.seconds / own.seconds:.0f}×d from {n // 8:,}",
+        f"triangle; `pdist` {64 * pdist.seconds / own.seconds:.0f}×, scaled from {n // 8:,}",
     )
     row(f"the same of {5 * n:,}", timed_on_noise(all_pairs, (5 * n, K)), "")
 

@@ -239,7 +239,7 @@ def in_blocks(rare, monkeypatch):
 @pytest.mark.parametrize("kept", [0, 10**9])
 def test_training_out_of_core_gives_the_same_neuron(in_blocks, monkeypatch, kept):
     sketch, expected = in_blocks
-    monkeypatch.setattr(rows, "_KEPT_BYTES", kept)
+    monkeypatch.setattr(rows, "KEPT_BYTES", kept)
     found = es.bcm(sketch, 1, n_axes=8, tolerance=1e-4)
     np.testing.assert_allclose(found["response"], expected["response"], atol=1e-2)
     stochastic = es.bcm(

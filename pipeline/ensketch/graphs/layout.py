@@ -95,7 +95,7 @@ class Tiling:
 def choose_tiling(
     matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
 ) -> Tiling:
-    """The quickest cut that fits the budget, or the `earlier` one if that does."""
+    """The quickest cut that fits the budget and wastes no memory, or the `earlier` one if that does."""
     shared = budget.held + _DRIVER_BYTES + demand.driver_bytes
     shared += 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
     free = budget.memory - shared
@@ -214,9 +214,15 @@ def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, 
     time += (
         tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / slabs) + 2 * slabs * n * demand.row_bytes
     )
-    time *= (tiles + tiles % 2 + 0.4) * tile_rows / (n * slabs)  # with cores idle at the end
-    time *= 1.03 if tiles < _ENOUGH_TILES else 1
+    time *= _unevenness(tiles, n * slabs / tile_rows)
     if reads > 1:
         time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
     stored_reads = reads if array.decoding_bytes and not from_dask else 1
     return Layout(*cut, stored_reads, memory, time)
+
+
+def _unevenness(tiles: int, full_tiles: float) -> float:
+    """What cores that idle at the end add to the time. Machines have an even number of them."""
+    if tiles >= 2 * _ENOUGH_TILES:  # an accident of rounding must not choose the blocks
+        return 1 + 0.9 / tiles
+    return (tiles + tiles % 2 + 0.4) / full_tiles * (1.03 if tiles < _ENOUGH_TILES else 1)
