@@ -95,7 +95,7 @@ class Tiling:
 def choose_tiling(
     matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
 ) -> Tiling:
-    """The quickest cut that fits the budget and wastes no memory, or the `earlier` one if that does."""
+    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does."""
     shared = budget.held + _DRIVER_BYTES + demand.driver_bytes
     shared += 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
     free = budget.memory - shared

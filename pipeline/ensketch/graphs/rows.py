@@ -64,7 +64,7 @@ def add_up(
     if isinstance(matrix, np.ndarray):
         return reduce(combine, _over_slabs(function, matrix, rows))
     if isinstance(matrix, da.Array):
-        groups = _grouped(matrix if rows is None else selected(matrix, rows))
+        groups = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
         return reduce_tasks(name, partial(_sum_of_slabs, function, combine), groups, combine)
     # Whole chunks, unless a band of them across the matrix is more than a task may hold.
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
@@ -152,6 +152,10 @@ def selected(matrix: Rows, rows: Array) -> Rows:
     """The rows marked in a boolean array. Blocks without any are never read."""
     if isinstance(matrix, np.ndarray):
         return matrix if rows.all() else matrix[rows]
+    return _selected_lazily(matrix, rows)
+
+
+def _selected_lazily(matrix: da.Array, rows: Array) -> da.Array:
     marks = [rows[start:end] for start, end in pairwise(np.cumsum([0, *matrix.chunks[0]]))]
     counts = tuple(int(mark.sum()) for mark in marks)
     lazy_marks = da.from_array(rows[:, None], chunks=(matrix.chunks[0], 1), name=False)

@@ -26,7 +26,8 @@ class Sheet(Figure):
 
     def png(self) -> bytes:
         stream = BytesIO()
-        FigureCanvasAgg(self).print_png(stream)  # `savefig` would draw everything twice
+        # `savefig` would draw everything twice.
+        FigureCanvasAgg(self).print_png(stream)  # type: ignore[no-untyped-call]
         return stream.getvalue()
 
     _repr_png_ = png
