@@ -63,16 +63,23 @@ def add_up(
     """The sum of `function` over blocks of the rows marked in `rows`, in their order."""
     if isinstance(matrix, np.ndarray):
         return reduce(combine, _over_slabs(function, matrix, rows))
+    items: list[Any]
     if isinstance(matrix, da.Array):
-        groups = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
-        return reduce_tasks(name, partial(_sum_of_slabs, function, combine), groups, combine)
+        items = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
+        summed = _sum_of_slabs
+    else:
+        items, summed = _stored_bands(matrix), _sum_over
+    total: T = reduce_tasks(name, partial(summed, function, combine), items, combine)
+    return total
+
+
+def _stored_bands(matrix: ChunkedArray) -> list["_Stored"]:
     # Whole chunks, unless a band of them across the matrix is more than a task may hold.
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
     tallest = max(1, budget().per_task // (2 * row_bytes))
     band = min(tallest, matrix.chunks[0] * -(-_READ_BYTES // (matrix.chunks[0] * row_bytes)))
     every, step = range(matrix.shape[0]), band * max(1, _TASK_BYTES // (band * row_bytes))
-    items = [_Stored(matrix, every[start : start + step], band) for start in every[::step]]
-    return reduce_tasks(name, partial(_sum_over, function, combine), items, combine)
+    return [_Stored(matrix, every[start : start + step], band) for start in every[::step]]
 
 
 def _over_slabs(
