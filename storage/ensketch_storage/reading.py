@@ -12,16 +12,15 @@ from ensketch_storage.location import Location
 
 T = TypeVar("T")
 Bytes = NDArray[np.uint8]
-Buffers = dict[str, Bytes]
 
 _MOST_OPEN = 32
 
 
 class Reading(ExitStack):
-    def __init__(self, buffers: Buffers | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.absent: set[str] = set()
-        self._buffers = {} if buffers is None else buffers
+        self._buffers: dict[str, Bytes] = {}
         self._kept: dict[Any, Any] = {}
 
     def buffer(self, purpose: str, size: int) -> Bytes:

@@ -17,7 +17,7 @@ from ensketch.graphs.runtime import Needs, reduce_tasks
 from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
-from ensketch_storage.reading import Buffers, Reading
+from ensketch_storage.reading import Reading
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def sweep_tiles(
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
             name,
-            partial(_run_tile, kernel, []),
+            partial(_run_tile, kernel),
             items,
             partial(_combine_both, combine),
             [tile.nbytes for tile in tiles],
@@ -158,16 +158,9 @@ def _with_blocks(job: _Job, keys: list[Any], values: list[Any]) -> _Job:
     return replace(job, tile=replace(job.tile, bands=bands))
 
 
-def _run_tile(kernel: Callable[[Scan], T], spare: list[Buffers], job: _Job) -> T:
-    """Threads hand their buffers on through `spare`. A task on a worker has a list of its own."""
-    try:
-        buffers = spare.pop()
-    except IndexError:
-        buffers = {}
-    with Reading(buffers) as reading:
-        result = kernel(Scan(job.tile, reading, job.per_row))
-    spare.append(buffers)
-    return result
+def _run_tile(kernel: Callable[[Scan], T], job: _Job) -> T:
+    with Reading() as reading:
+        return kernel(Scan(job.tile, reading, job.per_row))
 
 
 def with_census(kernel: Callable[[Scan], T], scan: Scan) -> tuple[T, Census]:
