@@ -42,7 +42,7 @@ class ChunkedArray:
 
     def stamp(self) -> str | None:
         """Text that changes when the values do, found without decoding them; None if unknowable."""
-        return None
+        raise NotImplementedError
 
     @property
     def grain(self) -> tuple[int, ...]:

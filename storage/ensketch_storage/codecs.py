@@ -15,6 +15,7 @@ Codec = Mapping[str, Any]
 """A numcodecs configuration."""
 
 DECODING_ERRORS = (ValueError, RuntimeError, OSError, EOFError, struct.error, deflate.DeflateError)
+_UNWRITTEN = 0xA5  # seldom the last byte of a chunk, which is then just decoded again
 _COSTS = {"blosc": 0.2, "lz4": 0.2, "shuffle": 0.2, "crc32c": 0.05, "fletcher32": 0.2}
 
 
@@ -70,7 +71,9 @@ def _undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
 
     decoder = numcodecs.get_codec(dict(codec))
     if last and name in ("blosc", "zstd"):
+        into[-1] = _UNWRITTEN  # numcodecs does not say how far it filled the buffer
         decoder.decode(data, into)
-        return into
+        if into[-1] != _UNWRITTEN:
+            return into
     decoded = numcodecs.compat.ensure_contiguous_ndarray(decoder.decode(data))
     return np.frombuffer(decoded, np.uint8)

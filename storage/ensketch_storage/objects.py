@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch_storage.chunked import ChunkedArray, Index
+from ensketch_storage.codecs import checksum
 from ensketch_storage.location import Location
 from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.reading import Bytes, Reading
@@ -47,6 +48,10 @@ class MemoryArray(ChunkedArray):
         box = tuple(slice(low, high + 1) for low, high in map(_bounds, index))
         return replace(self, values=self.values[box], corner=tuple(part.start for part in box))
 
+    def stamp(self) -> str:
+        parts = np.array_split(self.values, max(1, self.values.nbytes >> 24))
+        return str([checksum(np.ascontiguousarray(part)) for part in parts])
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DaskArray(ChunkedArray):
@@ -72,6 +77,9 @@ class DaskArray(ChunkedArray):
 
     def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
         return _dense(self.blocks[(self.layer, *chunk)])
+
+    def stamp(self) -> None:
+        return None
 
 
 def _bounds(positions: Index) -> tuple[int, int]:

@@ -118,8 +118,6 @@ class SketchStore:
             if self._outdated.exists():
                 self._remove_contents()
                 self._outdated.remove()
-            for name in ("projection", "climatology"):  # an earlier try may have cut other chunks
-                (self.place / name).remove()
 
     def _remove_contents(self) -> None:
         for name in ("staged", "run"):

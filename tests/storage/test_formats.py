@@ -235,3 +235,16 @@ def test_an_absent_chunk_of_a_coordinate(tmp_path, name):
     (tmp_path / name / "c/0").unlink()
     with pytest.raises(es.InputError, match=f"A chunk of {name} in .* is absent"):
         es.open_ensemble(tmp_path)
+
+
+@pytest.mark.parametrize("lost", [0, 1, 40])
+def test_a_valid_zstd_frame_must_fill_its_chunk(tmp_path, lost):
+    values = np.full((4, 20), 0xA5, "u1")
+    values[:, 0] = range(4)
+    zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(4, 20), compressors=ZstdCodec())
+    (tmp_path / "x.zarr/c/0/0").write_bytes(numcodecs.Zstd().encode(values.ravel()[: 80 - lost]))
+    if lost:
+        with pytest.raises(es.InputError, match=f"{80 - lost} bytes where 80 belong"):
+            es.project(tmp_path / "x.zarr")
+    else:
+        np.testing.assert_array_equal(es.project(tmp_path / "x.zarr").projection, values)

@@ -11,7 +11,7 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
-from ensketch.graphs.budget import budget
+from ensketch.graphs.budget import budget, limits, local_threads
 from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
 from ensketch.graphs.scheduler import active_client, on_driver
 from ensketch.graphs.threads import own_threads
@@ -32,10 +32,10 @@ KEPT_BYTES = 600_000_000  # in this process, of rows that many passes read
 
 def held(matrix: Rows, most: int = _HELD_BYTES) -> Rows:
     """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
-    if isinstance(matrix, np.ndarray) or matrix.nbytes > min(most, budget().free // 4):
-        return matrix
-    out = np.empty(matrix.shape, matrix.dtype)
-    with on_driver():
+    with on_driver():  # so that the budget is this process's too
+        if isinstance(matrix, np.ndarray) or matrix.nbytes > min(most, budget().free // 4):
+            return matrix
+        out = np.empty(matrix.shape, matrix.dtype)
         compute(da.store(matrix, out, lock=False, compute=False))
     return out
 
@@ -66,10 +66,11 @@ def add_up(
     items: list[Any]
     if isinstance(matrix, da.Array):
         items = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
-        summed = _sum_of_slabs
+        summed, threads = _sum_of_slabs, max(1, budget().free // (2 * _TASK_BYTES))
     else:
-        items, summed = _stored_bands(matrix), _sum_over
-    total: T = reduce_tasks(name, partial(summed, function, combine), items, combine)
+        items, summed, threads = _stored_bands(matrix), _sum_over, local_threads()
+    with limits(workers=min(threads, local_threads())):
+        total: T = reduce_tasks(name, partial(summed, function, combine), items, combine)
     return total
 
 
