@@ -13,6 +13,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 MODES, WINDOW, LAGGED_MODES, SURROGATES, NEURONS, AXES = 10, 60, 20, 19, 3, 64
 AUDITED = 448  # samples, which make 100,000 pairs
@@ -39,8 +40,6 @@ def _weights(source):
 
 def _maps(source, coefficients):
     """One pass. A BLAS thread for each task is quicker than Dask's default."""
-    from threadpoolctl import threadpool_limits
-
     with threadpool_limits(1):
         return (coefficients.T.astype("f4") @ _lazy(source)).compute()
 
@@ -134,7 +133,7 @@ def bcm_neurons(rows):
         return (theta**2 / 4 - (square * c).mean(axis=0) / 3).sum(), gradient.ravel()
 
     start = np.random.default_rng(0).standard_normal(z.shape[1] * NEURONS) / z.shape[1] ** 0.5
-    found = minimize(risk, start, jac=True, method="L-BFGS-B", tol=1e-12)
+    found = minimize(risk, start, jac=True, method="L-BFGS-B", tol=1e-6)
     return 5 * np.tanh(z @ found.x.reshape(-1, NEURONS) / 5)
 
 
@@ -146,7 +145,7 @@ def bcm(source, sketch):
 def mixture_labels(rows):
     from sklearn.mixture import GaussianMixture
 
-    mixture = GaussianMixture(4, covariance_type="tied", max_iter=1000, tol=1e-5, random_state=0)
+    mixture = GaussianMixture(4, covariance_type="tied", max_iter=1000, random_state=0)
     z = _components(rows, min(AXES, len(rows) // 8), whiten=True)[0]
     with warnings.catch_warnings(action="error"):  # it must converge
         return mixture.fit_predict(z)
@@ -190,8 +189,9 @@ def xeofs(source):
     from xeofs.single import EOF
 
     model = EOF(n_modes=MODES, use_coslat=True, random_state=0)
-    model.fit(xr.open_zarr(source, consolidated=False)["tas"], dim="time")
-    model.scores().load()
+    with threadpool_limits(1):
+        model.fit(xr.open_zarr(source, consolidated=False)["tas"], dim="time")
+        model.scores().load()
     return model.explained_variance().values, model.components().transpose("mode", ...).values
 
 
@@ -236,9 +236,9 @@ def dask_gradient(path, weights, eta, precision):
     x, inhibition = da.from_zarr(path), (1 + eta) * np.eye(weights.shape[1]) - eta
     c = x @ (weights @ inhibition).astype(precision)
     square = c * c
-    theta, _, first, second = dask.compute(
-        square.mean(axis=0), (square * c).mean(axis=0), x.T @ c, x.T @ square
-    )
+    sums = square.mean(axis=0), (square * c).mean(axis=0), x.T @ c, x.T @ square
+    with threadpool_limits(1):
+        theta, _, first, second = dask.compute(*sums)
     return (theta * first - second) @ inhibition / len(x)
 
 

@@ -14,6 +14,7 @@ import zarr
 
 import ensketch as es
 import feature_peers as peers
+import harness
 from feature_inputs import large_source, planted_sketch, skewed_rows, small_source, tenfold
 from harness import COMMAND, measure, on_a_client, ratio, table
 from inputs import near
@@ -110,7 +111,15 @@ def features(folder, rng):
     with_tasks = [name for name in OURS if name != "report"]
     clients = measure(each_feature, cases, with_tasks, runs=1, setting=on_a_client).result
     sizes = [zarr.open_array(source, path="tas").nbytes / 1e6 for source, _ in cases]
-    row = table("Feature", "Input", "Python", "Command", "Client", "scikit-learn class", "Peak")
+    row = table(
+        "Feature",
+        "Input",
+        "Python",
+        "Command",
+        "Client, beside threads",
+        "scikit-learn class",
+        "Peak",
+    )
     for name in OURS:
         own, peer = alone(partial(ours, name), cases), alone(peers.PEERS[name], cases)
         columns = [(own.result, peer.result), None, None, None]
@@ -127,7 +136,7 @@ def features(folder, rng):
 
 
 def beside(own, other):
-    return f"{own:.2f} s, {other / own:.1f}×"
+    return f"{own:.2f} s, {harness.times(other / own)}"
 
 
 def our_eofs(source):

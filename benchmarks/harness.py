@@ -29,28 +29,31 @@ class Measured:
         return f"{self.seconds:.2f} s, {self.peak / 1e9:.2f} GB"
 
 
-def measure(function, *arguments, runs=3, patience=6.0, setting=None):
+def measure(function, *arguments, runs=3, patience=10.0, setting=None, warm_up=()):
     """The best of `runs` calls in a fresh process, or of fewer once `patience` seconds are up.
 
     `setting` is a context manager around the calls, which turns the first argument into another.
+    `warm_up` has the arguments of a small call that is not timed, and pays for the imports.
     """
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would force a slower BLAS
         os.environ.pop(name, None)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_timed, function, arguments, runs, patience, setting).result()
+        return pool.submit(_timed, function, arguments, runs, patience, setting, warm_up).result()
 
 
-def _timed(function, arguments, runs, patience, setting):
-    times, peak = [], 0
+def _timed(function, arguments, runs, patience, setting, warm_up):
+    taken, peak = [], 0
     with ExitStack() as stack:
         if setting:
             arguments = stack.enter_context(setting(arguments[0])), *arguments[1:]
-        while len(times) < runs and sum(times) < patience:
+        if warm_up:
+            function(*warm_up)
+        while len(taken) < runs and sum(taken) < patience:
             start = time.perf_counter()
             result = function(*arguments)
-            times.append(time.perf_counter() - start)
+            taken.append(time.perf_counter() - start)
             peak = peak or _peak()
-    return Measured(min(times), peak, result)
+    return Measured(min(taken), peak, result)
 
 
 @contextmanager
@@ -89,7 +92,11 @@ def machine():
 
 
 def ratio(other, own):
-    return f"{other.seconds / own.seconds:.1f}×"
+    return times(other.seconds / own.seconds)
+
+
+def times(factor):
+    return f"{factor:.{2 if factor < 10 else 1}f}×"
 
 
 def table(*header):

@@ -31,10 +31,12 @@ def ours(path, k, out, kind="fourier", memory=None, **preprocessing):
     return es.project(ensemble, k=k, kind=kind, store=out, memory=memory, progress=False).k
 
 
-def timed(function, path, k, folder, **how):
+def timed(function, path, k, folder, warm_up=True, **how):
     """Each run writes a new store, and none pays for deleting an old one."""
-    result = measure(partial(_into_new_store, function), path, k, folder / "out", **how)
-    shutil.rmtree(folder / "out", ignore_errors=True)
+    out = folder / "out"
+    small = (Input((48, 64, 128), (4, 64, 128)).write(folder), 64, out) if warm_up else ()
+    result = measure(partial(_into_new_store, function), path, k, out, warm_up=small, **how)
+    shutil.rmtree(out, ignore_errors=True)
     return result
 
 
@@ -66,7 +68,7 @@ def peer_rows(row, name, source, folder, peers_run):
     path, own_times = warm(source, folder), []
     floor = measure(peers.bare_decoding, path, source.codec, 4 * int(np.prod(source.chunks)))
     for k in (1024, None):
-        own = timed(ours, path, k, folder, patience=30)
+        own = timed(ours, path, k, folder)
         others = [
             ratio(peer_time(peer, source, own.result, folder), own) if peer in peers_run else ""
             for peer in PEERS.values()
@@ -105,15 +107,18 @@ def predicted_peak(path, memory):
     return es.plan(es.open_ensemble(path, anomaly="month"), memory=memory).peak_memory / 1e9
 
 
-def square_products():
-    a = np.ones((4000, 4000), "f4")
-    for _ in range(4):
-        a @ a
+@contextmanager
+def squares(side):
+    yield np.ones((2, side, side), "f4")
+
+
+def square_product(both):
+    np.matmul(both[0], both[0], out=both[1])
 
 
 def dense(folder, rng):
-    rate = 8 * 4000**3 / measure(square_products).seconds
-    row = table("Input", "k", "Kind", "ensketch", "Dask matmul", f"Of {rate / 1e9:.0f} GFLOP/s")
+    rate = 2 * 5000**3 / measure(square_product, 5000, setting=squares, runs=4).seconds
+    row = table("Input", "k", "Kind", "ensketch", "Dask, Gaussian", f"Of {rate / 1e9:.0f} GFLOP/s")
     for name, source in shapes(rng).items():
         path = warm(source, folder)
         default = es.plan(path).k
@@ -180,10 +185,14 @@ def layouts(folder, rng):
 
     for k in (1024, None):
         plain = timed(partial(ours, weights=None), warm(base, folder), k, folder)
-        masked = warm(cases["a third masked"], folder)
-        full = timed(partial(ours, anomaly="month"), masked, k, folder)
-        share = f"{full.seconds / plain.seconds:.2f}×"
-        print(f"\nk={full.result}: a mask, weights and monthly anomalies take {share} the time.")
+        masked, full = (
+            timed(partial(ours, anomaly="month"), warm(source, folder), k, folder)
+            for source in (cases["a third masked"], base)
+        )
+        print(
+            f"\nk={full.result}: weights and monthly anomalies take {ratio(full, plain)} the time, "
+            f"and {ratio(masked, plain)} with a mask."
+        )
 
 
 def command(path, k, out):
@@ -204,9 +213,11 @@ def interfaces(folder, rng):
         others = list(QUICK_PEERS.values())
         scripts = [peers.in_xarray, *others[1:]] if source is small else others
         ways = {
-            "command": ([command, *(partial(script, peer) for peer in scripts)], {}),
-            # The first run also imports libraries on the workers.
-            "client": ([ours, *others], {"setting": on_a_client, "patience": 12}),
+            "command": (
+                [command, *(partial(script, peer) for peer in scripts)],
+                {"warm_up": False},
+            ),
+            "client": ([ours, *others], {"setting": on_a_client}),
         }
         for way, (functions, how) in ways.items():
             own, *rest = (timed(function, path, k, folder, **how) for function in functions)
