@@ -20,14 +20,14 @@ HOLD = """
 import os, pathlib, time
 from ensketch.graphs.projection import Projection
 
-def held(self, scan, crate, real=Projection._project, done=[]):
+def held(self, scan, crate, final, real=Projection._project, done=[]):
     while done and not os.path.exists("go"):
         pathlib.Path("held-" + os.environ["SLURM_JOB_ID"]).touch()
         time.sleep(0.05)
     done.append(1)
     with open("tiles", "a") as tiles:
         print(scan.tile.number, file=tiles)
-    return real(self, scan, crate)
+    return real(self, scan, crate, final)
 
 if Projection._project.__name__ != "held":
     Projection._project = held
