@@ -74,9 +74,12 @@ def submit(capsys, *arguments):
 
 
 def wait_for_success(job, log):
-    until(lambda: job not in live_jobs("slurm"))
-    state = subprocess.check_output(["scontrol", "show", "job", job], text=True)
-    assert "JobState=COMPLETED" in state, log.read_text()
+    def ended():  # not `live_jobs`, for which a job that is being requeued has ended too
+        said = subprocess.check_output(["scontrol", "show", "job", job], text=True)
+        state = said.partition("JobState=")[2].split()[0]
+        return state in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT") and state
+
+    assert until(ended) == "COMPLETED", log.read_text()
 
 
 @pytest.mark.parametrize("mishap", ["none", "worker cancelled", "driver requeued"])
@@ -104,6 +107,7 @@ def test_two_worker_jobs_give_the_local_store(slurm, local, capsys, mishap):
         until(lambda: not first & live_jobs("slurm").keys() and live_jobs("slurm").get(job))
         assert not list(Path("keys").iterdir())
         assert "Stopped by SIGTERM. Finished work is kept" in log.read_text()
+        time.sleep(2)  # Slurm may refuse a launch in the second in which it stopped the last
         subprocess.run(["scontrol", "update", f"job={job}", "StartTime=now"], check=True)
     Path("go").touch()
     wait_for_success(job, log)
