@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.kernels.missing import SENTINELS, Packing
+from ensketch.ensemble.measures import is_area
+from ensketch.ensemble.packing import unpacked
 from ensketch_storage.source import Source, Variable
 
 _NAMES = {
@@ -39,9 +40,7 @@ _HELPERS = (
     "grid_mapping",
     "ancillary_variables",
 )
-_UNWRITTEN = {"i2": -32767, "i4": -2147483647}  # NetCDF's default fills
 _BOUNDS = re.compile(r"(_|^)(bnds|bounds?|vertices)(_|$)", re.IGNORECASE)
-_AREA = re.compile(r"areacell\w|[tu]area|cell_area|area", re.IGNORECASE)
 
 
 def role_of(name: str, source: Source) -> str | None:
@@ -68,15 +67,6 @@ def holds_dates(variable: Variable) -> bool:
     return variable.dtype.kind == "M" or bool(
         re.search(" since |day as %", variable.text("units").lower())
     )
-
-
-def is_area(variable: Variable) -> bool:
-    return variable.text("standard_name") == "cell_area" or bool(_AREA.fullmatch(variable.name))
-
-
-def is_projected(variable: Variable) -> bool:
-    """Whether it declares a map projection: as CF does, or by being WRF's output."""
-    return bool(variable.text("grid_mapping") or variable.text("MemoryOrder"))
 
 
 def linked(variable: Variable, attribute: str) -> list[str]:
@@ -106,35 +96,6 @@ def data_variables(source: Source) -> list[str]:
     return [each.name for each in fields if rank(each) == best]
 
 
-def packing_of(variable: Variable) -> Packing:
-    fills: list[float] = []
-    for attribute in ("_FillValue", "missing_value"):
-        for value in np.atleast_1d(variable.attrs.get(attribute, [])):
-            try:
-                fills.append(float(value))
-            except (TypeError, ValueError):
-                continue  # such as "none"
-    if variable.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            fills = np.array(fills).astype(variable.dtype).tolist()
-    unsigned = variable.dtype.kind == "i" and variable.text("_Unsigned").lower() == "true"
-    return Packing(
-        tuple(fill for fill in fills if np.isfinite(fill)),
-        float(variable.attrs.get("scale_factor", 1)),
-        float(variable.attrs.get("add_offset", 0)),
-        256**variable.dtype.itemsize if unsigned else 0,
-        variable.doubt,
-        None if fills or unsigned else _UNWRITTEN.get(variable.dtype.str[1:]),
-    )
-
-
-def float_type(variable: Variable) -> np.dtype[Any]:
-    """float32 if it holds every stored digit."""
-    packing = packing_of(variable)
-    coarse = abs(packing.offset) <= 2**20 * abs(packing.scale)
-    return np.result_type(variable.dtype, np.float32 if coarse else np.float64)
-
-
 def plain_values(variable: Variable) -> NDArray[Any]:
     """A coordinate's values: text as str, and numbers unpacked, with NaN where missing."""
     values = variable.values
@@ -145,12 +106,7 @@ def plain_values(variable: Variable) -> NDArray[Any]:
         return np.array([x.strip() for x in text], str).reshape(values.shape)
     if values.dtype.kind not in "iuf":
         return values
-    values = values.astype(values.dtype.newbyteorder("="))
-    packing = packing_of(variable)
-    missing = np.isin(values, [*packing.fills, *SENTINELS])
-    if (packing.scale, packing.offset) != (1, 0):
-        values = values * packing.scale + packing.offset
-    return np.where(missing, np.nan, values) if missing.any() else values
+    return unpacked(values, variable)
 
 
 def same_units(a: str, b: str) -> bool:

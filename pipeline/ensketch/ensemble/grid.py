@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
+from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.options import Choice, choice_text
 from ensketch.ensemble.positions import held_still
 from ensketch.ensemble.selection import listed, select_times, select_values
@@ -122,7 +123,7 @@ def _on_offer(source: Source, dim: str) -> str:
 def _coordinate_names(source: Source, variable: Variable, dims: Sequence[str]) -> list[str]:
     def usable(name: str) -> bool:
         other = source.variables.get(name)
-        if other is None or other is variable or conventions.is_area(other):
+        if other is None or other is variable or is_area(other):
             return False
         if not other.dims:
             return conventions.role_of(name, source) == "level"

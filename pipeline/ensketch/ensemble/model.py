@@ -42,6 +42,8 @@ class Ensemble(Table):
     skipped: Sequence[str] = ()
     digest: tuple[int, ...] | None = None
     findings: Mapping[str, Any] = field(default_factory=dict)
+    if_changed: str = ""
+    """The error to raise if a pass does not find `digest`."""
 
     @property
     def files(self) -> list[Location]:
@@ -71,7 +73,8 @@ class Ensemble(Table):
         """X with all rows and all cells, before anomalies, for a pass to read."""
         offsets = accumulate((each.grid.size for each in self.fields), initial=0)
         columns = tuple(each.columns(at) for each, at in zip(self.fields, offsets, strict=False))
-        return Matrix(columns, self.pieces, len(self.samples), self.dtype, self.digest)
+        rows = len(self.samples)
+        return Matrix(columns, self.pieces, rows, self.dtype, self.digest, self.if_changed)
 
     @cached_property
     def climatology(self) -> Climatology | None:

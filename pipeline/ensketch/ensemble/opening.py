@@ -13,6 +13,7 @@ from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.options import Options, choices, names, period
+from ensketch.ensemble.packing import float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.stacking import stack
@@ -142,7 +143,7 @@ def assembled(
     for each, (other, _) in zip(fields[1:], stacks[1:], strict=True):
         _require_same_samples(fields[0].name, samples, each.name, other)
     flat = [part for own in parts for part in own]
-    dtype = np.result_type(*{conventions.float_type(part.variable) for part in flat})
+    dtype = np.result_type(*{float_type(part.variable) for part in flat})
     return Ensemble(
         tuple(fields),
         tuple(pieces for _, pieces in stacks),

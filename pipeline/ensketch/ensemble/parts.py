@@ -14,10 +14,10 @@ from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
 from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
+from ensketch.ensemble.packing import is_missing, packing_of
 from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.times import Clock, read_clock
 from ensketch.graphs.matrix import Piece
-from ensketch.kernels.missing import SENTINELS
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
@@ -65,8 +65,7 @@ class Part:
     def array(self) -> ChunkedArray:
         array = self.variable.open()
         fill = np.array(array.fill or 0, array.dtype).item()
-        markers = (*conventions.packing_of(self.variable).fills, *SENTINELS)
-        reads_as_missing = array.fill is not None and (not np.isfinite(fill) or fill in markers)
+        reads_as_missing = array.fill is not None and is_missing(fill, self.variable)
         return replace(array, allow_absent=self.sparse or reads_as_missing)
 
     def piece(self, reference: Grid, steps: NDArray[np.intp], rows: NDArray[np.int64]) -> Piece:
@@ -83,7 +82,7 @@ class Part:
                 if isinstance(order, range) and order == range(len(own))
                 else as_index(np.asarray(own)[order])
             )
-        packing = conventions.packing_of(self.variable)
+        packing = packing_of(self.variable)
         return Piece(
             self.array,
             tuple(map(dims.index, index)),

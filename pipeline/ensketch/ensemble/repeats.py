@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.ensemble.conventions import packing_of
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.packing import packing_of
 from ensketch.ensemble.parts import Part
 from ensketch.graphs.matrix import Columns, Matrix
 from ensketch.graphs.scheduler import on_driver

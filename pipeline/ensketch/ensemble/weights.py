@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ensketch.ensemble import conventions
 from ensketch.ensemble.aligning import align
 from ensketch.ensemble.grid import Grid, read_grid
+from ensketch.ensemble.measures import is_area, is_projected
 from ensketch.ensemble.options import Choice
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
@@ -36,7 +37,7 @@ def automatic(
 ) -> Weights:
     """√area where this file or one beside it has the cells' areas, else from latitude."""
     declared = [name for name in conventions.linked(variable, "cell_measures") if "vol" not in name]
-    own = [name for name, each in source.variables.items() if conventions.is_area(each)]
+    own = [name for name, each in source.variables.items() if is_area(each)]
     own.sort(key=lambda name: (name == "UAREA") != ("ULAT" in grid.coords))  # POP's two grids
     places = [(home, name) for home in (source, *others) for name in declared]
     for home, name in [*places, *((source, name) for name in own)]:
@@ -45,9 +46,7 @@ def automatic(
             continue
         return _root(_on_grid(grid, home, area, sel, home is source), name)
     for home, area in [(other, each) for other in others for each in other.variables.values()]:
-        if conventions.is_area(area) and sorted(area.shape) == sorted(
-            grid.shape[-len(area.shape) :]
-        ):
+        if is_area(area) and sorted(area.shape) == sorted(grid.shape[-len(area.shape) :]):
             with suppress(InputError):  # it may be another grid's
                 return _root(_on_grid(grid, home, area, sel), area.name)
     return _by_latitude(grid, source, variable, sel)
@@ -63,7 +62,7 @@ def _by_latitude(
     angle = _radians(latitude)
     if (np.abs(angle.values) > np.pi / 2 + 1e-4).any():  # an index under the name of a latitude
         return unweighted(grid)
-    if conventions.is_projected(variable) and (area := _measured_area(source, variable)):
+    if is_projected(variable) and (area := _measured_area(source, variable)):
         return _root(_on_grid(grid, source, area, sel, own_file=True), area.name)
     return np.sqrt(np.maximum(np.cos(grid.spread(angle)), 0)), "√cos(latitude)"
 
@@ -100,7 +99,7 @@ def given(
     if not (is_xarray(weights) or isinstance(weights, str | os.PathLike)):
         return _checked(_broadcastable(grid, weights), "The weights array"), "given"
     source = open_sources(weights, storage_options)[0]
-    areas = [name for name, each in source.variables.items() if conventions.is_area(each)]
+    areas = [name for name, each in source.variables.items() if is_area(each)]
     found = [getattr(weights, "name", None) or "data"] if isinstance(weights, xr.DataArray) else []
     found = [n for n in found if n in source.variables and n not in source.variables[n].dims]
     found = found or areas or conventions.data_variables(source)

@@ -100,6 +100,8 @@ class Matrix:
     dtype: np.dtype[Any]
     digest: tuple[int, ...] | None = None
     """What a pass over unchanged data adds up to, once that is known."""
+    if_changed: str = ""
+    """The error to raise if a pass adds up to something else."""
 
     @property
     def n_columns(self) -> int:

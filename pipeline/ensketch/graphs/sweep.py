@@ -77,7 +77,8 @@ def sweep_tiles(
         )
     if only is None and matrix.digest not in (None, census.digest):
         raise InputError(
-            f"The values of the source ({matrix.pieces[0][0].array.name}) have changed since it "
+            matrix.if_changed
+            or f"The values of the source ({matrix.pieces[0][0].array.name}) have changed since it "
             "was sketched; project it again."
         )
     return result, census
