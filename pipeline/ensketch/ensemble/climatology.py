@@ -1,7 +1,7 @@
 """The terms that each kind of anomaly fits, named so that new samples can find theirs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
+
+Rows = NDArray[np.int64]
 
 _RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
 
@@ -31,6 +33,8 @@ class Climatology:
     origin: float = 0
     span: float = 1
     """The trend's variable is (time − origin) / span, in days of `calendar` if there are dates."""
+    unfitted: Sequence[str] = ()
+    """The terms whose samples were dropped, since one sample cannot be its own climatology."""
 
     @classmethod
     def of(cls, samples: Samples, steps: Sequence[str]) -> Self:
@@ -70,8 +74,8 @@ class Climatology:
     def names(self, samples: Samples) -> list[str]:
         return [name for names, _ in self.terms(samples) for name in names]
 
-    def design(self, samples: Samples, known: Sequence[str]) -> Any:
-        """Sparse samples × `known` terms, for samples that took no part in the fit."""
+    def design(self, samples: Samples, known: Sequence[str], rows: Rows | None = None) -> Any:
+        """Sparse samples × `known` terms. None of `rows` may need a term that was not fitted."""
         from scipy import sparse
 
         if "trend" in self.steps and samples.dated != self.dated:
@@ -86,10 +90,44 @@ class Climatology:
             )
         entries = np.ones(len(names)), [places[name] for name in names], np.arange(len(names) + 1)
         own = sparse.hstack([design for _, design in self.terms(samples)], format="csr")
+        if self.unfitted and rows is not None:
+            needed = {names[term] for term in np.unique(own[rows].indices)}
+            if lacking := needed.intersection(self.unfitted):
+                raise InputError(
+                    f"The sketch had only one sample to fit {min(lacking)} from, so new samples "
+                    "that need it have no anomaly; leave them out."
+                )
         design = own @ sparse.csr_array(entries, (len(names), len(known)))
         return design.sorted_indices()
 
-    def fit(self, samples: Samples, kept: NDArray[np.int64], options: Options) -> "Anomaly":
+    def supported(self, samples: Samples, rows: Rows, options: Options) -> Rows:
+        """`rows` without those that have a term fitted from a single one of them."""
+        groups = {step: self._groups(step, samples)[1] for step in self.steps if step != "trend"}
+        in_base = _in_base(samples, options)
+        while True:  # dropping a sample may leave another alone in the next step
+            count = len(rows)
+            for step, codes in groups.items():
+                fitted = rows if step == "ensemble-mean" else rows[in_base[rows]]
+                rows = rows[np.bincount(codes[fitted], minlength=codes.max() + 1)[codes[rows]] != 1]
+                if not len(rows):
+                    where = " of the base period" * (step != "ensemble-mean" and not in_base.all())
+                    raise InputError(
+                        f'anomaly="{step}" would leave only zeros: no two samples{where} share a '
+                        "term of it."
+                    )
+            if len(rows) == count:
+                return rows
+
+    def without(self, samples: Samples, kept: Rows, lone: Rows) -> Self:
+        """This climatology, noting which terms lost all their samples when `lone` was dropped."""
+        unfitted = [
+            names[term]
+            for names, design in (self.terms(samples) if len(lone) else [])
+            for term in np.setdiff1d(design[lone].indices, design[kept].indices)
+        ]
+        return replace(self, unfitted=unfitted)
+
+    def fit(self, samples: Samples, kept: Rows, options: Options) -> "Anomaly":
         """The map that removes these terms, fitted to the rows `kept`."""
         from scipy import sparse
 
