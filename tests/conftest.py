@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from hypothesis import settings
@@ -38,3 +39,48 @@ def client(cluster):
 
     with Client(cluster) as connected:
         yield connected
+
+
+class OutOfCore:
+    """Keeps rows out of memory, and lists the passes that ran over blocks of them."""
+
+    def __init__(self, monkeypatch, folder):
+        self.monkeypatch, self.folder, self.passes = monkeypatch, folder, []
+
+    def sketch(self, data, chunk_rows, **options):
+        """A sketch in a real store with chunks of at most so many rows; exact without a `k`."""
+        import ensketch as es
+
+        store = Path(mkdtemp(dir=self.folder)) / "sketch.zarr"
+        options = options if "k" in options else options | {"kind": "exact"}
+        with self.monkeypatch.context() as patch:
+            patch.setattr(es.Plan, "chunk_rows", chunk_rows)
+            sketch = es.project(data, store=store, audit=False, **options)
+        assert sketch.matrix.numblocks[0] > 1
+        return sketch
+
+    def ran(self, *names):
+        """Whether each of these passes ran block by block, as tasks."""
+        return set(names) <= set(self.passes)
+
+
+@pytest.fixture
+def out_of_core(monkeypatch, tmp_path):
+    """No sketch counts as small enough for memory. The test fails unless some pass took blocks."""
+    from ensketch.graphs import memory, rows
+
+    route = OutOfCore(monkeypatch, tmp_path)
+    shares = memory.STREAMED_ROWS, memory.HELD_ROWS, memory.KEPT_ROWS, memory.DERIVED_ROWS
+    holds = memory.Share.holds
+
+    def holds_no_rows(share, size):
+        return not any(share is each for each in shares) and holds(share, size)
+
+    def listing(run):
+        return lambda name, *rest: route.passes.append(name) or run(name, *rest)
+
+    monkeypatch.setattr(memory.Share, "holds", holds_no_rows)
+    for runner in ("map_tasks", "reduce_tasks"):  # rows in memory need neither
+        monkeypatch.setattr(rows, runner, listing(getattr(rows, runner)))
+    yield route
+    assert route.passes, "everything ran in memory"

@@ -1,6 +1,6 @@
-import dask.array as da
 import numpy as np
 import pytest
+from distributed import get_task_stream
 
 from ensketch.graphs import principal
 from ensketch.graphs.principal import principal_axes
@@ -25,19 +25,45 @@ def assert_matches_svd(found, matrix, rows, q):
     np.testing.assert_allclose(np.cov(scores.T), np.diag(found.variances), atol=1e-7)
 
 
-@pytest.mark.parametrize("shape", [(60, 300), (300, 60), (200, 210)])
-@pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.parametrize("masked", [False, True])
-def test_every_route_matches_the_svd(monkeypatch, shape, lazy, masked):
+@pytest.fixture
+def routes(monkeypatch):
+    """The names of the routes taken, with 100 columns as the most that need no iteration."""
+    taken = set()
+
+    def noting(name, real):
+        return lambda *arguments: taken.add(name) or real(*arguments)
+
     monkeypatch.setattr(principal, "_DIRECT", 100)
-    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
     monkeypatch.setattr("ensketch.graphs.rows._SLAB_VALUES", 1)
-    matrix = decaying(*shape)
-    rows = np.arange(shape[0]) >= (30 if masked else 0)
-    given = da.from_array(matrix, chunks=(25, -1)) if lazy else matrix
+    for name in ("_from_samples", "_scatter", "_search"):
+        monkeypatch.setattr(principal, name, noting(name, getattr(principal, name)))
+    return taken
+
+
+def check(given, matrix, masked):
+    rows = np.arange(len(matrix)) >= (30 if masked else 0)
     found = principal_axes(given, 5, rows if masked else None)
     assert_matches_svd(found, matrix, rows, 5)
     np.testing.assert_allclose(found.scores(given), found.scores(matrix), atol=1e-9)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "route"),
+    [((60, 300), "_from_samples"), ((300, 60), "_scatter"), ((200, 210), "_search")],
+)
+def test_every_route_in_memory_matches_the_svd(routes, shape, route, masked):
+    matrix = decaying(*shape)
+    check(matrix, matrix, masked)
+    assert routes == {route}
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(("shape", "route"), [((60, 300), "_search"), ((300, 60), "_scatter")])
+def test_every_route_from_a_store_matches_the_svd(routes, out_of_core, shape, route, masked):
+    stored = out_of_core.sketch(decaying(*shape), 25).matrix
+    check(stored, stored.compute(), masked)
+    assert routes == {route} and out_of_core.ran("principal-axes", "scores")
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e25])
@@ -48,11 +74,12 @@ def test_iteration_in_float32_neither_overflows_nor_vanishes(monkeypatch, unit):
     np.testing.assert_allclose(scaled.variances / unit**2, plain.variances, rtol=1e-6)
 
 
-def test_on_worker_processes(monkeypatch, client):
-    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
-    matrix = decaying(300, 60)
-    found = principal_axes(da.from_array(matrix, chunks=(50, -1)), 5)
-    assert_matches_svd(found, matrix, slice(None), 5)
+def test_on_worker_processes(out_of_core, client):
+    stored = out_of_core.sketch(decaying(300, 60), 50).matrix
+    with get_task_stream(client) as stream:
+        found = principal_axes(stored, 5)
+    assert_matches_svd(found, stored.compute(), slice(None), 5)
+    assert any("principal-axes" in str(task["key"]) for task in stream.data)
 
 
 @pytest.mark.parametrize("shape", [(20, 300), (300, 20), (200, 210)])

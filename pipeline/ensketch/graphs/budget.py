@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,16 @@ from ensketch_storage.errors import InputError
 Memory = int | float | str | None
 
 _IDLE_WORKER = 170_000_000  # a worker process with NumPy, SciPy and Zarr imported
-_limits: ContextVar[tuple[int | None, int | None]] = ContextVar("limits", default=(None, None))
+
+
+@dataclass(frozen=True)
+class _Limits:
+    workers: int | None = None
+    memory: int | None = None
+    reserved: int | None = None
+
+
+_limits: ContextVar[_Limits | None] = ContextVar("limits", default=None)
 
 
 @dataclass(frozen=True)
@@ -34,11 +43,16 @@ class Budget:
 
     @property
     def free(self) -> int:
-        return self.memory - self.held
+        return max(0, self.memory - self.held)
 
     @property
     def per_task(self) -> int:
         return self.free // self.threads
+
+    @property
+    def fewest_threads(self) -> int:
+        """A cluster's threads are not ours to idle."""
+        return self.threads if self.remote else 1
 
 
 @contextmanager
@@ -46,12 +60,29 @@ def limits(workers: int | None = None, memory: Memory = None) -> Iterator[None]:
     """Bound everything computed inside the block. None keeps the enclosing bound."""
     if workers is not None and (not isinstance(workers, Integral) or workers < 1):
         raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
-    outer_workers, outer_memory = _limits.get()
-    token = _limits.set((workers or outer_workers, _bytes(memory) or outer_memory))
+    outer = _in_force()
+    token = _limits.set(
+        _Limits(workers or outer.workers, _bytes(memory) or outer.memory, outer.reserved)
+    )
     try:
         yield
     finally:
         _limits.reset(token)
+
+
+def _in_force() -> _Limits:
+    return _limits.get() or _Limits()
+
+
+def reserve(size: int, workers: int | None) -> None:
+    """Set bytes aside, and perhaps lower `workers`, until the enclosing `limits` block ends."""
+    if outer := _limits.get():
+        _limits.set(replace(outer, workers=workers or outer.workers, reserved=size))
+
+
+def reserved() -> int | None:
+    """The bytes set aside for the running job, or None if no job has been admitted."""
+    return _in_force().reserved
 
 
 def _bytes(memory: Memory) -> int | None:
@@ -74,12 +105,12 @@ def scratch_folder() -> TemporaryDirectory[str]:
 
 
 def local_threads() -> int:
-    return _limits.get()[0] or dask.config.get("num_workers", None) or CPU_COUNT
+    return _in_force().workers or dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def budget() -> Budget:
     """The budget in force: the client's workers if there is one, else this process."""
-    memory = _limits.get()[1]
+    memory = _in_force().memory
     held = psutil.Process().memory_info().rss
     client = active_client()
     workers = []

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 from ensketch.graphs.budget import Budget
 from ensketch.graphs.matrix import Matrix, Piece, box_shape
+from ensketch.graphs.memory import TooLargeError as TooLargeError
 from ensketch.graphs.progress import format_size
 from ensketch_storage.codecs import decoding_cost
-from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray
 
 _TILE_BYTES = 4_000_000, 1_000_000_000  # least and most input for one task
@@ -24,10 +24,6 @@ _DRIVER_BYTES = 45_000_000  # libraries that a pass goes on to import, and its g
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
-
-
-class TooLargeError(InputError):
-    """The job cannot be done within the memory budget."""
 
 
 def light_work(rows: int, width: int) -> float:

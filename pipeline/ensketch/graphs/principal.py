@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ensketch.graphs.budget import budget
+from ensketch.graphs.memory import KEPT_ROWS, STREAMED_ROWS
 from ensketch.graphs.progress import format_size
-from ensketch.graphs.rows import KEPT_BYTES, SLAB_ROWS, Rows, add_up, gathered, held, stacked
+from ensketch.graphs.rows import SLAB_ROWS, Rows, add_up, gathered, held, stacked
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
 _DIRECT = 2048  # up to this size, forming a Gram matrix beats iterating
-_STREAMED_BYTES = 32_000_000
 _TOLERANCE, _STEPS, ROUGH_STEPS = 1e-5, 10, 3
 _NAME = "principal-axes"
 
@@ -74,7 +74,7 @@ def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
 
 def _held_unless_streamed(matrix: Rows) -> Rows:
     """A narrow matrix takes one pass, so holding it would only cost memory; a wide one, many."""
-    return held(matrix, _STREAMED_BYTES if matrix.shape[1] <= _DIRECT else KEPT_BYTES)
+    return held(matrix, STREAMED_ROWS if matrix.shape[1] <= _DIRECT else KEPT_ROWS)
 
 
 def _origin(matrix: Rows, rows: Array | None) -> Array:

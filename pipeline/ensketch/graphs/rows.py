@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget, limits, local_threads
+from ensketch.graphs.memory import DERIVED_ROWS, HELD_ROWS, KEPT_ROWS, Share
 from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
 from ensketch.graphs.scheduler import active_client, on_driver
 from ensketch.graphs.threads import own_threads
@@ -26,14 +27,14 @@ SLAB_ROWS = 64  # the fewest that a thread takes
 _SLAB_VALUES = 2_000_000
 _TASK_BYTES, _TASK_ROWS = 64_000_000, 2000
 _READ_BYTES = 2_000_000
-_HELD_BYTES = 256_000_000
-KEPT_BYTES = 600_000_000  # in this process, of rows that many passes read
+_HELD_BYTES = 0  # unused
+KEPT_BYTES = KEPT_ROWS
 
 
-def held(matrix: Rows, most: int = _HELD_BYTES) -> Rows:
+def held(matrix: Rows, share: Share = HELD_ROWS) -> Rows:
     """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
     with on_driver():  # so that the budget is this process's too
-        if isinstance(matrix, np.ndarray) or matrix.nbytes > min(most, budget().free // 4):
+        if isinstance(matrix, np.ndarray) or not share.holds(matrix.nbytes):
             return matrix
         out = np.empty(matrix.shape, matrix.dtype)
         compute(da.store(matrix, out, lock=False, compute=False))
@@ -185,11 +186,14 @@ def derived(name: str, function: Callable[[Array], Array], matrix: Rows) -> Rows
     chunks = (matrix.chunks[0], (meta.shape[1],))
     token = f"{name}-{uuid4().hex}"
     lazy: da.Array = matrix.map_blocks(function, chunks=chunks, meta=meta, name=token)
-    client, spare = active_client(), budget().free // 3
-    if client and _TASK_BYTES < lazy.nbytes <= spare:
+    if (
+        (client := active_client())
+        and lazy.nbytes > _TASK_BYTES
+        and DERIVED_ROWS.holds(lazy.nbytes)
+    ):
         kept: da.Array = client.persist(lazy)
         return kept
-    if lazy.nbytes > min(spare, KEPT_BYTES):
+    if not KEPT_ROWS.holds(lazy.nbytes):
         return lazy
     blocks = map_rows(name, function, matrix)
     if lazy.nbytes <= _TASK_BYTES:
