@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.graphs.matrix import Box, Columns, Piece, batches
+from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
 from ensketch_storage.reading import Reading
 
@@ -19,19 +20,9 @@ K = TypeVar("K")
 Place = tuple[int, tuple[tuple[int, int], ...]]
 """A variable and a box of its grid, in a form that can be a key."""
 
-_SPOT_STRIDE = 61  # every so many columns enter the digest by position, not just by value
-
 
 def box_of(place: Place) -> Box:
     return tuple(slice(*ends) for ends in place[1])
-
-
-def _keys(positions: NDArray[Any]) -> NDArray[np.uint64]:
-    """An odd factor for each position, with no linear pattern that changes could cancel in."""
-    mixed: NDArray[np.uint64] = (positions.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-    mixed ^= mixed >> np.uint64(29)
-    mixed |= np.uint64(1)
-    return mixed
 
 
 def merged(a: Mapping[K, Any], b: Mapping[K, Any]) -> dict[K, Any]:
@@ -47,6 +38,7 @@ class Tile:
     places: tuple[Place, ...]
     block_rows: int
     dtype: np.dtype[Any]
+    digest: type[Digest]
 
     def batches(self) -> list[list[Piece]]:
         return list(batches(self.bands, self.block_rows))
@@ -71,19 +63,18 @@ class Census:
     with_data: tuple[NDArray[np.int64], ...] = ()
     """Rows that hold some value, perhaps more than once."""
     absent: frozenset[str] = frozenset()
-    digest: tuple[int, int] = (0, 0)
+    digest: tuple[int, ...] = (0, 0, 0)
     """A checksum of X that does not depend on how X was cut."""
 
     def rows_with_data(self, n_rows: int) -> NDArray[np.int64]:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
 
     def __add__(self, other: "Census") -> "Census":
-        (a, b), (c, d) = self.digest, other.digest
         return Census(
             merged(self.holes, other.holes),
             self.with_data + other.with_data,
             self.absent | other.absent,
-            ((a + c) % 2**32, (b + d) % 2**64),
+            added(self.digest, other.digest),
         )
 
 
@@ -107,16 +98,15 @@ class Scan:
         self.rows = np.concatenate([part.rows.ravel() for batch in self.batches for part in batch])
         self.per_row: Any = None if per_row is None else per_row[np.argsort(np.argsort(self.rows))]
         self.present = np.zeros(len(self.rows), bool)
-        self.sums = np.zeros((2, len(self.rows)), np.uint64)
+        self.digest = tile.digest(self.rows, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
 
     def __iter__(self) -> Iterator["Strip"]:
         return (Strip(self, place) for place in self.tile.places)
 
     def census(self) -> Census:
-        whole, spots = (self.sums @ _keys(self.rows)).tolist()
         absent = frozenset(self.reading.absent)
-        return Census(self.holes, (self.rows[self.present],), absent, (whole % 2**32, spots))
+        return Census(self.holes, (self.rows[self.present],), absent, self.digest.total())
 
 
 class Strip:
@@ -142,18 +132,6 @@ class Strip:
         starts = (columns.offset + int(np.ravel_multi_index(at, columns.shape)) for at in corners)
         return [(start, slice(i * length, (i + 1) * length)) for i, start in enumerate(starts)]
 
-    def _spots(self) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
-        """Where the digest takes a row's bits by position, in 32-bit words, and their factors."""
-        tile = self.scan.tile
-        stride = min(_SPOT_STRIDE, 1 + tile.columns.size // 256)
-        picks = [
-            (np.arange(-at % stride, span.stop - span.start, stride), at, span)
-            for at, span in self.runs
-        ]
-        here = np.concatenate([span.start + steps for steps, _, span in picks])
-        words = tile.dtype.itemsize // 4
-        return (here + 1) * words - 1, _keys(np.concatenate([at + steps for steps, at, _ in picks]))
-
     def __iter__(self) -> Iterator[Block]:
         scan, tile = self.scan, self.scan.tile
         cleaner = Cleaner(self.width)
@@ -162,22 +140,27 @@ class Strip:
             if tile.columns.fill is None
             else tile.columns.fill[self.box].ravel().astype(tile.dtype)
         )
-        spots, keys = self._spots()
+        scan.digest.begin(self.runs, tile.columns.size)
         top = 0
         for batch in scan.batches:
             height = sum(part.rows.size for part in batch)
             memory = scan.reading.buffer("block", height * self.width * tile.dtype.itemsize)
             values = memory.view(tile.dtype).reshape(height, self.width)
-            span, present, row = slice(top, top + height), np.empty(height, bool), 0
+            span, present, row = slice(top, top + height), np.zeros(height, bool), 0
             for part in batch:
                 own = slice(row, row + part.rows.size)
                 target = values[own].reshape(part.rows.shape + self.shape)
                 in_order = target.transpose(np.argsort(part.axes).tolist())
                 part.array.read(part.in_array_order(self.box), in_order, scan.reading)
-                present[own], bit_sums = cleaner.clean(values[own], part.packing, fill)
-                scan.sums[0, span][own] += bit_sums
+                for band, cells, bad in cleaner.clean(values[own], part.packing):
+                    patch, first = values[own][band, cells], top + row
+                    rows = slice(first + band.start, first + band.stop)
+                    scan.digest.add(patch, bad, rows, cells)
+                    present[own][band] |= True if bad is None else ~bad.all(axis=1)
+                    if bad is not None and fill is not None:
+                        np.copyto(patch, fill[cells], where=bad)
                 row = own.stop
-            scan.sums[1, span] += values.view(np.uint32).take(spots, axis=1) @ keys
+            scan.digest.add_filled(values, span)
             scan.present[span] |= present
             top = span.stop
             yield Block(values, span, present)

@@ -15,6 +15,7 @@ from ensketch.graphs.layout import Demand, Tiling, choose_tiling, typical_piece
 from ensketch.graphs.matrix import Box, Matrix, Piece, batches
 from ensketch.graphs.runtime import Needs, reduce_tasks
 from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of
+from ensketch.kernels.digest import kind_of
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Reading
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 
 def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
-    numbers = count()
+    numbers, digest = count(), kind_of(matrix.digest)
     for variable, layout in enumerate(tiling.layouts):
         pieces = matrix.pieces[variable]
         typical = typical_piece(pieces)
@@ -35,7 +36,13 @@ def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
                 own = tuple(places[slab[0] : slab[-1] + 1])
                 columns = matrix.columns[variable]
                 yield Tile(
-                    next(numbers), columns, tuple(bands), own, layout.block_rows, matrix.dtype
+                    next(numbers),
+                    columns,
+                    tuple(bands),
+                    own,
+                    layout.block_rows,
+                    matrix.dtype,
+                    digest,
                 )
 
 
@@ -100,8 +107,11 @@ def assemble(
     return out
 
 
-def digest_of(matrix: Matrix) -> tuple[int, int]:
-    return sweep("read-check", replace(matrix, digest=None), _count_blocks, add, Demand())[1].digest
+def digest_of(matrix: Matrix) -> tuple[int, ...]:
+    """What X adds up to now, in the kind of checksum that `matrix.digest` is."""
+    tiling, kernel = choose_tiling(matrix, Demand(), budget()), partial(with_census, _count_blocks)
+    tiles = list(tiles_of(matrix, tiling))
+    return sweep_tiles("read-check", matrix, tiling, kernel, add, only=tiles)[1].digest
 
 
 def _count_blocks(scan: Scan) -> int:

@@ -1,5 +1,6 @@
 """From stored numbers to physical values, with zeros where data is missing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from ensketch_storage.errors import InputError
 # NetCDF's default fill and CMIP's, which files often leave undeclared, in both precisions.
 SENTINELS = (9.969209968386869e36, 9.96921e36, 1e20, float(np.float32(1e20)))
 
-_TILE_BYTES = 1 << 22
+_PATCH_BYTES = 1 << 21
+_LEAST_ROWS = 16  # what is kept for each column is then fetched seldom
 
 
 @dataclass(frozen=True)
@@ -37,34 +39,33 @@ class Cleaner:
         self._seen: list[float] = []  # markers met so far, tried first; NaN is any non-finite
 
     def clean(
-        self, values: NDArray[Any], packing: Packing, fill: NDArray[Any] | None = None
-    ) -> tuple[NDArray[np.bool_], NDArray[np.uint64]]:
-        """Clean in place. Returns which rows hold any data, and the sum of each row's bits."""
+        self, values: NDArray[Any], packing: Packing
+    ) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
+        """Clean in place, a patch at a time, while it is in the cache.
+
+        Yields each patch's rows and columns, and where its values are missing, if anywhere.
+        """
         markers = np.unique(np.array([*packing.fills, *SENTINELS], values.dtype)).tolist()
         if packing.unwritten is not None:
             for row in np.flatnonzero(values[:, 0] == packing.unwritten):
                 if (values[row] == packing.unwritten).all():
                     values[row] = np.nan
-        present = np.zeros(len(values), bool)
-        bit_sums = np.zeros(len(values), np.uint64)
         self._seen = [marker for marker in self._seen if marker in markers or np.isnan(marker)]
-        columns = _TILE_BYTES // values.itemsize
-        rows = min(255, max(1, columns // self.width))  # holes are counted in single bytes
-        for top in range(0, len(values), rows):
-            for left in range(0, self.width, columns):
-                band, span = slice(top, top + rows), slice(left, left + columns)
+        size = _PATCH_BYTES // values.itemsize
+        rows = min(len(values), 255, max(_LEAST_ROWS, size // self.width))  # counted in bytes
+        for left in range(0, self.width, size // rows):
+            span = slice(left, left + size // rows)
+            for top in range(0, len(values), rows):
+                band = slice(top, min(top + rows, len(values)))
                 tile = values[band, span]
                 good = self._blank(tile, markers)
                 _unpack(tile, packing, good)
-                bit_sums[band] += np.add.reduce(tile.view(np.uint32), axis=1, dtype=np.uint32)
-                present[band] |= True if good is None else good.any(axis=1)
-                if good is not None:
-                    if packing.doubt and not good.all():
+                bad = None if good is None else np.logical_not(good, out=good)
+                if bad is not None:
+                    if packing.doubt and bad.any():
                         raise InputError(packing.doubt)
-                    self._count(~good, span)
-                    if fill is not None:
-                        np.copyto(tile, fill[span], where=~good)
-        return present, bit_sums
+                    self._count(bad, span)
+                yield band, span, bad
 
     def _blank(self, tile: NDArray[Any], markers: list[float]) -> NDArray[np.bool_] | None:
         """Zero the missing values. Returns where the others are, or None if that is everywhere."""
