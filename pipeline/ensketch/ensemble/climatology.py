@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.ensemble import times
+from ensketch.ensemble.forecasts import LEAD
 from ensketch.ensemble.options import Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.selection import select_times
@@ -50,10 +51,10 @@ class Climatology:
             fine = (unit for unit in _RESOLUTIONS if np.diff(stamps // unit)[same_run].all())
             resolution = next(fine, 1_000_000)
         if "trend" in steps:
-            calendar = (samples.dated and samples.calendar) or calendar
+            calendar = (samples.dates and samples.dates.calendar) or calendar
             elapsed = _elapsed(samples, calendar)
             origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
-        return cls(list(steps), samples.dated, resolution, calendar, origin, span)
+        return cls(list(steps), bool(samples.dates), resolution, calendar, origin, span)
 
     def terms(self, samples: Samples) -> list[tuple[list[str], Any]]:
         """For each step: the names of its terms, and their sparse samples × terms design."""
@@ -78,7 +79,7 @@ class Climatology:
         """Sparse samples × `known` terms. None of `rows` may need a term that was not fitted."""
         from scipy import sparse
 
-        if "trend" in self.steps and samples.dated != self.dated:
+        if "trend" in self.steps and bool(samples.dates) != self.dated:
             raise InputError(
                 "The sketch has a trend removed, so new samples need times like its own."
             )
@@ -160,14 +161,17 @@ class Climatology:
             return [step], np.zeros(len(samples), np.intp)
         if step == "ensemble-mean":
             return self._simultaneous(samples)
-        if not samples.dated:
-            raise InputError(f'anomaly="{step}" needs dates, and these samples have none.')
-        keys = samples.step_keys // times.MONTH % 12 + 1
-        if step == "dayofyear":
-            keys = np.concatenate(
-                [times.day_of_year(c.keys, str(c.calendar)) for c in samples.clocks]
-            )
-        distinct, codes = np.unique(keys[samples.steps], return_inverse=True)
+        dates = samples.dates
+        if dates is None:
+            raise InputError(f'anomaly="{step}" needs dates, and {_why_undated(samples)}.')
+        if step == "month":
+            keys = dates.keys // times.MONTH % 12 + 1
+        elif samples.forecast_dates:
+            keys = times.day_of_year(dates.keys, str(dates.calendar))
+        else:  # each member in its own calendar
+            days = [times.day_of_year(each.keys, str(each.calendar)) for each in samples.clocks]
+            keys = np.concatenate(days)[samples.steps]
+        distinct, codes = np.unique(keys, return_inverse=True)
         return [f"{step} {key}" for key in distinct], codes
 
     def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
@@ -199,26 +203,34 @@ class Climatology:
 
 def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:
     keys = samples.step_keys
-    if samples.independent or keys.dtype.kind not in "iufm":
+    if not samples.forecast_dates and (samples.independent or keys.dtype.kind not in "iufm"):
         raise InputError('anomaly="trend" needs a time axis, and these samples have none.')
-    _require_one_time_axis(samples, 'anomaly="trend"')
-    return (times.elapsed_days(keys, calendar) if samples.dated else keys.astype(float))[
-        samples.steps
-    ]
+    clock = _one_time_axis(samples, 'anomaly="trend"')
+    return times.elapsed_days(clock.keys, calendar) if clock.calendar else clock.keys.astype(float)
 
 
-def _require_one_time_axis(samples: Samples, option: str) -> None:
-    if others := [name for name in samples.run_labels if name not in samples.member_dims]:
+def _one_time_axis(samples: Samples, option: str) -> times.Clock:
+    """Each row's date or, without dates, its step."""
+    others = [name for name in samples.run_labels if name not in samples.member_dims]
+    if others and not samples.forecast_dates:
         raise InputError(
             f"{option} needs one time axis, and these samples lie along both {others[0]} and "
-            f"{samples.step_name}; apply it with xarray first."
+            f"{samples.step_name}; give starts as dates and leads with units such as days, or "
+            "apply it with xarray first."
         )
+    return samples.dates or times.Clock(samples.step_keys[samples.steps])
+
+
+def _why_undated(samples: Samples) -> str:
+    labels = [*samples.run_labels.values(), samples.step_labels]
+    if any(each is not None and each.attrs.get("standard_name") == LEAD for each in labels):
+        return "a forecast has them only if its starts are dates and its leads have units of time"
+    return "these samples have none"
 
 
 def _in_base(samples: Samples, options: Options) -> NDArray[np.bool_]:
-    inside: NDArray[np.bool_] = np.full(len(samples.step_keys), options.base_period is None)
+    inside: NDArray[np.bool_] = np.full(len(samples), options.base_period is None)
     if options.base_period:
-        _require_one_time_axis(samples, "base_period")
-        clock = times.Clock(samples.step_keys, "standard" if samples.dated else None)
+        clock = _one_time_axis(samples, "base_period")
         inside[select_times(clock, options.base_period, samples.step_name)] = True
-    return np.array(inside[samples.steps])
+    return inside

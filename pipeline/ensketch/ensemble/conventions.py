@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.ensemble import spellings
 from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.packing import unpacked
 from ensketch_storage.source import Source, Variable
@@ -14,9 +15,14 @@ _NAMES = {
     "time": "time times t timestep time_counter valid_time xtime date day month year years",
     "member": "member members member_id mem realization realisation ens ensemble ensemble_member "
     "number run runs sim simulation model source_id variant_label scen scenario experiment "
-    "experiment_id sample samples",
-    "init": "init init_time init_year start_date forecast_reference_time reftime dcpp_init_year",
-    "lead": "lead lead_time leadtime step forecast_period",
+    "experiment_id sample samples ensemble_members ens_member realizations perturbationnumber "
+    "batch",
+    "init": "init init_time init_year start_date forecast_reference_time reftime dcpp_init_year "
+    "init_date initial_time initialization initialization_time start_time startdate sdate "
+    "reference_time indexing_time hdate",
+    "lead": "lead lead_time leadtime step forecast_period leads lead_day lead_month lead_year "
+    "forecastmonth forecast_month fcmonth leadtime_month leadtime_hour forecast_hour fhr "
+    "prediction_timedelta",
     "lat": "lat latitude lats nav_lat tlat ulat xlat geolat",
     "lon": "lon longitude lons nav_lon tlong ulong xlong geolon",
     "level": "lev level levels plev pressure_level isobaricinhpa pressure depth deptht z_t "
@@ -31,6 +37,15 @@ _BY_STANDARD_NAME = {
     "latitude": "lat",
     "longitude": "lon",
 }
+_BY_AXIS = {"t": "time", "e": "member", "z": "level"}
+_BY_AXIS |= {"ensemble": "member", "runtime": "init", "timeoffset": "lead"}  # as THREDDS has them
+_BY_DESCRIPTION = {
+    "lead": r"lead( ?time)?|forecast (period|time|lead( time)?|hour|month)|"
+    r"(time|months) since forecast_reference_time",
+    "member": r"ensemble( member)?( number| numerical id| index)?|reali[sz]ation",
+    "init": r"(forecast )?(start|initial|initiali[sz]ation|reference) (time|date)( of forecast)?",
+}
+_IRI = {"S": "init", "L": "lead", "M": "member"}
 SAMPLE_ROLES = ("member", "init", "lead", "time")
 _HELPERS = (
     "coordinates",
@@ -44,8 +59,13 @@ _BOUNDS = re.compile(r"(_|^)(bnds|bounds?|vertices)(_|$)", re.IGNORECASE)
 
 
 def role_of(name: str, source: Source) -> str | None:
+    """What a dimension or coordinate is: one of `SAMPLE_ROLES`, "lat", "lon", "level" or None."""
     variable = source.variables.get(name)
     by_name = _BY_NAME.get(name.lower())
+    if name in _IRI:  # one such letter alone could be anything
+        dims = {*source.variables, *(d for each in source.variables.values() for d in each.dims)}
+        by_name = _IRI[name] if name in dims and len(dims & _IRI.keys()) > 1 else None
+        by_name = None if variable and len(variable.dims) > 1 else by_name
     if variable is None:
         return by_name
     if role := _BY_STANDARD_NAME.get(variable.text("standard_name")):
@@ -55,18 +75,45 @@ def role_of(name: str, source: Source) -> str | None:
         return "lat" if units.endswith(("north", "n")) else "lon"
     if by_name:
         return by_name
-    axis = variable.text("axis").upper()
-    if axis == "T" or holds_dates(variable):
-        return "time"
-    return {"E": "member", "Z": "level"}.get(axis)
+    if variable.dims in ((), (name,)):
+        words = variable.text("long_name").lower()
+        for role, pattern in _BY_DESCRIPTION.items():
+            if (
+                words
+                and re.fullmatch(pattern, words)
+                and not (role == "lead" and holds_dates(variable))
+            ):
+                return role
+        if variable.dtype.kind == "m" and variable.dims:
+            return "lead"
+    axis = variable.text("_CoordinateAxisType") or variable.text("axis")
+    role = _BY_AXIS.get(axis.lower()) or _BY_AXIS.get(variable.text("axis").lower())
+    return "time" if role != "init" and holds_dates(variable) else role
 
 
 def holds_dates(variable: Variable) -> bool:
-    if variable.dtype.kind == "O" and len(variable.dims) <= 1:
-        return all(hasattr(value, "calendar") for value in variable.values.flat[:1])
+    """Whether its type, its units or its first label say that it holds dates."""
+    if variable.dtype.kind in "SUTO":
+        if len(variable.dims) - (variable.dtype == "S1") > 1 or 0 in variable.shape:
+            return False
+        values = variable.values
+        first = _texts(variable, values[:1] if values.ndim > (values.dtype == "S1") else values)
+        return _date_objects(values) or spellings.is_date(first.flat[0])
+    units = variable.text("units")
     return variable.dtype.kind == "M" or bool(
-        re.search(" since |day as %", variable.text("units").lower())
+        spellings.step_and_epoch(units) or spellings.date_digits(units)
     )
+
+
+def _date_objects(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "O" and all(hasattr(each, "calendar") for each in values.flat[:1])
+
+
+def _texts(variable: Variable, values: NDArray[Any]) -> NDArray[np.str_]:
+    if values.dtype == "S1" and values.ndim and variable.dims[-1] != variable.name:
+        values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
+    text = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values.flat]
+    return np.array([x.strip() for x in text], str).reshape(values.shape)
 
 
 def linked(variable: Variable, attribute: str) -> list[str]:
@@ -99,11 +146,8 @@ def data_variables(source: Source) -> list[str]:
 def plain_values(variable: Variable) -> NDArray[Any]:
     """A coordinate's values: text as str, and numbers unpacked, with NaN where missing."""
     values = variable.values
-    if values.dtype == "S1" and values.ndim and variable.dims[-1] != variable.name:
-        values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
-    if values.dtype.kind in "SOT" and not holds_dates(variable):
-        text = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values.flat]
-        return np.array([x.strip() for x in text], str).reshape(values.shape)
+    if values.dtype.kind in "SOT" and not _date_objects(values):
+        return _texts(variable, values)
     if values.dtype.kind not in "iuf":
         return values
     return unpacked(values, variable)

@@ -1,12 +1,20 @@
 """What each dimension of a variable holds: samples, space or levels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ensketch.ensemble.conventions import role_of
+import numpy as np
+
+from ensketch.ensemble.conventions import SAMPLE_ROLES, holds_dates, role_of
+from ensketch.ensemble.dating import dates_along
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.positions import moves_along
+from ensketch.ensemble.spellings import span_of
+from ensketch.ensemble.times import read_clock
 from ensketch_storage.errors import InputError
-from ensketch_storage.source import Source
+from ensketch_storage.source import Source, Variable
+
+Roles = Mapping[str, str | None]
 
 _ACROSS = re.compile(
     r"(.*_|n|r|num)?(lat(itude)?|lon(g|gitude)?|[xyij]|row|col(umn)?|cell|node|edge|vertex|vertices"
@@ -21,6 +29,61 @@ _UPWARD = re.compile(
 _DISTANCE_OR_PRESSURE = re.compile(
     r"(?i)[ck]?m|(centi|kilo)?met(er|re)s?|[hk]?pa|(m|milli|d|deci)b(ars?)?|deg.*|rad(ians?)?"
 )
+
+
+def roles_of(source: Source, variable: Variable) -> dict[str, str | None]:
+    """The role of each of the variable's dimensions, in the light of its other coordinates."""
+    roles = {dim: role_of(dim, source) for dim in variable.dims}
+    for dim, role in roles.items():
+        own = source.variables.get(dim)
+        if role == "member" and moves_along(source, dim):
+            roles[dim] = None
+        elif role == "time" and "init" in roles.values() and own and _is_duration(own):
+            roles[dim] = "lead"
+    if not {"time", "init"} & set(roles.values()):
+        for dim in (dim for dim, role in roles.items() if not (role or _place(dim, source))):
+            dates = dates_along(source, variable, dim)
+            clock = dates and read_clock(dates, source.name)
+            if clock and (np.diff(clock.keys) > 0).all():
+                return roles | {dim: "time"}
+    return roles
+
+
+def _is_duration(variable: Variable) -> bool:
+    return variable.dtype.kind == "m" or (
+        not holds_dates(variable) and span_of(variable.text("units")) is not None
+    )
+
+
+def sample_dims(
+    source: Source, variable: Variable, roles: Roles, given: Sequence[str], alone: bool
+) -> list[str]:
+    """The dimensions that hold samples. `alone`: no other source holds this variable."""
+    dims = variable.dims
+    if given:
+        found = []
+        for wanted in given:
+            alike = [dim for dim in dims if roles[dim] == wanted and dim not in given]
+            found += [wanted] if wanted in dims else alike
+            in_files = wanted == "member" or (
+                wanted in source.variables and not source.variables[wanted].dims
+            )
+            if not (wanted in dims or alike or in_files):
+                raise InputError(
+                    f"{variable.name} in {source.name} has no dimension {wanted!r}; "
+                    f"it has {', '.join(dims)}."
+                )
+        return found
+    if found := [dim for dim in dims if roles[dim] in SAMPLE_ROLES]:
+        return found
+    if roles[dims[0]] is None and ((alone and len(dims) == 2) or dims[0] == "dim_0"):
+        return [dims[0]]
+    if len(dims) > 2 and roles[dims[0]] is None:
+        raise InputError(
+            f"Cannot tell which dimensions of {variable.name} in {source.name} hold samples "
+            f"({', '.join(dims)}); name them, as in {as_option(dims[:1])}."
+        )
+    return []
 
 
 def require_placed(name: str, grid: Grid, sources: Sequence[Source]) -> None:

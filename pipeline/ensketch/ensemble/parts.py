@@ -9,14 +9,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ensketch.ensemble import conventions
 from ensketch.ensemble.aligning import align
-from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
+from ensketch.ensemble.conventions import plain_values, role_of
+from ensketch.ensemble.dating import dates_along, sample_clock
+from ensketch.ensemble.dimensions import as_option, roles_of, sample_dims
+from ensketch.ensemble.expver import EXPVER, merged_versions
+from ensketch.ensemble.forecasts import MARKS
 from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.packing import is_missing, packing_of
 from ensketch.ensemble.selection import select_times
-from ensketch.ensemble.times import Clock, read_clock
+from ensketch.ensemble.times import Clock, decoded, encoded_dates
 from ensketch.graphs.matrix import Piece
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
 from ensketch_storage.errors import InputError
@@ -104,13 +107,18 @@ def read_part(
             f"{dim}: {size}" for dim, size in zip(variable.dims, variable.shape, strict=True)
         )
         raise InputError(f"{name} in {source.name} is empty or repeats a dimension ({shape}).")
-    dims = list(_sample_dims(source, variable, options, alone) if known is None else known)
+    if _has_versions(variable, options, alone, known):
+        variable = merged_versions(variable, source)
+    roles = roles_of(source, variable)
+    if known is None:
+        known = sample_dims(source, variable, roles, options.sample_dims, alone)
+    dims = [dim for dim in known if dim in roles]
     features = [dim for dim in variable.dims if dim not in dims]
     grid, cells = read_grid(source, variable, features, options.sel)
     if not grid.dims:
         raise _no_features(source, variable)
 
-    roles = {dim: role_of(dim, source) for dim in dims}
+    roles = {dim: roles[dim] for dim in dims}
     if not options.sample_dims:
         dims.sort(key=lambda dim: roles[dim] != "member")
     scalars = {
@@ -123,7 +131,12 @@ def read_part(
     outer = [scalars["member"]] if "member" in scalars else []
     outer += [dim for dim in dims if dim != step]
     outer += [scalars["init"]] if "init" in scalars and roles.get(step) == "lead" else []
-    axes = [_axis(source, variable, dim, options, dim == step) for dim in (*outer, step)]
+    if roles.get(step) == "init" and "lead" in scalars and _is_later(source, scalars["lead"]):
+        outer.append(scalars["lead"])
+    roles |= {name: role for role, name in scalars.items()}
+    axes = [
+        _axis(source, variable, dim, roles.get(dim), options, dim == step) for dim in (*outer, step)
+    ]
     return Part(source, variable, tuple(axes[:-1]), axes[-1], grid, cells, options.sparse)
 
 
@@ -140,33 +153,15 @@ def sharing_coordinates(parts: Iterable[Part]) -> list[Part]:
     return shared
 
 
-def _sample_dims(source: Source, variable: Variable, options: Options, alone: bool) -> list[str]:
-    dims = variable.dims
-    roles = {dim: role_of(dim, source) for dim in dims}
-    if options.sample_dims:
-        found = []
-        for wanted in options.sample_dims:
-            alike = [dim for dim in dims if roles[dim] == wanted and dim not in options.sample_dims]
-            found += [wanted] if wanted in dims else alike
-            in_files = wanted == "member" or (
-                wanted in source.variables and not source.variables[wanted].dims
-            )
-            if not (wanted in dims or alike or in_files):
-                raise InputError(
-                    f"{variable.name} in {source.name} has no dimension {wanted!r}; "
-                    f"it has {', '.join(dims)}."
-                )
-        return found
-    if found := [dim for dim in dims if roles[dim] in SAMPLE_ROLES]:
-        return found
-    if roles[dims[0]] is None and ((alone and len(dims) == 2) or dims[0] == "dim_0"):
-        return [dims[0]]
-    if len(dims) > 2 and roles[dims[0]] is None:
-        raise InputError(
-            f"Cannot tell which dimensions of {variable.name} in {source.name} hold samples "
-            f"({', '.join(dims)}); name them, as in {_as_option(dims[:1])}."
-        )
-    return []
+def _has_versions(
+    variable: Variable, options: Options, alone: bool, known: Sequence[str] | None
+) -> bool:
+    """Whether it has ERA5's `expver`, and no choice has made that a dimension like any other."""
+    if EXPVER not in variable.dims or EXPVER in (*options.sel, *options.sample_dims):
+        return False
+    if known is not None:
+        return EXPVER in known
+    return not alone or variable.shape[variable.dims.index(EXPVER)] > 1
 
 
 def _no_features(source: Source, variable: Variable) -> InputError:
@@ -174,37 +169,27 @@ def _no_features(source: Source, variable: Variable) -> InputError:
     others = [dim for dim in variable.dims if role_of(dim, source) != "time"]
     advice = "a matrix of samples × features is needed"
     if 0 < len(others) < len(variable.dims):
-        advice = f"to compare whole time series, pass {_as_option(others)}"
+        advice = f"to compare whole time series, pass {as_option(others)}"
     return InputError(
         f"{variable.name} in {source.name} has no dimension left for features ({dims}); {advice}."
     )
 
 
-def _as_option(dims: Sequence[str]) -> str:
-    return f'sample_dims="{",".join(dims)}" (--sample-dims {",".join(dims)})'
-
-
-def _axis(source: Source, variable: Variable, name: str, options: Options, step: bool) -> Axis:
+def _axis(
+    source: Source, variable: Variable, name: str, role: str | None, options: Options, step: bool
+) -> Axis:
     size = variable.shape[variable.dims.index(name)] if name in variable.dims else 1
-    role, own = role_of(name, source), source.variables.get(name)
-    if role == "time" and step and not (own and conventions.holds_dates(own)):
-        # WRF and NEMO count their steps, and keep the dates in a coordinate beside them.
-        beside = (source.variables.get(key) for key in conventions.linked(variable, "coordinates"))
-        dated = (
-            each
-            for each in beside
-            if each and each.dims == (name,) and conventions.holds_dates(each)
-        )
-        own = next(dated, own)
-    if own and own.dims and own.shape[0] != size:
+    own, clock = source.variables.get(name), None
+    if role in ("time", "init") and name in variable.dims:
+        own = dates_along(source, variable, name) or own
+    if own and own.dims and own.shape[0] != size and name in variable.dims:
         raise InputError(f"{name} in {source.name} has {own.shape[0]} values for {size} samples.")
-    clock = read_clock(own, source.name) if own and step and role in ("time", "init") else None
-    labels = None
-    if own and not clock:
-        labels = coordinate(source, name)
-        labels = xr.Variable("sample", np.atleast_1d(labels.values), labels.attrs)
-    axis = Axis(name, role, np.arange(size), labels, clock, clock)
-    wanted = options.sel.get(name, options.sel.get("time") if role == "time" else None)
+    if own and role in ("time", "init"):
+        clock = sample_clock(source, own, options.var or [variable.name])
+    labels = sample_labels(source, own.name, role, clock) if own and not (clock and step) else None
+    axis = Axis(name, role, np.arange(size), labels, *[clock if step else None] * 2)
+    timed = "time" in (role, role_of(name, source))
+    wanted = options.sel.get(name, options.sel.get("time") if timed else None)
     if wanted is None or name == "member":  # members are chosen once their labels are known
         return axis
     return axis[
@@ -214,3 +199,19 @@ def _axis(source: Source, variable: Variable, name: str, options: Options, step:
             else chosen_positions(source, name, size, wanted)
         )
     ]
+
+
+def sample_labels(source: Source, name: str, role: str | None, clock: Clock | None) -> xr.Variable:
+    """A coordinate of samples, marked if it is a forecast's start, lead or date."""
+    labels = coordinate(source, name)
+    values, attrs = np.atleast_1d(labels.values), dict(labels.attrs)
+    if clock and clock.calendar:
+        dates = encoded_dates("sample", clock.keys, clock.calendar)
+        values, attrs = decoded(xr.Dataset({"dates": dates}))["dates"].values, {}
+    if role in MARKS:
+        attrs["standard_name"] = MARKS[role]
+    return xr.Variable("sample", values, attrs)
+
+
+def _is_later(source: Source, lead: str) -> bool:
+    return bool(plain_values(source.variables[lead]).astype(bool))

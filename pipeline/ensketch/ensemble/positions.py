@@ -1,4 +1,4 @@
-"""Latitudes and longitudes that are stored again at every time step, as WRF stores them."""
+"""Latitudes and longitudes that are stored again for each time step or member, as WRF's are."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,36 +8,56 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from ensketch.ensemble.conventions import role_of
+from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
 from ensketch.graphs.runtime import compute
 from ensketch_storage.objects import DaskArray
 from ensketch_storage.reading import Reading
 from ensketch_storage.source import Source, Variable
 
+_ROUNDING = 0.01  # degrees
+
 
 def held_still(source: Source, dims: Sequence[str]) -> Source:
-    """The source with one step of each such coordinate on `dims`, if it ends where it began."""
+    """The source with one copy of each such coordinate on `dims`, if it ends where it began."""
     still = {}
-    for name, each in source.variables.items():
-        if not (
-            len(each.dims) > 1
-            and each.dtype.kind in "iuf"
-            and each.dims[0] not in dims
-            and set(each.dims[1:]) <= set(dims)
-            and role_of(name, source) in ("lat", "lon")
-            and role_of(each.dims[0], source) == "time"
+    for name, each in _positions(source).items():
+        outer = [dim for dim in each.dims if dim not in dims]
+        if 0 < len(outer) < len(each.dims) and all(
+            role_of(dim, source) in SAMPLE_ROLES for dim in outer
         ):
-            continue
-        ends = _first_and_last(each)
-        if np.array_equal(ends[0], ends[-1], equal_nan=True):
-            still[name] = replace(each, dims=each.dims[1:], shape=each.shape[1:], load=ends[0].copy)
+            ends = _ends(each, outer)
+            if all(np.array_equal(ends[0], end, equal_nan=True) for end in ends[1:]):
+                own = tuple(dim for dim in each.dims if dim in dims)
+                still[name] = replace(each, dims=own, shape=ends[0].shape, load=ends[0].copy)
     return replace(source, variables={**source.variables, **still})
 
 
-def _first_and_last(variable: Variable) -> NDArray[Any]:
-    """All steps would be as large as the data."""
-    steps, *cells = variable.shape
-    index = [range(0, steps, max(1, steps - 1)), *map(range, cells)]
+def moves_along(source: Source, dim: str) -> bool:
+    """Whether latitude or longitude differs between the two ends of a dimension."""
+    for each in _positions(source).values():
+        if dim in each.dims:
+            steps = [d for d in each.dims if d != dim and role_of(d, source) == "time"]
+            ends = each.values if each.dims == (dim,) else _ends(each, [*steps, dim])[:2]
+            if (np.abs(ends.astype(float) - ends[0]) > _ROUNDING).any():
+                return True
+    return False
+
+
+def _positions(source: Source) -> dict[str, Variable]:
+    return {
+        name: each
+        for name, each in source.variables.items()
+        if each.dims
+        and each.dims != (name,)
+        and each.dtype.kind in "iuf"
+        and role_of(name, source) in ("lat", "lon")
+    }
+
+
+def _ends(variable: Variable, dims: Sequence[str]) -> NDArray[Any]:
+    """Its values at each corner of `dims`, stacked. All steps would be as large as the data."""
+    sizes = zip(variable.dims, variable.shape, strict=True)
+    index = [range(0, size, max(1, size - 1) if dim in dims else 1) for dim, size in sizes]
     array = replace(variable.open(), allow_absent=True)
     if isinstance(array, DaskArray):
         keys = array.keys(index)
@@ -46,4 +66,5 @@ def _first_and_last(variable: Variable) -> NDArray[Any]:
     ends = np.empty([len(each) for each in index], variable.dtype)
     with Reading() as reading:
         array.read(index, ends, reading)
-    return ends
+    ends = np.moveaxis(ends, [variable.dims.index(dim) for dim in dims], range(len(dims)))
+    return ends.reshape(-1, *ends.shape[len(dims) :])

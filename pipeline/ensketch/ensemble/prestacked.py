@@ -3,10 +3,9 @@
 import numpy as np
 
 from ensketch.ensemble.conventions import SAMPLE_ROLES, linked, role_of
-from ensketch.ensemble.grid import coordinate
-from ensketch.ensemble.parts import Part
+from ensketch.ensemble.dating import sample_clock
+from ensketch.ensemble.parts import Part, sample_labels
 from ensketch.ensemble.samples import Samples
-from ensketch.ensemble.times import read_clock
 
 
 def prestacked(part: Part) -> Samples | None:
@@ -21,30 +20,35 @@ def prestacked(part: Part) -> Samples | None:
         (name for name in roles if roles[name] in SAMPLE_ROLES),
         key=lambda name: SAMPLE_ROLES.index(roles[name]),
     )
+    if {"init", "lead"} <= set(roles.values()):  # which give the date, and the order of the steps
+        names = [name for name in names if roles[name] != "time"]
+    timed = part.step.clock and role_of(dim, source) in ("time", "init")
     members = [name for name in names if roles[name] == "member"]
     if any(axis.name in part.variable.dims for axis in part.outer) or not (
-        members if part.step.clock else names
+        members if timed else names
     ):
         return None
 
-    step = dim if part.step.clock else names.pop()
-    labels = {name: coordinate(source, name)[positions] for name in dict.fromkeys([*names, step])}
-    for each in labels.values():
-        each.dims = ("sample",)
+    step = dim if timed else names.pop()
+    clock = part.step.clock if timed else None
+    if not timed and roles[step] == "time":
+        whole = sample_clock(source, source.variables[step], [part.variable.name])
+        clock = whole and whole[positions]
+    labels = {
+        name: sample_labels(source, name, roles.get(name), None)[positions]
+        for name in (names if clock else [*names, step])
+    }
     changes = np.zeros(len(positions) - 1, bool)
     for name in names:
         changes |= labels[name].values[1:] != labels[name].values[:-1]
     starts = np.flatnonzero(np.r_[True, changes])
-    clock = (
-        read_clock(source.variables[step], source.name) if role_of(step, source) == "time" else None
-    )
     return Samples(
         {name: labels[name][starts] for name in names},
         [name for name in members if name != step],
         np.cumsum(np.r_[0, changes]),
         step,
         np.arange(len(positions)),
-        [clock[positions]] if clock else [],
+        [clock] if clock else [],
         None if clock else labels[step],
         independent=step in members,
     )

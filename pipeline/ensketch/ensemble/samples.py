@@ -9,7 +9,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ensketch.ensemble.times import DAY, Clock, common_calendar, encoded_dates, iso_date
+from ensketch.ensemble.forecasts import LEAD, START, TIME, valid_times
+from ensketch.ensemble.times import DAY, Clock, clock_of, common_calendar, encoded_dates, iso_date
+
+_VALID_TIME = "valid_time"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,38 @@ class Samples:
     @cached_property
     def calendar(self) -> str | None:
         return common_calendar(self.step_keys, {str(clock.calendar) for clock in self.clocks})
+
+    @cached_property
+    def forecast_dates(self) -> Clock | None:
+        """The date that each row is for, where that is not simply its step."""
+        columns = {name: (labels, self.runs) for name, labels in self.run_labels.items()}
+        if self.step_labels is not None:
+            columns[self.step_name] = self.step_labels, self.steps
+        named = {labels.attrs.get("standard_name"): name for name, (labels, _) in columns.items()}
+
+        def dates(mark: str) -> Clock | None:
+            if mark not in named:
+                return None
+            labels, rows = columns[named[mark]]
+            clock = clock_of(labels.values)
+            return clock and clock[rows]
+
+        if self.step_name == _VALID_TIME:
+            return None
+        if LEAD not in named or named.get(TIME) == _VALID_TIME:
+            return dates(TIME)
+        starts = dates(START) or dates(TIME)
+        if starts is None and self.dated and self.calendar:
+            starts = Clock(self.step_keys[self.steps], self.calendar)
+        leads, rows = columns[named[LEAD]]
+        return starts and valid_times(starts, named[LEAD], leads[rows])
+
+    @property
+    def dates(self) -> Clock | None:
+        """Each row's date, if it has one. The calendar is one that has all of them, or noleap."""
+        if self.forecast_dates or not self.dated:
+            return self.forecast_dates
+        return Clock(self.step_keys[self.steps], self.calendar or "noleap")
 
     @property
     def series(self) -> NDArray[np.int64]:
@@ -108,20 +143,26 @@ class Samples:
             coords[self.step_name] = steps[self.steps[kept]]
         elif len(kept) < len(self):  # nothing else would tell which samples remain
             coords["row"] = xr.Variable("sample", kept)
+        if (valid := self.forecast_dates) and any(
+            each.attrs.get("standard_name") == LEAD for each in coords.values()
+        ):
+            coords.setdefault(
+                _VALID_TIME, encoded_dates("sample", valid.keys[kept], valid.calendar)
+            )
         return coords
 
     def period(self) -> str:
         """The first and last time, in words."""
         if not self.clocks:
-            return ""
+            valid = self.forecast_dates
+            return f"valid {_period(valid.keys, str(valid.calendar))}" if valid else ""
         keys = self.step_keys[self.steps]
         if not self.dated:
             return (
                 f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}".strip() + " (no dates)"
             )
         calendars = ", ".join(sorted({str(clock.calendar) for clock in self.clocks}))
-        days = keys // DAY * DAY
-        return f"{iso_date(days.min())} to {iso_date(days.max())} ({calendars})"
+        return _period(keys, calendars)
 
     def name(self, row: int) -> str:
         labels = {
@@ -133,3 +174,8 @@ class Samples:
             [f"{self.step_name}={iso_date(key) if self.dated else key}"] if self.step_name else []
         )
         return " ".join(words + step)
+
+
+def _period(stamps: NDArray[np.int64], calendars: str) -> str:
+    days = stamps // DAY * DAY
+    return f"{iso_date(days.min())} to {iso_date(days.max())} ({calendars})"

@@ -15,11 +15,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.ensemble import spellings
 from ensketch.ensemble.conventions import plain_values
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Variable
 
-DAY = 86_400_000_000
+DAY = spellings.DAY
 MONTH = 31 * DAY
 YEAR = 12 * MONTH
 Stamps = NDArray[np.int64]
@@ -27,6 +28,7 @@ Stamps = NDArray[np.int64]
 _CALENDARS = {
     "": "standard",
     "gregorian": "standard",
+    "gregoriannoleap": "noleap",
     "365day": "noleap",
     "365": "noleap",
     "noleap": "noleap",
@@ -35,8 +37,16 @@ _CALENDARS = {
     "360": "360_day",
 }
 _DATE = re.compile(
-    r"(-?\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)[.\d]*)?)?)?)?)?"
+    r"(-?\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T _](\d\d?)(?::(\d\d)(?::(\d\d)[.\d]*)?)?Z?)?)?)?"
 )
+_KNOWN = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
+_CFTIME_UNITS: dict[float, str] = {
+    DAY: "days",
+    DAY // 24: "hours",
+    60_000_000: "minutes",
+    1_000_000: "seconds",
+    1000: "milliseconds",
+}
 _SPANS = (YEAR, MONTH, DAY, DAY // 24, 60_000_000, 1_000_000)
 
 
@@ -65,45 +75,103 @@ def read_clock(variable: Variable, source: str) -> Clock | None:
     values = np.atleast_1d(plain_values(variable))
     if values.dtype.kind in "fMm" and np.isnan(values).any():
         raise InputError(f"{variable.name} in {source} has missing values.")
-    if values.dtype.kind == "U" and all("-" in x and _DATE.fullmatch(x) for x in values):
-        return Clock(np.array([date_span(x)[0] for x in values]), "proleptic_gregorian")
+    units, calendar = variable.text("units"), variable.text("calendar")
+    if values.dtype.kind not in "iuf":
+        return clock_of(values, calendar)
+    return _decoded(values.tobytes(), values.dtype.str, units, _calendar(calendar))
+
+
+def clock_of(values: NDArray[Any], calendar: str = "") -> Clock | None:
+    """The dates in an array of datetime64, of cftime objects or of text; None for anything else."""
     if values.dtype.kind == "M":
         months, days = values.astype("M8[M]"), values.astype("M8[D]")
         stamps = (months.astype(int) + 1970 * 12) * MONTH + (days - months).astype(int) * DAY
         return Clock(stamps + (values - days).astype("m8[us]").astype(int), "proleptic_gregorian")
-    if values.dtype.kind == "O":
+    if values.dtype.kind == "O" and hasattr(values[0], "calendar"):
         return Clock(_stamps(values), _calendar(values[0].calendar))
-    if values.dtype.kind not in "iuf":
-        return None
-    calendar = _calendar(variable.text("calendar"))
-    return _decoded(values.tobytes(), values.dtype.str, variable.text("units"), calendar)
+    if values.dtype.kind == "U" and all(map(spellings.is_date, values)):
+        dates = np.array([spellings.date_of(text) for text in values], np.int64)
+        return _from_fields(*dates.T, _calendar(calendar) if calendar else None)
+    return None
 
 
 def _calendar(name: str) -> str:
     return _CALENDARS.get(re.sub(r"[_ -]|s$", "", name.lower()), name.lower())
 
 
+def _from_fields(
+    year: Stamps, month: Stamps, day: Stamps, offset: Stamps, calendar: str | None
+) -> Clock | None:
+    """None if these are not dates. Without a calendar, or if it lacks some, one that has them."""
+    if not ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+        return None
+    days = year * YEAR + (month - 1) * MONTH + (day - 1) * DAY
+    if (
+        calendar not in _KNOWN
+        or (day > _month_lengths(days, str(calendar)) + 10 * (year == 1582)).any()
+    ):
+        calendar = common_calendar(days, set())
+    if calendar is None:  # a list of dates from several calendars
+        return Clock(days + offset, "proleptic_gregorian")
+    return Clock(shifted(days, offset, calendar), calendar)
+
+
 @lru_cache(maxsize=64)  # the members of an ensemble mostly share one axis
 def _decoded(data: bytes, dtype: str, units: str, calendar: str) -> Clock:
     values = np.frombuffer(data, dtype)
-    if units == "day as %Y%m%d.%f":  # CDO's absolute time
-        days = np.floor(values).astype(np.int64)
-        stamps = days // 10_000 * YEAR + (days // 100 % 100 - 1) * MONTH + (days % 100 - 1) * DAY
-        return Clock(stamps + np.round(values % 1 * 86_400).astype(np.int64) * 1_000_000, calendar)
-    unit, since, epoch = units.partition(" since ")
-    date, _, time = epoch.strip().partition(" ")
-    epoch = re.sub(r"(?<=\d)-0+(?!\d)", "-1", date) + f" {time}"  # a month or a day of zero
-    months = {"month": 1, "year": 12, "common_year": 12}.get(unit.lower().removesuffix("s"))
     try:
-        with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
-            zero = True if int(epoch.partition("-")[0] or 1) == 0 else None
-            if months:
-                start = cftime.num2date([0], f"days since {epoch}", calendar, has_year_zero=zero)
-                return Clock(_add_months(_stamps(start)[0], values * months, calendar), calendar)
-            dates = cftime.num2date(values, unit + since + epoch, calendar, has_year_zero=zero)
-        return Clock(_stamps(dates), calendar)
+        if halves := spellings.step_and_epoch(units):
+            clock = _counted(values, *halves, calendar)
+        else:
+            clock = _from_digits(values, units, calendar)
     except (ValueError, OverflowError, TypeError):
-        return Clock(values, None, units)
+        clock = None
+    return clock or Clock(values, None, units)
+
+
+def _counted(values: NDArray[Any], step: str, epoch: str, calendar: str) -> Clock | None:
+    span, date = spellings.span_of(step), spellings.date_of(epoch, whole=False)
+    if span is None or date is None or date.month > 12 or date.day > 31:
+        return None
+    day = f"{date.year}-{date.month or 1}-{date.day or 1}"  # old files have zeros for both
+    unit = _CFTIME_UNITS.get(0 if span.months else span.microseconds)
+    with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
+        zero = True if date.year == 0 else None
+        counts = values if unit else [0]
+        dates = cftime.num2date(
+            counts, f"{unit or 'days'} since {day}", calendar, has_year_zero=zero
+        )
+    stamps = shifted(_stamps(dates), date.offset, calendar)
+    if span.months:
+        return Clock(add_months(stamps, values * float(span.months), calendar), calendar)
+    if unit is None:
+        later = np.round(values.astype(np.longdouble) / (1 / np.longdouble(f"{span.microseconds}")))
+        if np.abs(later).max() > 2**62:
+            raise OverflowError
+        stamps = shifted(stamps, later.astype(np.int64), calendar)
+    return Clock(stamps, calendar)
+
+
+def _from_digits(values: NDArray[Any], units: str, calendar: str) -> Clock | None:
+    """Numbers such as 19500615. Unless the units say so, their years must be those of our era."""
+    whole = np.floor(values).astype(np.int64)
+    digits = spellings.date_digits(units)
+    if not digits:
+        digits = len(str(whole.max()))
+        years = whole // 10 ** max(0, digits - 4)
+        if units not in ("", "1") or digits not in (6, 8, 10, 12, 14):
+            return None
+        if years.min() < 1700 or years.max() > 2500:
+            return None
+    year, rest = np.divmod(whole, 10 ** (digits - 4))
+    month, day, hour, minute, second = (
+        rest * 10 ** (14 - digits) // 10**place % 100 for place in (8, 6, 4, 2, 0)
+    )
+    if (hour > 24).any() or (np.maximum(minute, second) > 59).any():
+        return None
+    fraction = np.round(values % 1 * 86_400).astype(np.int64) * (digits == 8)  # of a day, from CDO
+    offset = ((hour * 60 + minute) * 60 + second + fraction) * spellings.SECOND
+    return _from_fields(year, month, day + (digits == 6), offset, calendar)
 
 
 def _stamps(dates: Any) -> Stamps:
@@ -119,7 +187,7 @@ def _stamps(dates: Any) -> Stamps:
     )
 
 
-def _add_months(start: int, months: NDArray[Any], calendar: str) -> Stamps:
+def add_months(start: Stamps, months: NDArray[Any], calendar: str) -> Stamps:
     """Whole calendar months, and a fraction of the last one's own length."""
     if np.abs(months).max(initial=0) > 12 * 200_000:
         raise OverflowError
@@ -154,6 +222,30 @@ def _month_lengths(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
 
 def elapsed_days(stamps: Stamps, calendar: str) -> NDArray[np.float64]:
     return _whole_days(stamps, calendar) + stamps % DAY / DAY
+
+
+def microseconds(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
+    """The time from a fixed day to each stamp, exactly."""
+    return _whole_days(stamps, calendar) * DAY + stamps % DAY
+
+
+def shifted(stamps: Stamps, by: NDArray[np.int64] | int, calendar: str) -> Stamps:
+    """The stamps that lie `by` microseconds later."""
+    if not np.any(by):
+        return stamps + by
+    days, rest = np.divmod(microseconds(stamps, calendar) + by, DAY)
+    first = np.broadcast_to(stamps // MONTH * MONTH, days.shape)
+    while True:  # steps of 31 days close in on the month from below
+        day = days - _whole_days(first, calendar)
+        months = np.where(
+            day < _month_lengths(first, calendar), day // 31, np.maximum(day // 31, 1)
+        )
+        if not months.any():
+            break
+        first = first + months * MONTH
+    if calendar == "standard":
+        day += 10 * ((first == (1582 * 12 + 9) * MONTH) & (day >= 4))
+    return np.asarray(first + day * DAY + rest)
 
 
 def day_of_year(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
@@ -198,7 +290,7 @@ def encoded_dates(dim: str, stamps: Stamps, calendar: str | None) -> xr.Variable
     if calendar is None or (real and stamps.min() < YEAR) or not 0 <= stamps.min() < 9999 * YEAR:
         return xr.Variable(dim, np.array([iso_date(stamp) for stamp in stamps], str))
     epoch = np.array([stamps.min() // YEAR * YEAR])
-    micro = (_whole_days(stamps, calendar) - _whole_days(epoch, calendar)) * DAY + stamps % DAY
+    micro = microseconds(stamps, calendar) - microseconds(epoch, calendar)
     units = {"days": DAY, "hours": DAY // 24, "seconds": 1_000_000, "microseconds": 1}
     unit = next(name for name, span in units.items() if not (micro % span).any())
     attrs = {"units": f"{unit} since {iso_date(epoch[0])}", "calendar": calendar}

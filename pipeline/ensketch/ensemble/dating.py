@@ -1,0 +1,223 @@
+"""The dates of samples: where a file keeps them, and which interval each stands for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.ensemble.conventions import holds_dates, linked, plain_values, role_of
+from ensketch.ensemble.times import (
+    DAY,
+    MONTH,
+    YEAR,
+    Clock,
+    Stamps,
+    microseconds,
+    read_clock,
+    shifted,
+)
+from ensketch_storage.discovery import open_sources
+from ensketch_storage.errors import InputError
+from ensketch_storage.source import Source, Variable
+
+_SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bounds are not its own
+
+
+def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None:
+    """The variable that dates the steps along `dim`: its own coordinate, or one beside it."""
+
+    def dates(each: Variable) -> Stamps | None:
+        clock = read_clock(each, source.name)
+        return clock.keys if clock and clock.calendar else None
+
+    own = source.variables.get(dim)
+    if (
+        own
+        and (holds_dates(own) or role_of(dim, source) in ("time", "init"))
+        and dates(own) is not None
+    ):
+        return own
+    declared = linked(variable, "coordinates")
+    beside = {
+        name: each
+        for name, each in source.variables.items()
+        if each.dims[: len(each.dims) - (each.dtype == "S1")] == (dim,)
+        and each is not own
+        and (role_of(name, source) == "time" or holds_dates(each))
+    }
+    # MPAS gives the two ends of a mean's interval, and xtime is the second.
+    starts = [name for name in beside if "start" in name and name.replace("start", "end") in beside]
+    rest = sorted(beside, key=lambda name: ("time" not in name.lower(), len(name)))
+    for name in (*starts, *(name for name in declared if name in beside), *rest):
+        try:
+            keys = dates(beside[name])
+        except InputError:
+            if name in declared:
+                raise
+            continue
+        # Any other variable of dates, such as a run's start, does not move on with each step.
+        named = holds_dates(beside[name]) and (name in declared or "time" in name.lower())
+        if keys is not None and (
+            (np.diff(keys) > 0).all() or (named and (name in declared or np.ptp(keys) > 0))
+        ):
+            return beside[name]
+    return None
+
+
+def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock | None:
+    """The times of the variables named `fields`, which share theirs if any of them is a mean."""
+    model = source.attrs.get("config_calendar_type")  # MPAS
+    if model and not time.text("calendar") and time.dtype.kind not in "iuf":
+        time = replace(time, attrs={**time.attrs, "calendar": model})
+    clock = read_clock(time, source.name)
+    own = [source.variables[name] for name in fields if name in source.variables]
+    if clock is None or (own and all(_is_instantaneous(each, time.name) for each in own)):
+        return clock
+    return _within_intervals(clock, time, source)
+
+
+def _is_instantaneous(variable: Variable, time: str) -> bool:
+    """Whether `cell_methods` says that its values hold at their stamps, not over intervals."""
+    text = re.sub(r"\(.*?\)", "", variable.text("cell_methods"))
+    methods = re.findall(rf"\b(?:time|{re.escape(time)}):\s*(?:\w+:\s*)*(\w+)", text, re.I)
+    return bool(methods) and set(methods) <= {"point", "instantaneous"}
+
+
+def _within_intervals(clock: Clock, time: Variable, source: Source) -> Clock:
+    """`clock`, read from `time`, at the middle of its bounds if it would date them wrongly."""
+    stamps = clock.keys
+    if not clock.calendar or _mid_month(stamps):  # spares most of CMIP a second read of each file
+        return clock
+    names = [time.text("climatology"), time.text("bounds")]
+    names += [f"{time.name}_{ending}" for ending in ("bnds", "bounds", "bound")]
+    bounds = next((source.variables[name] for name in names if name in source.variables), None)
+    if bounds is None:
+        return _without_bounds(clock, time, source) if time.text("bounds") else clock
+    edges = _edges(bounds, time, clock, source)
+    if edges is None:
+        return clock
+    return replace(clock, keys=_centred(stamps, *edges, clock.calendar, bounds.name == names[0]))
+
+
+def _mid_month(stamps: Stamps) -> bool:
+    middle = np.abs(stamps % MONTH - 15 * DAY) <= DAY
+    return len(stamps) > 1 and bool(middle.all() and np.diff(stamps // MONTH).all())
+
+
+def _edges(
+    bounds: Variable, time: Variable, clock: Clock, source: Source
+) -> tuple[Stamps, Stamps] | None:
+    """The first and last stamp of each interval, equal where unknown. None if they are no use."""
+    along = time.dims[:1]
+    pair = [
+        d for d, size in zip(bounds.dims, bounds.shape, strict=True) if size == 2 and d not in along
+    ]
+    if not pair or not set(along) <= set(bounds.dims) or bounds.dtype.kind not in "iufMO":
+        return None
+    # Joining members with xarray gives the bounds a dimension more.
+    order = [bounds.dims.index(dim) for dim in (*along, pair[-1])]
+    values = np.moveaxis(bounds.values, order, range(-len(order), 0))
+    values = values[(0,) * (values.ndim - len(order))].ravel()
+    if len(values) != 2 * len(clock.keys):
+        return None
+    attrs = {key: time.attrs[key] for key in ("units", "calendar") if key in time.attrs}
+    attrs = {**bounds.attrs, **({} if holds_dates(bounds) else attrs), "calendar": clock.calendar}
+
+    def flat(numbers: NDArray[Any], attrs: dict[str, Any]) -> Variable:
+        return replace(bounds, dims=("edge",), shape=numbers.shape, attrs=attrs, load=numbers.copy)
+
+    if values.dtype.kind in "iuf":
+        values, units = plain_values(flat(values, attrs)), attrs.get("units", "")
+        attrs = {"units": units, "calendar": clock.calendar}
+        if (
+            units == time.text("units")
+            and time.dtype.kind in "iuf"
+            and not time.text("climatology")
+        ):
+            own = plain_values(time)
+            if ((values[::2] <= own) & (own < values[1::2])).all():  # no need to decode them
+                return None
+    known = np.repeat((values == values).reshape(-1, 2).all(axis=1), 2)
+    if not known.any():
+        return None
+    distinct, places = np.unique(values[known], return_inverse=True)
+    read = read_clock(flat(distinct, attrs), source.name)
+    if not (read and read.calendar):
+        return None
+    edges = np.repeat(clock.keys, 2)
+    edges[known] = read.keys[places]
+    edges[~known] = edges[known].min()
+    low, high = np.sort(edges.reshape(-1, 2)).T
+    return low, high
+
+
+def _centred(stamps: Stamps, low: Stamps, high: Stamps, calendar: str, cyclic: bool) -> Stamps:
+    """The middles of the intervals, unless each stamp dates its own already."""
+    if _accumulating(low, high):
+        return stamps
+    # The Januaries of 1961 to 1990 have the bounds 1961-01-01 and 1990-02-01.
+    season = (high - low) % YEAR
+    folded = (high - low > YEAR) & (season > 0) & (cyclic | (season <= YEAR // 2))
+    years = (stamps - low - season // 2 + YEAR // 2) // YEAR * YEAR
+    low, high = np.where(folded, [low + years, low + years + season], [low, high])
+
+    at, first, last = (microseconds(each, calendar) for each in (stamps, low, high))
+    slack = _SLACK * (last - first)
+    touching = (first - slack <= at) & (at <= last + slack)
+    usable = (first < last) & (touching | (cyclic & folded))
+    # Bounds may also end on the last day or hour of what they cover, as 1 to 31 January do.
+    closing = any(
+        ((low // unit == stamps // unit) & (stamps - low > 0.85 * unit))[usable].all()
+        for unit in (YEAR, MONTH, DAY)
+    )
+    if closing or ((first <= at) & (at < last))[usable].all():
+        return stamps
+    moves = first + (last - first) // 2 - at
+    # Steps with broken bounds move like the rest, but an instant, such as CESM's first, stays.
+    usual = np.where((first == at) & (at == last), 0, int(np.median(moves[usable])))
+    return shifted(stamps, np.where(usable, moves, usual), calendar)
+
+
+def _accumulating(low: Stamps, high: Stamps) -> bool:
+    """Whether intervals share their start, as totals since a forecast began do."""
+    starts, ends = (np.unique(each[low < high]) for each in (low, high))
+    return len(starts) < len(ends)
+
+
+def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
+    """A clock whose declared bounds are gone, as they are from any DataArray."""
+    stamps, path = clock.keys, Path(time.text("bounds_file"))
+    # Whole years of months that are stamped February to January.
+    ending = not (stamps % MONTH).any() and len(stamps) > 11
+    ending = ending and (stamps.min() % YEAR, stamps.max() % YEAR) == (MONTH, 0)
+    origin = _readable(path)
+    if (
+        origin
+        and (stored := origin.variables.get(time.name))
+        and time.text("bounds") in origin.variables
+    ):
+        before = read_clock(stored, origin.name)
+        if before and before.calendar:
+            after = _within_intervals(before, stored, origin)
+            moved = dict(zip(before.keys.tolist(), after.keys.tolist(), strict=True))
+            if (known := np.isin(stamps, before.keys)).all():
+                return replace(clock, keys=np.array([moved[each] for each in stamps.tolist()]))
+            ending = known.any() and (after.keys != before.keys).any()
+    if ending:
+        raise InputError(
+            f"The {time.name} of {source.name} seems to mark the end of each mean, as CESM's does, "
+            f"and its bounds ({time.text('bounds')}) are gone. Pass the files or the whole Dataset "
+            f'with var= (--var), or remove the "bounds" attribute if the dates are right.'
+        )
+    return clock
+
+
+def _readable(path: Path) -> Source | None:
+    try:
+        return open_sources(path, None)[0] if path.is_file() else None
+    except InputError:  # xarray reads more formats
+        return None
