@@ -1,7 +1,7 @@
 """The Ensemble: sources seen as one samples × features matrix, of which nothing is loaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import accumulate
@@ -35,7 +35,7 @@ class Ensemble(Table):
     pieces: tuple[tuple[Piece, ...], ...]
     samples: Samples
     kept: NDArray[np.int64]
-    """The rows that are not known to be empty."""
+    """The rows that are not known to be empty or `lone`."""
     dtype: np.dtype[Any]
     options: Options
     sources: Sequence[Source]
@@ -44,6 +44,8 @@ class Ensemble(Table):
     findings: Mapping[str, Any] = field(default_factory=dict)
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
+    lone: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The rows dropped because a term of their anomaly has only one sample to be fitted from."""
 
     @property
     def files(self) -> list[Location]:
@@ -79,7 +81,16 @@ class Ensemble(Table):
     @cached_property
     def climatology(self) -> Climatology | None:
         steps = self.options.anomaly or ["mean"] * self.options.standardize
-        return Climatology.of(self.samples, steps) if steps else None
+        if not steps:
+            return None
+        return Climatology.of(self.samples, steps).without(self.samples, self.kept, self.lone)
+
+    def keeping(self, rows: NDArray[np.int64]) -> "Ensemble":
+        """The ensemble with those of `rows` that have an anomaly, and the others as `lone`."""
+        if self.climatology is None:
+            return replace(self, kept=rows)
+        kept = self.climatology.supported(self.samples, rows, self.options)
+        return replace(self, kept=kept, lone=np.setdiff1d(rows, kept, assume_unique=True))
 
     @cached_property
     def anomaly(self) -> "Anomaly | None":
@@ -153,9 +164,16 @@ class Ensemble(Table):
                 ", ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items()),
             ),
             ("anomaly", ", then ".join(options.anomaly) + base),
+            ("lone samples", self._lone_samples()),
             ("scaled", ", then ".join(scaled)),
         ]
         return [(label, text) for label, text in rows if text]
+
+    def _lone_samples(self) -> str:
+        if not len(self.lone):
+            return ""
+        span = " to ".join(self.samples.name(row) for row in np.unique(self.lone[[0, -1]]))
+        return f"{len(self.lone):,} dropped, whose anomaly would be fitted from one sample: {span}"
 
     @property
     def balanced(self) -> bool:

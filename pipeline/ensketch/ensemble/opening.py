@@ -9,6 +9,7 @@ import numpy as np
 
 from ensketch.ensemble import conventions
 from ensketch.ensemble import weights as weighting
+from ensketch.ensemble.dimensions import require_placed
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
@@ -89,6 +90,9 @@ def open_ensemble(
         sparse=bool(sparse),
     )
     ensemble = from_options(source, options, weights, storage_options)
+    for each in () if options.sample_dims else ensemble.fields:
+        require_placed(each.name, each.grid, ensemble.sources)
+    ensemble = ensemble.keeping(ensemble.kept)
     _ = ensemble.anomaly  # one that cannot be fitted is an error now, not after a pass
     return ensemble
 

@@ -12,6 +12,7 @@ from ensketch_storage.errors import InputError
 
 ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
 AS_GIVEN = "as given"  # a value of `duplicates` for new samples: none is dropped or moved
+_TIME_OF_DAY = re.compile(r"\d-\d\d?[T _]\d\d?(:\d\d(?![\d-])){0,2}")  # whose colons mark no range
 
 Choice = dict[str, Any]
 """One of {"from": a, "to": b}, {"any": [a, b]} and {"only": a}."""
@@ -58,8 +59,12 @@ def names(given: str | Iterable[str] | None, separators: str = ",") -> list[str]
 
 def choice(given: Any) -> Choice:
     """From a slice, a list or a value, or from their text: "a:b", "a,b" or "a"."""
-    if isinstance(given, str) and given.count(":") == 1 and "T" not in given:
-        given = slice(*(part.strip() or None for part in given.split(":")))
+    text = (
+        _TIME_OF_DAY.sub(lambda found: "0" * len(found[0]), given) if isinstance(given, str) else ""
+    )
+    if text.count(":") == 1 and "T" not in text:
+        at = text.index(":")
+        given = slice(given[:at].strip() or None, given[at + 1 :].strip() or None)
     elif isinstance(given, str) and "," in given:
         given = names(given)
     if isinstance(given, slice):

@@ -35,13 +35,16 @@ def surveyed(ensemble: Ensemble) -> Ensemble:
         )
         ensemble = settled_by(replace(ensemble, fields=fields), census)
     if "variances" in passes:
-        known = ensemble.kept if "cell means" in passes else None
+        known = ensemble.kept if "cell means" in passes or len(ensemble.lone) else None
 
         def anomaly(kept: NDArray[np.int64]) -> Any:
             return replace(ensemble, kept=kept).anomaly
 
         variances, census = column_variances(ensemble.matrix, known, anomaly)
+        measured = kept_rows(ensemble, census) if known is None else known
         ensemble = settled_by(ensemble, census)
+        if len(measured) != len(ensemble.kept):  # empty and lone samples both, found only now
+            variances, _ = column_variances(ensemble.matrix, ensemble.kept, anomaly)
         parts = zip(ensemble.fields, split_cells(ensemble.fields, variances), strict=True)
         ensemble = replace(ensemble, fields=tuple(_scaled(ensemble, *part) for part in parts))
     return ensemble
@@ -96,7 +99,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         "unweighted_cells": max(0, unused - never - dropped),
         "absent_chunks": len(census.absent),
     }
-    return replace(ensemble, fields=tuple(fields), kept=kept, findings=findings)
+    return replace(ensemble.keeping(kept), fields=tuple(fields), findings=findings)
 
 
 def mask_was_fixed(before: Ensemble, census: Census) -> bool:
