@@ -1,5 +1,6 @@
 """The one block reader: within a task, a tile as strips of columns, and those as clean blocks."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,6 +69,18 @@ class Census:
 
     def rows_with_data(self, n_rows: int) -> NDArray[np.int64]:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
+
+    def as_arrays(self) -> dict[str, NDArray[Any]]:
+        """The census of one tile, in a form that a shelf can keep."""
+        facts = json.dumps([self.digest, sorted(self.absent)]).encode()
+        holes = {str(place): counts for place, counts in self.holes.items()}
+        return {"facts": np.frombuffer(facts, np.uint8), "with_data": self.with_data[0], **holes}
+
+    @classmethod
+    def from_arrays(cls, tile: Tile, arrays: Mapping[str, NDArray[Any]]) -> "Census":
+        digest, absent = json.loads(arrays["facts"].tobytes())
+        holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
+        return cls(holes, (arrays["with_data"],), frozenset(absent), tuple(digest))
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
