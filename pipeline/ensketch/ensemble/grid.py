@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
+from ensketch.ensemble.locating import located
 from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.options import Choice, choice_text
 from ensketch.ensemble.positions import held_still
@@ -96,7 +97,11 @@ def read_grid(
     single = {dim for dim in dims if "only" in sel.get(dim, ()) and len(index[dim]) == 1}
     kept = tuple(dim for dim in dims if dim not in single)
     coords, source = {}, held_still(source, dims)
-    for name in _coordinate_names(source, variable, dims):
+    names = _coordinate_names(source, variable, dims)
+    if not any(conventions.role_of(name, source) == "lat" for name in names):
+        source = located(source, variable, dims)
+        names = _coordinate_names(source, variable, dims)
+    for name in names:
         values = coordinate(source, name)
         picks = {
             d: index[d][0] if d in single else np.asarray(index[d]) for d in sel if d in values.dims

@@ -4,13 +4,48 @@ import re
 
 from ensketch_storage.source import Variable
 
-_AREA = re.compile(r"areacell\w|[tu]area|cell_area|area", re.IGNORECASE)
+_AREA = re.compile(
+    r"areacell\w?|areatriangle|(grid_?)?(cell|grid)_?area|[tu]area|area(_?[tuv])?", re.IGNORECASE
+)
+_VOLUME = re.compile(r"volcell\w?|cell_?vol(ume)?", re.IGNORECASE)
+_LENGTH = r"([ck]?m|(centi|kilo)?met(er|re)s?|rad(ian)?s?|deg(ree)?s?)"
+_SQUARED = re.compile(
+    rf"{_LENGTH} ?((\^|\*\*|\+)?2|²|squared)|sq(uare)?[ ._]*{_LENGTH}|sr|steradians?"
+)
+_CUBED = re.compile(rf"{_LENGTH} ?((\^|\*\*|\+)?3|³)|cubic[ _]{_LENGTH}")
+# What covers or drains into a cell has the units of its size, too.
+_CONTENTS = re.compile(
+    r"(?<![a-z])(land|lake|ice|glac|snow|urban|crop|forest|veg|leaf|burn|irrig|wetland|flood|river|"
+    r"reservoir|drain|basin|catch|up(stream|area)|contrib|varia|err)"
+)
 
 
 def is_area(variable: Variable) -> bool:
+    """Whether its name or its standard name leaves no doubt."""
     return variable.text("standard_name") == "cell_area" or bool(_AREA.fullmatch(variable.name))
 
 
-def is_projected(variable: Variable) -> bool:
-    """Whether it declares a map projection: as CF does, or by being WRF's output."""
-    return bool(variable.text("grid_mapping") or variable.text("MemoryOrder"))
+def is_volume(variable: Variable) -> bool:
+    return variable.text("standard_name") == "ocean_volume" or bool(
+        _VOLUME.fullmatch(variable.name)
+    )
+
+
+def has_size_units(variable: Variable) -> bool:
+    units = variable.text("units").lower()
+    return bool(_SQUARED.fullmatch(units) or _CUBED.fullmatch(units))
+
+
+def may_be_size(variable: Variable) -> bool:
+    """Whether it is an area or a volume by its units, and not said to be that of something else."""
+    words = f"{variable.name} {variable.text('long_name')} {variable.text('standard_name')}".lower()
+    cubed = _CUBED.fullmatch(variable.text("units").lower())
+    return (
+        has_size_units(variable) and not _CONTENTS.search(words) and (not cubed or "vol" in words)
+    )
+
+
+def staggering(name: str) -> str:
+    """The points, "t", "u" or "v", that the name of a latitude or an area refers to."""
+    found = re.search(r"^([uv])_?(?:lat|area)|(?:_|area|lat|gphi|e2)([uv])$", name.lower())
+    return (found[1] or found[2]) if found else "t"

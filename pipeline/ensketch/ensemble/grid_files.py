@@ -1,0 +1,57 @@
+"""Coordinates that are kept in a grid file beside the data, as ICON and MPAS keep them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ensketch.ensemble.grid import STANDARD_NAMES, Grid, read_grid
+from ensketch.ensemble.options import Choice
+from ensketch_storage.objects import from_array
+from ensketch_storage.source import Source, Variable
+
+
+def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
+    """A list of cells with the coordinates that a grid file has for it, and that file, renamed
+    to the list's dimension."""
+    sizes = dict(zip(whole.dims, whole.shape, strict=True))
+    theirs = {d: n for v in other.variables.values() for d, n in zip(v.dims, v.shape, strict=True)}
+    names = {}
+    for dim, size in sizes.items():
+        alike = [key for key in theirs if theirs[key] == size and key not in sizes]
+        if theirs.get(dim) == size or (len(alike) == 1 and dim == whole.dims[-1]):
+            names[dim if theirs.get(dim) == size else alike[0]] = dim
+    if not names or whole.named("latitude") is not None:
+        return None
+    variables = {
+        key: replace(each, dims=tuple(names.get(dim, dim) for dim in each.dims))
+        for key, each in other.variables.items()
+    }
+    other, dims = replace(other, variables=variables), tuple(names.values())
+    blank = from_array(np.broadcast_to(0, [sizes[dim] for dim in dims]), "").variables["data"]
+    return read_grid(other, replace(blank, dims=dims), dims, {})[0], other
+
+
+def with_positions(
+    grid: Grid,
+    source: Source,
+    variable: Variable,
+    others: Sequence[Source],
+    sel: Mapping[str, Choice],
+) -> Grid:
+    """The grid with the latitudes and longitudes of a grid file beside it, if it has none."""
+    if not others or grid.named("latitude") is not None:
+        return grid
+    whole, index = (
+        read_grid(source, variable, grid.dims, {})[0],
+        read_grid(source, variable, grid.dims, sel)[1],
+    )
+    for found, _ in filter(None, (placed_by(whole, other) for other in others)):
+        coords = {
+            name: each.isel({dim: np.asarray(index[str(dim)]) for dim in each.dims})
+            for name, each in found.coords.items()
+            if each.attrs.get("standard_name") in STANDARD_NAMES.values() and name not in grid.dims
+        }
+        if len(coords) == 2:
+            return replace(grid, coords={**grid.coords, **coords})
+    return grid
