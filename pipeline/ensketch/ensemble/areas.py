@@ -41,8 +41,10 @@ def measured(grid: Grid, source: Source) -> Measured | None:
     if found := mesh_on(source, grid.dims):
         mesh, dim = found
         return _relative(xr.Variable(dim, mesh.areas(dim))), f"area from the mesh {mesh.name}"
-    if not lat or not lon or not lat.centres.ndim:
+    if not lat or not lat.centres.ndim:
         return None
+    if not lon:  # rows and columns with no longitudes: all that can be assumed is even steps
+        return _cosine(lat), COSINE
     north, east = _together(lat.centres, lon.centres)
     areas, words = _from_vertices(lat, lon), f"area from the vertices of {lat.name} and {lon.name}"
     placed = np.isfinite(north.values + east.values)

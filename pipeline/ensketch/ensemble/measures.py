@@ -13,6 +13,7 @@ _SQUARED = re.compile(
     rf"{_LENGTH} ?((\^|\*\*|\+)?2|²|squared)|sq(uare)?[ ._]*{_LENGTH}|sr|steradians?"
 )
 _CUBED = re.compile(rf"{_LENGTH} ?((\^|\*\*|\+)?3|³)|cubic[ _]{_LENGTH}")
+_FACTOR = re.compile(r"w|wgts?|weights?|factors?|.*(sqrt|root).*", re.IGNORECASE)
 # What covers or drains into a cell has the units of its size, too.
 _CONTENTS = re.compile(
     r"(?<![a-z])(land|lake|ice|glac|snow|urban|crop|forest|veg|leaf|burn|irrig|wetland|flood|river|"
@@ -32,8 +33,10 @@ def is_volume(variable: Variable) -> bool:
 
 
 def has_size_units(variable: Variable) -> bool:
+    """Not so for what is named as a factor: xarray hands an area's units on to its root."""
     units = variable.text("units").lower()
-    return bool(_SQUARED.fullmatch(units) or _CUBED.fullmatch(units))
+    sized = _SQUARED.fullmatch(units) or _CUBED.fullmatch(units)
+    return bool(sized and not _FACTOR.fullmatch(variable.name))
 
 
 def may_be_size(variable: Variable) -> bool:

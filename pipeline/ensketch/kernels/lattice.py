@@ -8,8 +8,8 @@ from ensketch.kernels.sphere import Floats, length, unit_vectors
 _JUMP = 3  # a step this many times its neighbour crosses a seam between faces or basins
 _BORDER = 6  # halos and folds, and the cells that they copy, lie this near an edge
 _SAME = 0.05  # of a step
-_SAMPLE = 10_000
-_BATCH = 1 << 17
+_SAMPLE = 2000
+_BATCH = 1 << 13
 
 
 def surface_axes(lat: Floats, lon: Floats) -> tuple[int, int] | None:
