@@ -226,32 +226,43 @@ def test_a_small_sketch_needs_no_scheduler_per_pass(rare):
 
 
 @pytest.fixture
-def in_blocks(rare, monkeypatch):
-    """A sketch in six blocks that counts as too large for memory, and its result in memory."""
-    sketch = es.project(rare[1], k=32, audit=False)
-    expected = es.bcm(sketch, 1, n_axes=8, tolerance=1e-4)
-    sketch.__dict__["data"] = sketch.data.rechunk({0: 500})
-    monkeypatch.setattr(rows, "_HELD_BYTES", 0)
-    monkeypatch.setattr(rows, "_TASK_BYTES", 1000)
-    return sketch, expected
+def in_blocks(rare, out_of_core):
+    """A stored sketch in three blocks that are not held in memory, and its result in memory."""
+    expected = es.bcm(es.project(rare[1], k=32, audit=False), 1, n_axes=8, tolerance=1e-4)
+    return out_of_core.sketch(rare[1], 1000, k=32), expected
 
 
-@pytest.mark.parametrize("kept", [0, 10**9])
-def test_training_out_of_core_gives_the_same_neuron(in_blocks, monkeypatch, kept):
+def test_training_out_of_core_gives_the_same_neuron(in_blocks, out_of_core):
     sketch, expected = in_blocks
-    monkeypatch.setattr(rows, "KEPT_BYTES", kept)
     found = es.bcm(sketch, 1, n_axes=8, tolerance=1e-4)
     np.testing.assert_allclose(found["response"], expected["response"], atol=1e-2)
     stochastic = es.bcm(
         sketch, 1, n_axes=8, optimizer="stochastic", initial=found["input_weights"] / 2
     )
     np.testing.assert_allclose(stochastic["risk"], expected["risk"], rtol=0.05)
+    assert out_of_core.ran("bcm-moments", "bcm-rule", "bcm-responses")
 
 
-def test_training_on_worker_processes(in_blocks, client):
+def test_training_on_worker_processes(in_blocks, out_of_core, client):
     sketch, expected = in_blocks
     found = es.bcm(sketch, 1, n_axes=8, tolerance=1e-4)
     np.testing.assert_allclose(found["response"], expected["response"], atol=1e-2)
+    assert out_of_core.ran("bcm-moments", "bcm-responses")
+
+
+@pytest.mark.parametrize("eta", [0.0, 0.1])
+def test_neurons_that_end_up_alike_are_left_out(eta):
+    x = np.random.default_rng(0).exponential(size=(2000, 2))  # two optima for five neurons
+    result = es.bcm(x, 5, eta=eta, holdout=False)
+    assert result.sizes["neuron"] == result["patterns"].shape[0] == 2
+    assert "repeats: 3 of the 5" in result.attrs["summary"]
+    assert sorted(np.corrcoef(result["response"].T, x.T)[:2, 2:].argmax(axis=1)) == [0, 1]
+    centred, weights = x - result["centre"].values, result["weights"].values
+    arguments = centred, weights, result.attrs["eta"], "tanh"
+    np.testing.assert_allclose(result["response"], responses(*arguments), atol=1e-6)
+    np.testing.assert_allclose(result["history"][-1], risks(*arguments), rtol=1e-6)
+    np.testing.assert_allclose(es.apply_bcm(result, x), result["response"], atol=1e-6)
+    assert es.bcm(x, 5, eta=eta, raw=True, max_passes=50).sizes["neuron"] == 5
 
 
 def test_stone_sample_size():

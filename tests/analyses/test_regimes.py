@@ -9,7 +9,6 @@ from sklearn.metrics import adjusted_rand_score
 
 import ensketch as es
 from ensketch.graphs import regimes as fitting
-from ensketch.graphs import rows
 from ensketch.kernels.planted import planted
 
 SMALL = {"members": 10, "steps": 400, "grid": (40,), "modes": 20, "separation": 10}
@@ -192,7 +191,10 @@ def test_a_seasonal_cycle_is_named():
     summer = 8 * (np.arange(1200) % 12 < 6)[:, None]
     values = summer + np.random.default_rng(0).standard_normal((1200, 4))
     data = xr.DataArray(values, {"time": time}, ("time", "x"))
-    assert "follow the seasons" in es.regimes(data).attrs["summary"]
+    free, forced = es.regimes(data), es.regimes(data, 2)
+    assert (free["n_regimes"], free.verdict, forced.verdict) == (1, "non-gaussian", "non-gaussian")
+    assert "follow the seasons" in free.summary and "follow the seasons" in forced.summary
+    assert agreement(summer, forced) == 1
     assert es.regimes(es.open_ensemble(data, anomaly="month"))["n_regimes"] == 1
 
 
@@ -215,11 +217,10 @@ def test_a_stored_result_labels_new_members(tmp_path):
         es.apply_regimes(stored, np.full(36, np.nan))
 
 
-def test_blocks_on_worker_processes_give_the_same_labels(three, client, monkeypatch):
-    sketch = es.project(ensemble(three[0].values), kind="exact", audit=False)
-    sketch.__dict__["data"] = sketch.data.rechunk({0: 300})
-    monkeypatch.setattr(rows, "_HELD_BYTES", 0)
+def test_blocks_on_worker_processes_give_the_same_labels(three, client, out_of_core):
+    sketch = out_of_core.sketch(ensemble(three[0].values), 1000)
     assert (es.regimes(sketch)["label"] == three[1]["label"]).mean() > 0.999
+    assert out_of_core.ran("screen", "whiten", "regime-labels")
 
 
 def test_a_sample_of_the_rows_is_enough(three, monkeypatch):
@@ -241,6 +242,8 @@ def test_the_number_of_threads_changes_nothing(three):
         (np.eye(8), {"n_regimes": 0}),
         (np.eye(8), {"n_regimes": 1000}),
         (np.eye(8), {"alpha": 5}),
+        (np.eye(8), {"method": "ward"}),
+        (np.tile(np.eye(3), (40, 1)), {"n_regimes": 4}),
     ],
 )
 def test_bad_calls(x, options):

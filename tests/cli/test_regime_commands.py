@@ -28,6 +28,12 @@ def test_regimes_prints_and_saves(store, capsys):
     assert "do not support n_regimes=3" in capsys.readouterr().out
 
 
+def test_the_method_is_a_flag(store, capsys):
+    assert main(["regimes", store, "--method", "kmeans", "--max-regimes", "2", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["method"], facts["n_groups"], len(facts["p_surrogates"])) == ("kmeans", [2], 1)
+
+
 def test_bcm_prints_and_saves(store, capsys):
     flags = ["bcm", store, "--n-neurons", "2", "--eta", "0.1", "--n-axes", "8"]
     assert main([*flags, "--json"]) == 0

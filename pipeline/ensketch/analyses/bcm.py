@@ -32,6 +32,7 @@ from ensketch_storage.errors import InputError
 _MOST_NEURONS = 1024
 _ROWS_PER_AXIS = 20
 _SCORED_ROWS = 200_000
+_ALIKE = 0.8  # a correlation between responses
 
 
 def bcm(
@@ -66,6 +67,8 @@ def bcm(
     ----------
     data
         A sketch, or anything that `open_ensemble` takes.
+    n_neurons
+        Train this many. Of those that end up alike only the best is returned, unless `raw`.
     eta
         The strength of the inhibition between neurons.
     sigma
@@ -120,6 +123,11 @@ def bcm(
 
         neurons = _on_components(network, training.weights, whitening, bias)
         drive = stacked("bcm-responses", neurons.drive, matrix)
+        if not raw and len(kept := _distinct(network.respond(drive), training.best.risk)) < count:
+            # The others' inhibition goes into the weights, so that the responses stay as they are.
+            training.keep(kept, network.inhibited(training.weights))
+            network, drive = Network(0.0, network.sigma), drive[:, kept]
+            neurons = _on_components(network, training.weights, whitening, bias)
         scores = _scores(network, drive, split, rng)
         response = network.respond(drive)
         del drive
@@ -128,7 +136,7 @@ def bcm(
         if whitening:
             leading = stacked("scores", Whitening(neurons.centre, whitening.matrix[:, :2]), matrix)
             variables["scores"] = ("sample", "pc"), leading, "leading principal components"
-        result = labelled(variables, sketch.coords | {"neuron": np.arange(count)})
+        result = labelled(variables, sketch.coords | {"neuron": np.arange(response.shape[1])})
         if ensemble is not None:
             spread = response.std(axis=0)
             standard = (response - response.mean(axis=0)) / np.where(spread > 0, spread, 1)
@@ -137,7 +145,7 @@ def bcm(
             )
         gone = " There are no maps, as the source is gone." if patterns and ensemble is None else ""
         result.attrs = {
-            "summary": _summary(result, training) + gone,
+            "summary": _summary(result, training, count) + gone,
             "eta": network.eta,
             "sigma": network.sigma,
             "optimizer": optimizer,
@@ -240,6 +248,16 @@ def _moments(response: Array) -> tuple[Array, Array]:
     return second / len(response), np.einsum("ij,ij,ij->j", *[response] * 3) / len(response)
 
 
+def _distinct(response: Array, risk: Array) -> Array:
+    """The neurons whose responses are unlike those of all that are kept with a lower risk."""
+    covariance = np.atleast_2d(np.cov(response, rowvar=False))
+    spread, kept = np.sqrt(covariance.diagonal()), list[int]()
+    for neuron in np.argsort(risk, kind="stable"):
+        if (np.abs(covariance[neuron, kept]) < _ALIKE * spread[neuron] * spread[kept]).all():
+            kept.append(neuron)
+    return np.sort(kept)
+
+
 def _repeats(response: Array) -> Array:
     """Inhibition moves the basins, not the optima, so neurons can still end up alike."""
     products = response.T @ response
@@ -268,7 +286,7 @@ def _scores(network: Network, drive: Array, split: Holdout, rng: np.random.Gener
     }
 
 
-def _summary(result: xr.Dataset, training: Training) -> str:
+def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
     p, passes = result["p_value"].values, len(training.history)
     if not result["held_out"].any():
         evidence = "Nothing was held out, so what the neurons found may be noise."
@@ -280,6 +298,8 @@ def _summary(result: xr.Dataset, training: Training) -> str:
         evidence = "No neuron beats a Gaussian on held-out samples: what they fitted may be noise."
     if repeats := int((result["repeats"] >= 0).sum()):
         evidence += f" Only {len(p) - repeats} of the {len(p)} responses differ."
+    if len(p) < trained:
+        evidence += f" Left out as repeats: {trained - len(p)} of the {trained} trained."
     if training.converged:
         return f"{evidence} Training converged in {passes} passes."
     return (

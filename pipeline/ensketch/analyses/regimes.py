@@ -1,6 +1,7 @@
 """Regimes: whether there are any, which sample is in which, and what each looks like."""
 
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 import xarray as xr
@@ -8,10 +9,13 @@ import xarray as xr
 from ensketch.analyses.arguments import analysing, require_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
 from ensketch.analyses.new_samples import fitted_on, new_rows
-from ensketch.analyses.regime_verdict import calendar_note, verdict
+from ensketch.analyses.regime_calendar import calendar_note, seasons
+from ensketch.analyses.regime_method import Method, clusters_instead
+from ensketch.analyses.regime_verdict import verdict
 from ensketch.analyses.saving import save_result
 from ensketch.analyses.source import reachable_source
 from ensketch.graphs.budget import Memory
+from ensketch.graphs.regime_kmeans import Clusters, fit_clusters
 from ensketch.graphs.regimes import fit_regimes
 from ensketch.graphs.rows import Rows, held, stacked
 from ensketch.kernels import persistence
@@ -32,6 +36,7 @@ def regimes(
     data: Any,
     n_regimes: int | None = None,
     *,
+    method: Method = "auto",
     max_regimes: int = 12,
     n_axes: int = 64,
     alpha: float = 0.05,
@@ -42,20 +47,24 @@ def regimes(
     workers: int | None = None,
     memory: Memory = None,
 ) -> xr.Dataset:
-    """Search with a bank of BCM neurons, and report only what held-out samples confirm.
+    """Each sample's regime, the regimes' maps and transitions, and the evidence for them.
 
-    `attrs["verdict"]` is "regimes", "non-gaussian" (with one mode), "no evidence" (against a
-    Gaussian) or "too few samples". `label` counts from 0 for the commonest regime, and is −1 for
-    an outlier.
+    `attrs["verdict"]` is "regimes" (held-out samples confirm a valley), "non-gaussian", "no
+    evidence" (against a Gaussian) or "too few samples". `attrs["method"]` names what gave the
+    labels, and `attrs["evidence"]` is "confirmed", "significant", "reproducible" or "none".
+    `label` counts from 0 for the commonest regime, and is −1 for an outlier.
 
     Parameters
     ----------
     data
         A sketch, or anything that `open_ensemble` takes. The rows of a plain array are one run.
     n_regimes
-        Return this many, whatever the evidence. `supported` says whether it is there.
+        Return this many, whatever the evidence. `supported` says whether valleys part them all.
+    method
+        "bcm" searches for valleys with a bank of neurons. "kmeans" clusters the leading EOFs.
+        "auto" is "bcm", unless `n_regimes` is given and the search cannot back that many.
     max_regimes
-        Otherwise, stop at this many.
+        Without `n_regimes`, stop at this many. "kmeans" tests every number up to it.
     n_axes
         Search within this many leading principal axes; fewer if samples are scarce.
     alpha
@@ -67,48 +76,65 @@ def regimes(
     source
         The sketch's source, if it has moved.
     """
-    counts = 1, whole_number("max_regimes", max_regimes, 2)
-    if n_regimes is not None:
-        counts = (whole_number("n_regimes", n_regimes, 1),) * 2
+    most = whole_number("max_regimes", max_regimes, 2)
+    asked = None if n_regimes is None else whole_number("n_regimes", n_regimes, 1)
+    counts = asked or 1, asked or most
     n_axes, seed = whole_number("n_axes", n_axes, 1), whole_number("seed", seed, 0)
-    if counts[1] > _MOST_REGIMES or n_axes > _MOST_AXES:
+    if max(counts[1], most) > _MOST_REGIMES or n_axes > _MOST_AXES:
         raise InputError(f"At most {_MOST_REGIMES} regimes can be sought, in {_MOST_AXES} axes.")
     if not (isinstance(alpha, float) and 0 < alpha < 0.5):
         raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
+    if method not in get_args(Method):
+        raise InputError(f"method must be one of {get_args(Method)}, not {method!r}.")
     with analysing(workers, memory):
         sketch = as_sketch(data)
         if sketch.n_samples < 5:
             raise InputError(f"{sketch.n_samples} samples are too few to look for regimes.")
+        if sketch.n_samples < 2 * counts[0]:
+            raise InputError(f"{sketch.n_samples} samples are too few for {counts[0]} regimes.")
         ensemble = reachable_source(sketch, source) if patterns else None
         rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
-        holdout = hold_out(sketch.series, independent, rng)
-        model, tree = fit_regimes(matrix, holdout, counts, n_axes, alpha, rng)
+        holdout, season = hold_out(sketch.series, independent, rng), seasons(sketch)
+        search = fit_regimes(matrix, holdout, season, counts, n_axes, alpha, rng)
+        scanned, afresh = most if method == "kmeans" else 0, np.random.default_rng([seed, 1])
+        k_means = partial(
+            fit_clusters, matrix, asked, scanned, n_axes, alpha, not independent, afresh
+        )
+        clusters = clusters_instead(search, method, asked, alpha, k_means)
+        model, cuts = (clusters.model, []) if clusters else (search.model, search.tree.cuts)
 
         variables = _classified(model, matrix)
         labels, count = variables["label"][1], len(model.mixture.means)
-        said = verdict(tree, count, n_regimes is not None, counts[1], alpha, labels)
+        said = verdict(search, clusters, labels, asked is not None, counts[1], alpha)
         variables |= {
             "n_regimes": ((), count, "number of regimes"),
-            "supported": ((), said.supported, "held-out samples support this many regimes"),
+            "supported": ((), said.supported, "held-out valleys support this many regimes"),
             "p_multimodal": ((), said.p_multimodal, "held-out p-value against a single mode"),
             "p_gaussian": ((), said.p_gaussian, "held-out p-value against a Gaussian"),
-            "p_valley": ("direction", [cut.p for cut in tree.cuts], "held-out p-value of a split"),
+            "p_valley": ("direction", [cut.p for cut in cuts], "held-out p-value of a split"),
             "held_out": ("sample", holdout.held, "kept from the neurons, for testing"),
             "n_outliers": ((), int((labels < 0).sum()), "samples screened out"),
         }
         variables |= _dynamics(labels, sketch, count) | _stored(model)
         numbers = {"regime": np.arange(count), "next_regime": np.arange(count)}
+        if clusters:
+            variables |= _evidence(clusters)
+            numbers["n_groups"] = clusters.scan.counts
+        else:
+            variables["agreement"] = (), search.agreement, "adjusted Rand index between starts"
         result = labelled(variables, sketch.coords | numbers | _series_names(sketch))
         if ensemble is not None:
             result = with_maps(
                 result, sketch.maps(_contrasts(labels, count), "patterns", "regime", ensemble)
             )
         notes = [
-            calendar_note(labels, sketch, count),
+            calendar_note(labels, season, search.tree.p_calendar < alpha),
             "There are no maps, as the source is gone." if patterns and ensemble is None else "",
         ]
         result.attrs = {
             "verdict": said.name,
+            "method": "kmeans" if clusters else "bcm",
+            "evidence": said.evidence,
             "summary": " ".join(filter(None, [said.summary, *notes])),
             "held_out": holdout.description,
             "time_step": "{:g} {}".format(*sketch.time_step) if sketch.time_step else "1 step",
@@ -151,6 +177,18 @@ def _classified(model: RegimeModel, matrix: Rows) -> Variables:
         "outlier": ("sample", labels < 0, "far from every regime"),
         "response": (("sample", "direction"), response, "standard deviations past a valley"),
         "scores": (("sample", "pc"), scores, "leading principal components, standardised"),
+    }
+
+
+def _evidence(clusters: Clusters) -> Variables:
+    scan, both = clusters.scan, ("surrogate", "n_groups")
+    return {
+        "n_eofs": ((), clusters.n_eofs, "leading EOFs that k-means used"),
+        "explained": ("n_groups", scan.explained, "share of their variance between the groups"),
+        "surrogate_explained": (both, scan.by_surrogates, "the same, with random phases"),
+        "p_surrogates": ("n_groups", scan.p, "p-value against noise of the same spectrum"),
+        "start_agreement": ("n_groups", scan.between_starts, "adjusted Rand index between starts"),
+        "half_agreement": ("n_groups", scan.between_halves, "adjusted Rand index between halves"),
     }
 
 

@@ -46,7 +46,7 @@ def bcm(
     store
         A sketch, or raw data.
     n_neurons
-        Neurons to train.
+        Neurons to train. Of those that end up alike only the best is kept, unless --raw.
     eta
         The strength of the inhibition between them.
     sigma

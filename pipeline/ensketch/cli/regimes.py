@@ -1,5 +1,7 @@
 """`ensketch regimes`."""
 
+from typing import Literal
+
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.flags import Switch, Words
 from ensketch.cli.mode_table import mode_table
@@ -13,6 +15,11 @@ _FACTS = (
     "share",
     "persistence",
     "transition",
+    "agreement",
+    "n_groups",
+    "p_surrogates",
+    "start_agreement",
+    "half_agreement",
 )
 
 
@@ -20,6 +27,7 @@ def regimes(
     store: str,
     *,
     n_regimes: int | None = None,
+    method: Literal["auto", "bcm", "kmeans"] = "auto",
     max_regimes: int = 12,
     n_axes: int = 64,
     alpha: float = 0.05,
@@ -39,8 +47,11 @@ def regimes(
         A sketch, or raw data.
     n_regimes
         Return this many, and say whether the data support them.
+    method
+        bcm searches for valleys, and kmeans clusters the leading EOFs. auto is bcm, unless
+        --n-regimes is given and the search cannot back that many.
     max_regimes
-        Otherwise, stop at this many.
+        Without --n-regimes, stop at this many. kmeans tests every number up to it.
     n_axes
         Search within at most this many leading principal axes.
     alpha
@@ -52,7 +63,7 @@ def regimes(
     source
         The sketch's source, if it has moved.
     seed
-        For the neurons' starts and the choice of held-out members.
+        For the starts, the surrogates and the choice of held-out members.
     """
     from ensketch.analyses.regimes import regimes as analyse
 
@@ -60,6 +71,7 @@ def regimes(
         result = analyse(
             store,
             n_regimes,
+            method=method,
             max_regimes=max_regimes,
             n_axes=n_axes,
             alpha=alpha,
@@ -74,5 +86,5 @@ def regimes(
         "persistence": (f"mean stay (× {result.attrs['time_step']})", ".1f"),
     }
     table = mode_table(result.rename(regime="mode"), columns)
-    facts = {name: result[name].values for name in _FACTS} | result.attrs
+    facts = {name: result[name].values for name in _FACTS if name in result} | result.attrs
     computing.show(facts, table if result["n_regimes"] > 1 else result.attrs["summary"])

@@ -1,10 +1,11 @@
 """Fit regimes on a bounded sample of rows, drawn in one pass however large the matrix is."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ensketch.graphs.rows import KEPT_BYTES, Rows, gathered, held, selected, stacked, thinned
+from ensketch.graphs.memory import KEPT_ROWS
+from ensketch.graphs.rows import Rows, gathered, held, selected, stacked, thinned
 from ensketch.graphs.threads import own_threads
 from ensketch.graphs.whitening import SAMPLE_ROWS, fit_screen, fit_whitening
 from ensketch.kernels import mixture
@@ -13,28 +14,40 @@ from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import Holdout
 from ensketch.kernels.regime_model import RegimeModel, Screened, bounded
 from ensketch.kernels.regime_node import Samples
+from ensketch.kernels.regime_restarts import restarted
 from ensketch.kernels.regime_tree import Tree, grow
-from ensketch_storage.errors import InputError
 
 _ROWS_PER_AXIS = 8
 _LEVEL_ROWS = 2000
 _LEVEL_COLUMNS = 256  # with more, the axes blend too many columns for their levels to show
 
 
+@dataclass(frozen=True)
+class Search:
+    """What the neurons found."""
+
+    model: RegimeModel
+    tree: Tree
+    drawn: Array  # marks the rows that the tree labels
+    filled: int  # the regimes that are the likeliest for some row
+    agreement: float  # between starts; NaN where valleys confirm all the groups
+
+
 def fit_regimes(
     matrix: Rows,
     holdout: Holdout,
+    season: Array,
     counts: tuple[int, int],
     n_axes: int,
     alpha: float,
     rng: np.random.Generator,
-) -> tuple[RegimeModel, Tree]:
+) -> Search:
     """`counts` are the fewest and the most regimes to return."""
     train = thinned(~holdout.held, SAMPLE_ROWS, rng)
     drawn = train | thinned(holdout.held, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
-    sample = held(selected(matrix, drawn), KEPT_BYTES)
-    screened, z, inlier = _fit_screened(sample, train[drawn], n_axes, rng)
+    sample = held(selected(matrix, drawn), KEPT_ROWS)
+    screened, z, inlier = fit_screened(sample, train[drawn], n_axes, rng)
     if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
         spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0
         steps = level_steps(gathered(sample, spaced))
@@ -42,19 +55,21 @@ def fit_regimes(
             z += bounded(dither(steps, len(z), rng) @ screened.whitening.matrix)
     del sample
 
-    samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier)
+    samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier, season[drawn])
     with own_threads() as pool:  # the products are too small for BLAS to share out
         tree = grow(samples, alpha, *counts, rng, pool)
         fewest = max(counts[0], min(tree.confirmed, 2))
-        fitted = mixture.fit(z[inlier], tree.labels[inlier], fewest).commonest_first()
-    if len(fitted.means) < counts[0]:
-        raise InputError(f"These {len(drawn):,} samples cannot be cut into {counts[0]} regimes.")
+        z, agreement = z[inlier], np.nan
+        fitted = mixture.fit(z, tree.labels[inlier], fewest).commonest_first()
+        if len(fitted.means) > tree.confirmed:
+            fitted, agreement = restarted(z, fitted, rng)
     directions = np.reshape([cut.direction for cut in tree.cuts], (-1, z.shape[1]))
     valleys = np.array([cut.offset for cut in tree.cuts])
-    return RegimeModel(screened.around(fitted.means), fitted, directions, valleys), tree
+    model = RegimeModel(screened.around(fitted.means), fitted, directions, valleys)
+    return Search(model, tree, drawn, len(np.unique(fitted.labels(z))), agreement)
 
 
-def _fit_screened(
+def fit_screened(
     sample: Rows, train: Array, n_axes: int, rng: np.random.Generator
 ) -> tuple[Screened, Array, Array]:
     """Also the sample whitened, and its inliers.

@@ -48,6 +48,11 @@ class Training:
     def finished(self) -> bool:
         return self.converged or len(self.history) >= self.max_passes
 
+    def keep(self, neurons: Array, weights: Array) -> None:
+        """Once finished, keep only these columns of `weights`, and their history."""
+        self.weights = weights[:, neurons]
+        self.history = [risk[neurons] for risk in self.history]
+
     def attempt(self, weights: Array) -> Statistics:
         """One pass, whose weights are kept unless they are worse."""
         with np.errstate(over="ignore", invalid="ignore"):

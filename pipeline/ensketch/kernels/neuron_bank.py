@@ -82,7 +82,7 @@ def _starts(z: Array, rng: np.random.Generator) -> Bank:
         plan.append((axes, _SHARES[-1]))
     for axes in rungs[-2:]:
         for count in (4, 8):
-            members = _k_means(z[:, :axes], count, rng)
+            members = rough_groups(z[:, :axes], count, rng)
             aims.append(members @ z)
             plan += [(axes, share) for share in members.mean(axis=1).clip(0.03, 0.5)]
     seen, shares = np.array(plan).T
@@ -91,7 +91,7 @@ def _starts(z: Array, rng: np.random.Generator) -> Bank:
     return Bank(_unit(weights), ndtri(1 - shares), shares, seen.astype(int))
 
 
-def _k_means(z: Array, count: int, rng: np.random.Generator) -> Array:
+def rough_groups(z: Array, count: int, rng: np.random.Generator) -> Array:
     """Membership, cluster × row, after a few of Lloyd's steps: only a start is needed."""
     centres = z[rng.integers(len(z), size=count)]
     for _ in range(10):

@@ -28,3 +28,10 @@ def mean_stay(counts: Array) -> Array:
     """Steps spent per exit seen, so that a stay cut short by the record's end is not too short."""
     exits = counts.sum(axis=1) - counts.diagonal()
     return np.asarray(counts.sum(axis=1) / np.where(exits > 0, exits, np.nan))
+
+
+def foretold(labels: Array, known: Array) -> float:
+    """The share of wrong guesses at `labels` that `known` saves: Goodman and Kruskal's lambda."""
+    counts = table(known, labels, (known.max() + 1, labels.max() + 1))
+    commonest = counts.sum(axis=0).max()
+    return float((counts.max(axis=1).sum() - commonest) / max(1, counts.sum() - commonest))

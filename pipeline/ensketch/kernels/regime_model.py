@@ -48,3 +48,15 @@ class RegimeModel:
         labels = np.where(inlier, probabilities.argmax(axis=0), -1)
         responses = z @ self.directions.T.astype("f4") - self.valleys.astype("f4")
         return np.column_stack([labels, probabilities.T, responses, z[:, :2]]).astype("f4")
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The evidence for k-means partitions, with an entry for each number of groups."""
+
+    counts: Array
+    explained: Array  # the share of the variance that lies between the groups
+    by_surrogates: Array  # surrogate × count: the same share
+    p: Array
+    between_starts: Array  # adjusted Rand indices
+    between_halves: Array

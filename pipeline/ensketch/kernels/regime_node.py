@@ -23,6 +23,7 @@ SMALLEST_SHARE = 0.01
 
 _POLISHED, _TESTED, _GATES = 16, 8, 6
 _ROWS_PER_AXIS = 8
+_NO_SIGN = 0.25  # a p-value that does not even hint at a valley
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Samples:
     unit: Array
     held: Array  # never seen by a neuron
     inlier: Array
+    season: Array  # counts from 0; the same for all rows if they have no dates
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Cut:
     direction: Array
     offset: float  # the valley is where z·direction equals this
     p: float  # NaN if nothing could be tested
+    p_calendar: float  # for a valley that lies between the seasons, and within none
     testable: bool  # the most promising valley had enough independent blocks
     score: float  # on training rows
     runners_up: Array  # directions that may part the regimes on either side of this cut
@@ -84,6 +87,8 @@ class Node:
         held, inlier = samples.held[rows], samples.inlier[rows]
         self.samples, self.rows, self.held = samples, rows, held
         self.unit, self.held_inlier = samples.unit[rows[held]], inlier[held]
+        self.train_season = samples.season[rows[inlier & ~held]]
+        self.test_season = samples.season[rows[held]]
         self.fewest = max(2, int(SMALLEST_SHARE * np.count_nonzero(~samples.held)))
         self.bank: Bank | None = None
         train = samples.z[rows[inlier & ~held]]
@@ -114,7 +119,8 @@ class Node:
         probes = [probe for pair in pairs for probe in pair if probe]
         if not probes:
             return None
-        p = adjusted(np.array([self._held_out_p(probe) for probe in probes]))
+        all_year, in_season = np.array([self._held_out_p(probe) for probe in probes]).T
+        p = adjusted(np.maximum(all_year, in_season))
         best = int(np.argmin(np.nan_to_num(p, nan=2)))
         probe = probes[best]
         z = (self.samples.z[self.rows] - self.mean) @ self.whitener.T
@@ -129,6 +135,7 @@ class Node:
             direction,
             offset,
             float(p[best]),
+            float(adjusted(all_year)[in_season > _NO_SIGN].min(initial=1)),
             not np.isnan(p[0]),
             probe.score,
             others,
@@ -161,10 +168,14 @@ class Node:
             gates.append(int(free[0]))
             remaining = remaining - np.outer(remaining @ directions[0], directions[0])
 
-    def _held_out_p(self, probe: _Probe) -> float:
+    def _held_out_p(self, probe: _Probe) -> tuple[float, float]:
+        inside, seasons = probe.admits(self.train), self.samples.season.max() + 1
+        trained = (self.train @ probe.direction)[inside]
+        right = probe.valley.right_is_emptier(trained, self.train_season[inside], seasons)
         # Outliers stay in: screening must not be able to carve a valley.
         inside = probe.admits(self.test)
-        return valley_p((self.test @ probe.direction)[inside], probe.valley, self.unit[inside])
+        values = (self.test @ probe.direction)[inside]
+        return valley_p(values, probe.valley, self.unit[inside], right[self.test_season[inside]])
 
     def gaussian_p(self) -> float:
         """Test the neurons whose index most exceeds a Gaussian's, and the leading axes."""

@@ -15,7 +15,9 @@ class Tree:
     labels: Array
     cuts: list[Cut]  # those made or, if none was, the best one found
     confirmed: int  # the number of groups that held-out valleys support
+    parts: Array  # each row's group among those
     p_multimodal: float
+    p_calendar: float  # for a valley that only the seasons make
     p_gaussian: float
     independent_samples: float  # held out
 
@@ -28,6 +30,7 @@ def grow(
     root = Node(samples, np.arange(len(labels)), [], rng)
     p_gaussian, first = pool.submit(root.gaussian_p), root.cut()
     options, cuts, hints, confirmed, tidy = [first], list[Cut](), list[Array](), 1, True
+    parts = labels.copy()
 
     def best_cut(label: int, stream: np.random.Generator) -> Cut | None:
         return Node(samples, np.flatnonzero(labels == label), hints, stream).cut()
@@ -49,6 +52,8 @@ def grow(
                 options.append(None)
                 cuts.append(cut)
                 hints.extend(cut.runners_up)
+            if confirmed == len(options):
+                parts = labels.copy()
         else:
             break
         if len(options) < most:
@@ -57,7 +62,8 @@ def grow(
                 options[label] = option
     p_multimodal = first.p if first and (first.testable or first.p < alpha) else np.nan
     cuts = cuts or ([first] if first else [])
-    return Tree(labels, cuts, confirmed, p_multimodal, p_gaussian.result(), root.independent())
+    p_values = p_multimodal, first.p_calendar if first else 1.0, p_gaussian.result()
+    return Tree(labels, cuts, confirmed, parts, *p_values, root.independent())
 
 
 def _tidy(samples: Samples, labels: Array, count: int) -> list[int]:
@@ -66,7 +72,7 @@ def _tidy(samples: Samples, labels: Array, count: int) -> list[int]:
     used = np.unique(labels[train])
     fitted = mixture.fit(samples.z[train], labels[train], len(used))
     before = labels.copy()
-    labels[:] = used[fitted.probabilities(samples.z).argmax(axis=0)]
+    labels[:] = used[fitted.labels(samples.z)]
     moved = labels != before
     strays = np.bincount(np.concatenate([labels[moved], before[moved]]), minlength=count)
     return list(np.flatnonzero(strays > 0.01 * np.bincount(before, minlength=count)))

@@ -27,6 +27,15 @@ class Valley:
     def floor(self) -> float:
         return float(self.centres[1])
 
+    def windows(self, values: Array) -> Array:
+        """window × value: whether the value lies in it."""
+        return np.asarray(np.abs(values - self.centres[:, None]) < self.width / 2)
+
+    def right_is_emptier(self, values: Array, season: Array, seasons: int) -> Array:
+        """For each season, whether fewer of its values lie in the right flank than in the left."""
+        left, _, right = self.windows(values)
+        return np.asarray(np.bincount(season, 1.0 * right - left, seasons) < 0)
+
 
 def deepest_valleys(values: Array, fewest: int) -> list[Valley]:
     """The best windows for each row of standardised `values`, with `fewest` on either side."""
@@ -60,18 +69,27 @@ def _windows(below: Array, scores: Array) -> Valley:
     return Valley((np.array(starts) + width / 2) * _BIN - _REACH, width * _BIN, float(score))
 
 
-def valley_p(values: Array, valley: Valley, unit: Array) -> float:
-    """p for "a flank is no fuller than the valley"; NaN with too few independent blocks."""
+def valley_p(values: Array, valley: Valley, unit: Array, right: Array) -> tuple[float, float]:
+    """p for "a flank is no fuller than the valley", over the whole year and within the seasons.
+
+    `right` marks the values whose season has the right flank as its emptier one. A season with a
+    single mode has no more there than in the valley, however the seasons differ from each other.
+    Both are NaN with too few independent blocks.
+    """
     block = blocks(values, unit)
     count = block.max(initial=0) + 1
     if count < FEWEST_BLOCKS:
-        return np.nan
-    inside = np.abs(values - valley.centres[:, None]) < valley.width / 2
-    counts = np.array([np.bincount(block, window) for window in inside])
-    excess = counts[::2] - counts[1]
+        return np.nan, np.nan
+    low, middle, high = valley.windows(values)
+    flanks = np.array(
+        [np.bincount(block, each) for each in (low, high, np.where(right, high, low))]
+    )
+    floor = np.bincount(block, middle)
+    excess = flanks - floor
     # A few blocks can agree by luck, so never trust them more than independent samples.
-    variance = np.maximum(count * excess.var(axis=1, ddof=1), (counts[::2] + counts[1]).sum(axis=1))
-    return float(stdtr(count - 1, -(excess.sum(axis=1) / np.sqrt(np.maximum(variance, 1))).min()))
+    variance = np.maximum(count * excess.var(axis=1, ddof=1), (flanks + floor).sum(axis=1))
+    p = stdtr(count - 1, -excess.sum(axis=1) / np.sqrt(np.maximum(variance, 1)))
+    return float(p[:2].max()), float(p[2])
 
 
 @dataclass(frozen=True)

@@ -4,43 +4,55 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from ensketch.report import histograms
 from ensketch.report.maps import MOST_PANELS, Gallery, pattern_sets
-from ensketch.report.sheet import caption, literal, require, sheet
+from ensketch.report.sheet import (
+    BAND,
+    BLUE,
+    GREY,
+    ORANGE,
+    caption,
+    heading,
+    legend,
+    literal,
+    require,
+    sheet,
+)
 from ensketch.report.timeline import Timeline, whole_ticks
 
 _COLUMNS = 1600  # of the timeline: more than a slide has pixels for
 _MOST_ANNOTATED = 8
+_OVERLAPPING = {
+    "significant": "k-means regimes, tighter than in noise",
+    "reproducible": "Reproducible regimes, without a confirmed valley",
+}
 
 
 def plot_regimes(result: xr.Dataset) -> Figure:
     """Composite maps, responses beside principal components, the timeline and the transitions.
 
     With a single regime there are only the histograms, of the most promising direction.
+    Groups from k-means have their test and their reproducibility in place of the responses.
     """
     require(result, "transition", "regimes")
-    valleys = result["p_valley"].values[: histograms.MOST_NEURONS]
-    titles = [
-        f"Split {n}" + f": p = {p:.1g}" * bool(np.isfinite(p)) for n, p in enumerate(valleys, 1)
-    ]
-    past_valley = "s.d. from the valley"
     if result.sizes["regime"] == 1:
         figure, (band,) = sheet(1.2 * histograms.HEIGHT)
-        titles = [title.replace("Split", "Candidate split") for title in titles]
-        histograms.draw_histograms(band, result, titles, past_valley)
+        _evidence(band, result)
         return figure
 
     shown = result.isel(regime=slice(MOST_PANELS))
     names = [f"Regime {n}: {share:.0%}" for n, share in enumerate(shown["share"].values)]
     what = "Regime anomalies" if result["supported"] else "Forced regimes, without support"
+    if result.attrs.get("evidence") in _OVERLAPPING:
+        what = _OVERLAPPING[result.attrs["evidence"]]
     galleries = [Gallery.of(each, names, what, True) for each in pattern_sets(shown, "patterns")]
     figure, (*bands, middle, last) = sheet(*(g.height for g in galleries), histograms.HEIGHT, 3.3)
     for gallery, band in zip(galleries, bands, strict=True):
         gallery.draw(band)
-    histograms.draw_histograms(middle, result, titles, past_valley)
+    _evidence(middle, result)
     if result["transition_count"].any():
         left, right = last.subplots(1, 2, width_ratios=(2.8, 1))
         _timeline(left, result)
@@ -48,6 +60,44 @@ def plot_regimes(result: xr.Dataset) -> Figure:
     else:  # no sample follows another
         _timeline(last.subplots(), result)
     return figure
+
+
+def _evidence(band: SubFigure, result: xr.Dataset) -> None:
+    if result.sizes.get("n_groups"):
+        heading(band, f"k-means on {int(result['n_eofs'])} EOFs")
+        left, right = band.subplots(1, 2)
+        _surrogates(left, result)
+        _agreement(right, result)
+        return
+    split = "Split" if result.sizes["regime"] > 1 else "Candidate split"
+    valleys = result["p_valley"].values[: histograms.MOST_NEURONS]
+    titles = [
+        f"{split} {n}" + f": p = {p:.1g}" * bool(np.isfinite(p)) for n, p in enumerate(valleys, 1)
+    ]
+    histograms.draw_histograms(band, result, titles, "s.d. from the valley")
+
+
+def _surrogates(axes: Axes, result: xr.Dataset) -> None:
+    counts, noise = result["n_groups"].values, 100 * result["surrogate_explained"].values
+    usual = noise.mean(axis=0)
+    lowest = noise.min(axis=0) - usual
+    axes.bar(counts, np.ptp(noise, axis=0), 0.5, lowest, color=BAND, label="range of surrogates")
+    axes.plot(counts, 100 * result["explained"].values - usual, "o", color=BLUE, label="data")
+    axes.axhline(0, color=GREY, lw=0.8)
+    axes.use_sticky_edges = False
+    axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1))
+    title = "Variance explained, beyond noise of the same spectrum"
+    caption(axes, title, "number of groups", "percentage points")
+    legend(axes)
+
+
+def _agreement(axes: Axes, result: xr.Dataset) -> None:
+    counts = result["n_groups"].values
+    axes.plot(counts, result["start_agreement"], "o-", color=BLUE, label="between starts")
+    axes.plot(counts, result["half_agreement"], "s-", color=ORANGE, label="between halves")
+    axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1), ylim=(-0.1, 1.1))
+    caption(axes, "Reproducibility", "number of groups", "adjusted Rand index")
+    legend(axes)
 
 
 def _timeline(axes: Axes, result: xr.Dataset) -> None:
