@@ -90,7 +90,7 @@ def contiguous_variable(
 
 
 def open_npy(file: Location) -> Source:
-    with file.fs.open(file.path) as stream:
+    with file.open(block_size=1 << 16) as stream:
         try:
             version = np.lib.format.read_magic(stream)
             headers = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
@@ -99,6 +99,6 @@ def open_npy(file: Location) -> Source:
             raise InputError(f"{file} has no valid .npy header ({error}).") from None
         place = partial(ContiguousArray.at, file, "data", shape, dtype, stream.tell())
     array = place(c_strides(shape[::-1], dtype)[::-1] if fortran else None)
-    array.require(file.fs.size(file.path))
+    array.require(file.size())
     variable = contiguous_variable("data", plain_dims(len(shape)), {}, array)
     return Source(str(file), {"data": variable}, location=file)

@@ -1,10 +1,13 @@
 """From what the user names (paths, globs, folders, URLs, objects) to opened sources."""
 
+import glob
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from ensketch_storage.objects import from_array, from_xarray, is_xarray
 from ensketch_storage.source import Source
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_HDF5 = b"\x89HDF"
 _SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".npy")
 _UNSUPPORTED_SUFFIXES = (".grib", ".grib2", ".grb", ".grb2", ".nc.gz")
 _UNSUPPORTED = {
@@ -39,9 +43,14 @@ def natural_key(text: str) -> list[Any]:
 
 
 def open_sources(given: Any, storage_options: dict[str, Any] | None = None) -> list[Source]:
-    """Files in natural order, each once, followed by the objects in the order given."""
+    """Files in natural order, each once, followed by the objects in the order given.
+
+    Text and paths may be patterns; a Location never is.
+    """
     listed = isinstance(given, list | tuple | set | Iterator)
     items = list(given) if listed else [given]
+    if isinstance(given, set):
+        items.sort(key=lambda item: natural_key(str(item)))
     if not items:
         raise InputError("No source was given.")
     if listed and isinstance(items[0], list | tuple | int | float):
@@ -50,35 +59,77 @@ def open_sources(given: Any, storage_options: dict[str, Any] | None = None) -> l
         except ValueError:
             raise InputError("The rows of a matrix must all have one length.") from None
     files: dict[str, Location] = {}
+    places: dict[str, tuple[int, ...]] = defaultdict(tuple)
     objects = []
     for number, item in enumerate(items):
-        if isinstance(item, str | os.PathLike):
-            files |= {str(file): file for file in _expand(Location.of(item, storage_options))}
+        if isinstance(item, str | os.PathLike | Location):
+            for file in _expand(item, storage_options):
+                files[str(file)] = file
+                places[str(file)] += (number,)
         else:
-            objects.append(_open_object(item, f"item {number}" if len(items) > 1 else "the data"))
-    return [_open_file(files[name]) for name in sorted(files, key=natural_key)] + objects
+            opened = _open_object(item, f"item {number}" if len(items) > 1 else "the data")
+            objects.append(replace(opened, items=(number,)))
+    names = sorted(files, key=natural_key)
+    return [replace(_open_file(files[name]), items=places[name]) for name in names] + objects
 
 
-def _expand(pattern: Location) -> list[Location]:
-    if pattern.exists():
-        matches = [pattern]
-    else:
-        paths = pattern.fs.glob(pattern.path) if re.search(r"[*?[]", pattern.path) else []
-        matches = [replace(pattern, path=path) for path in paths]
-        matches = [match for match in matches if not match.name.startswith(".")]
-        # An earlier run's output is often caught by the pattern that named its input.
-        matches = [match for match in matches if not (match / SKETCH_FOLDER).exists()]
+def _expand(
+    item: str | os.PathLike[str] | Location, storage_options: dict[str, Any] | None
+) -> list[Location]:
+    place = item if isinstance(item, Location) else Location.of(item, storage_options)
+    matches = [place] if is_there(place) else [] if place is item else _matches(place)
     if not matches:
-        raise InputError(f"No file matches {pattern}.")
-    files = [file for match in matches for file in _descend(match, set(), named=True)]
+        raise InputError(f"No file matches {place}.")
+    files = [file.checked() for match in matches for file in _descend(match, set(), named=True)]
     if not files:
-        raise InputError(f"{pattern} holds no NetCDF file or Zarr store.")
+        raise InputError(f"{place} holds no NetCDF file or Zarr store.")
     # CMIP trees link `latest` to a version folder: one file, under whichever name comes last.
     return list({os.path.realpath(f.path) if f.local else f.path: f for f in files}.values())
 
 
+def is_there(place: Location) -> bool:
+    """Whether a source exists, be it a Zarr store whose server shows no folders."""
+    return place.exists() or _zarr_on_web(place)
+
+
+def _matches(pattern: Location) -> list[Location]:
+    """Folders that exist as they are spelled, such as the working one, are no part of a pattern."""
+    steps = pattern.path.split("/")
+    wild = (at for at, step in enumerate(steps) if glob.has_magic(step))
+    at = next((at for at in wild if not pattern.fs.isdir("/".join(steps[: at + 1]))), None)
+    if at is None:
+        return []
+    folder, rest = "/".join([*steps[:at], ""]), "/".join(steps[at:])
+    try:
+        if pattern.local:
+            paths = sorted(path.as_posix() for path in Path(folder).glob(rest))
+        else:
+            with pattern.reaching():
+                paths = pattern.fs.glob(glob.escape(folder) + rest)
+    except ValueError as error:
+        raise InputError(f"{pattern} is not a valid pattern ({error}).") from None
+    matches = [replace(pattern, path=path) for path in paths]
+    # An earlier run's output is often caught by the pattern that named its input.
+    return [m for m in matches if not (m.name.startswith(".") or (m / SKETCH_FOLDER).exists())]
+
+
+def _zarr_on_web(place: Location) -> bool:
+    may_be = place.on_web and "?" not in place.path and not place.name.endswith(_SUFFIXES)
+    return may_be and any((place / marker).exists() for marker in _ZARR_MARKERS)
+
+
+def _is_folder(place: Location) -> bool:
+    if place.on_web and place.name.endswith(_SUFFIXES):  # to list it, fsspec might download it
+        return False
+    with place.reaching():
+        return bool(place.fs.isdir(place.path))
+
+
 def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Location]:
-    if not place.fs.isdir(place.path):
+    if _zarr_on_web(place):
+        yield place
+        return
+    if not _is_folder(place):
         known = place.name.lower().endswith(_SUFFIXES + _UNSUPPORTED_SUFFIXES)
         if named or known or place.name.startswith("wrfout_"):
             yield place
@@ -93,12 +144,12 @@ def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Locati
             yield place
         return
     for child in children:
-        if not child.startswith("."):
+        if not child.startswith((".", "?")):  # the latter are links that sort a web listing
             yield from _descend(place / child, visited, named=False)
 
 
 def _open_file(file: Location) -> Source:
-    if file.fs.isdir(file.path):
+    if _zarr_on_web(file) or _is_folder(file):
         from ensketch_storage.zarr_source import open_zarr
 
         return open_zarr(file)
@@ -108,19 +159,25 @@ def _open_file(file: Location) -> Source:
         raise InputError(f"{file} is a link to nothing.") from None
     if magic[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
         return open_netcdf3(file)
-    if magic.startswith(b"\x89HDF"):
-        from ensketch_storage.netcdf4 import open_netcdf4
-
-        return open_netcdf4(file)
     if magic.startswith(b"\x93NUMPY"):
         return open_npy(file)
     if not magic:
         raise DamagedError(f"{file} is empty.")
     kinds = [kind for start, kind in _UNSUPPORTED.items() if magic.startswith(start)]
+    if magic.startswith(_HDF5) or (not kinds and _has_user_block(file)):
+        from ensketch_storage.netcdf4 import open_netcdf4
+
+        return open_netcdf4(file)
     raise InputError(
         f"{file} is {kinds[0] if kinds else 'in an unknown format'}, which is not supported; "
         "convert it to NetCDF or Zarr, or open it with xarray and pass the object."
     )
+
+
+def _has_user_block(file: Location) -> bool:
+    """Whether HDF5 begins further on: after 512 bytes of the user's own, or 1024, and so on."""
+    starts = (1 << power for power in range(9, file.size().bit_length()))
+    return any(file.read(start, start + len(_HDF5)) == _HDF5 for start in starts)
 
 
 def _open_object(item: Any, name: str) -> Source:

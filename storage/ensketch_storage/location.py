@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from glob import has_magic
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, cast
 from urllib.parse import unquote
 from uuid import uuid4
 
@@ -17,6 +17,7 @@ from fsspec import AbstractFileSystem
 from fsspec.config import conf
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from ensketch_storage.errors import InputError
 
@@ -63,20 +64,42 @@ class Location:
 
     @classmethod
     def of(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Self:
-        url = os.fspath(url)
+        url = os.fsdecode(url)
         if "://" not in url:
-            return cls(LocalFileSystem(), os.path.abspath(Path(url).expanduser()))  # noqa: PTH100
+            path = Path(os.path.abspath(os.path.expanduser(url)))  # noqa: PTH100, PTH111
+            return cls(LocalFileSystem(), path.as_posix()).checked()
+        if url.startswith(("http://", "https://")):
+            from ensketch_storage.web import WebFileSystem
+
+            options = {"use_listings_cache": False, **(options or {})}
+            return cls(WebFileSystem(**options), url.rstrip("/")).checked()
         if url.startswith(("s3://", "s3a://")):
             url, options = _for_s3(url, options or {})
         try:
             fs, path = url_to_fs(url, **(options or {}))
         except (ImportError, ValueError, TypeError) as error:
             raise InputError(redact(f"Cannot reach {url} ({error}).")) from None
-        return cls(fs, path.rstrip("/"))
+        return cls(fs, path.rstrip("/")).checked()
+
+    def checked(self) -> Self:
+        """Itself, if its name can be kept in a store and sent to a worker."""
+        try:
+            self.path.encode()
+        except UnicodeEncodeError:
+            shown = os.fsencode(str(self)).decode(errors="backslashreplace")
+            raise InputError(
+                f"The path {shown} is not UTF-8; rename it, or give a link to it by its full path."
+            ) from None
+        return self
 
     @property
     def local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def on_web(self) -> bool:
+        """Over HTTP, where nothing need be listed and a folder cannot be told from a page."""
+        return self.path.startswith(("http://", "https://"))
 
     @property
     def name(self) -> str:
@@ -119,7 +142,8 @@ class Location:
     def stamps(self) -> dict[str, tuple[int, str]]:
         """Size and version of every file at or below here, by relative path."""
         if self.local:
-            paths = [f"{top}/{name}" for top, _, names in os.walk(self.path) for name in names]
+            folders = ((Path(top).as_posix(), names) for top, _, names in os.walk(self.path))
+            paths = [f"{top}/{name}" for top, names in folders for name in names]
             found = {path: os.stat(path) for path in paths or filter(os.path.isfile, [self.path])}  # noqa: PTH116
             stamps = {path: (info.st_size, str(info.st_mtime_ns)) for path, info in found.items()}
         else:
@@ -138,13 +162,30 @@ class Location:
         return {path[len(self.path) + 1 :]: stamps[path] for path in sorted(stamps)}
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        """The bytes from `start` up to `stop`. A negative start is the file's tail."""
         with self.reaching():
             try:
-                return bytes(self.fs.cat_file(self.path, start=start, end=stop))
+                data = bytes(self.fs.cat_file(self.path, start=start, end=stop))
             except OSError as error:
                 if "InvalidRange" not in str(error.__cause__):
                     raise
                 return b""  # past the end, where a local file gives nothing too
+        first = start or 0
+        most = -first if first < 0 else len(data) if stop is None else stop - first
+        return data[start:stop] if len(data) > most else data  # the range may have been ignored
+
+    def size(self) -> int:
+        with self.reaching():
+            size = self.fs.size(self.path)
+        if size is None:
+            raise InputError(f"The server does not say how long {self} is; download it first.")
+        return int(size)
+
+    def open(self, block_size: int = 1 << 22) -> IO[bytes]:
+        """A stream that can seek. A remote one fetches `block_size` bytes ahead."""
+        if self.local:
+            return Path(self.path).open("rb")
+        return cast("IO[bytes]", _Stream(self, block_size))
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
@@ -199,3 +240,12 @@ class Location:
             else:  # fsspec would take the name for a pattern, and remove its other matches
                 for path in self.fs.find(self.path):
                     self.fs.rm_file(path)
+
+
+class _Stream(AbstractBufferedFile):  # type: ignore[misc]
+    def __init__(self, file: Location, block_size: int) -> None:
+        self._file = file
+        super().__init__(file.fs, file.path, block_size=block_size, size=file.size())
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._file.read(start, min(end, self.size))

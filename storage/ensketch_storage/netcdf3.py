@@ -53,8 +53,8 @@ class _Header:
 
 
 def open_netcdf3(file: Location) -> Source:
-    size = file.fs.size(file.path)
-    with file.fs.open(file.path, block_size=1 << 16) as stream:
+    size = file.size()
+    with file.open(block_size=1 << 16) as stream:
         try:
             header = _Header(stream, size)
             records = header.number()

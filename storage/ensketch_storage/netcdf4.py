@@ -16,7 +16,7 @@ from ensketch_storage.contiguous import ContiguousArray
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.source import IDENTITY, Source, Variable, plain_attribute, plain_dims
+from ensketch_storage.source import GLOBAL_ATTRIBUTES, Source, Variable, plain_attribute, plain_dims
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _BOOKKEEPING = ("DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4", "_NCProperties")
@@ -28,7 +28,7 @@ _EAGER_VALUES = 100_000
 @contextmanager
 def _opened(file: Location) -> Iterator[Any]:
     with ExitStack() as stack:
-        handle = file.path if file.local else stack.enter_context(file.fs.open(file.path))
+        handle = file.path if file.local else stack.enter_context(file.open())
         try:
             root = h5py.File(handle)
         except OSError as error:
@@ -95,7 +95,7 @@ def open_netcdf4(file: Location) -> Source:
                 for key, item in datasets.items()
                 if not bytes(item.attrs.get("NAME", b"")).startswith(_BARE_DIMENSION)
             ]
-            attrs = _attrs(root.attrs, filter(root.attrs.__contains__, IDENTITY))
+            attrs = _attrs(root.attrs, filter(root.attrs.__contains__, GLOBAL_ATTRIBUTES))
             return Source(str(file), {each.name: each for each in variables}, attrs, file)
         except (OSError, KeyError, RuntimeError) as error:
             raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None

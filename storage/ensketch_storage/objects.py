@@ -19,7 +19,7 @@ from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import Source, Variable, plain_dims
 
-_LINKS = ("coordinates", "cell_measures", "bounds", "grid_mapping")
+_LINKS = ("coordinates", "cell_measures", "bounds", "climatology", "grid_mapping")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,6 +133,8 @@ def from_xarray(item: Any, name: str) -> Source:
     for key, variable in item.variables.items():
         attrs = {link: variable.encoding[link] for link in _LINKS if link in variable.encoding}
         attrs |= variable.attrs
+        if "bounds" in attrs and "source" in variable.encoding:  # a DataArray leaves them behind
+            attrs["bounds_file"] = variable.encoding["source"]
         if key in item.data_vars:
             attrs["coordinates"] = " ".join(
                 [attrs.get("coordinates") or "", *map(str, item[key].coords)]

@@ -11,8 +11,14 @@ from numpy.typing import NDArray
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 
-IDENTITY = ("source_id", "model_id", "variant_label", "realization")
-"""The attributes that say which run a source belongs to. No other global one is used."""
+GLOBAL_ATTRIBUTES = (
+    *("source_id", "model_id", "driving_source_id", "driving_model_id"),
+    *("experiment_id", "driving_experiment_id", "sub_experiment_id"),
+    *("variant_label", "driving_variant_label", "driving_model_ensemble_member"),
+    *("realization", "initialization_method", "physics_version"),
+    *("version", "table_id", "frequency", "grid_label"),
+)
+"""All that `Source.attrs` is sure to have: HDF5 is slow to give the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,10 @@ class Source:
     variables: Mapping[str, Variable]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     location: Location | None = None
+    groups: Callable[[], Mapping[str, "Source"]] | None = None
+    """If it has groups, reads them all, by their paths such as "a/b"."""
+    items: tuple[int, ...] = (0,)
+    """The places in the caller's list that name it."""
 
 
 def plain_dims(ndim: int) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def test_members_sort_naturally(tmp_path):
         "{year}/{letter}.nc",
         "{letter}_part{part}.nc",
         "b.e21.00{number}.cam.h0.tas.{year}-01.nc",
-        "CMIP6/{activity}/M/{run}/{member}i1p1f1/Amon/tas/gn/v2019060{part}/"
+        "CMIP6/{activity}/M/{run}/{member}i1p1f1/Amon/tas/gn/v2019060{version}/"
         "tas_Amon_M_{run}_{member}i1p1f1_gn_{year}01-{year}12.nc",
     ],
 )
@@ -58,6 +58,7 @@ def test_members_split_over_time(tmp_path, pattern):
         for part, year in enumerate(["2000", "2001", "2002"]):
             run, activity = ("ssp585", "ScenarioMIP") if part == 2 else ("historical", "CMIP")
             words = {"member": member, "year": year, "part": part, "number": number}
+            words["version"] = part // 2
             name = pattern.format(letter="abc"[number], run=run, activity=activity, **words)
             write(DATA.sel(member=member, time=year).drop_vars("member"), tmp_path / name)
     sketch = assert_opens_as(tmp_path, DATA)

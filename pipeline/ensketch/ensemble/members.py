@@ -1,51 +1,25 @@
-"""Which files are one member's run, from their names and the times that they cover.
+"""Which files are one member's run.
 
-A word in a file's name tells members apart if files that cover the same times differ in it.
-Other words that differ, such as years or "historical" and "ssp585", are stretches of one run.
+Files with the same attributes, or failing those the same name but for its dates, are one
+*stretch* of a run. Stretches that differ in one word are one run if each follows on from the last.
 """
 
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import TypeVar
 
-import numpy as np
-
-from ensketch.ensemble.times import DAY, MONTH, YEAR, Clock
+from ensketch.ensemble.naming import Naming, Span, Word, Words, namings
+from ensketch.ensemble.times import Clock
 from ensketch_storage.errors import InputError
-from ensketch_storage.source import IDENTITY, Source
+from ensketch_storage.source import Source
 
-_VARIANT = re.compile(r"(?<![a-z\d])r\d+i\d+p\d+(f\d+)?")
-_MEMBER_WORD = re.compile(
-    r"(.*-)?r\d+i\d+p\d+(f\d+)?|(r|m|mem|member|e|en|ens|run|real)\d+|s\d{4}", re.IGNORECASE
-)
-_MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
-_SUFFIX = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
-_VERSION = re.compile(r"/(v\d{8}|latest)(?=/)|[_.-]preliminary$")
+Key = TypeVar("Key", bound=Hashable)
 
-
-@dataclass(frozen=True)
-class _File:
-    words: tuple[str, ...]
-    separators: tuple[str, ...]
-    identity: tuple[str, ...]
-    span: tuple[float, float, float] | None
-    """First and last time, and the step."""
-    dated: frozenset[int]
-    """The words that spell the file's own year, month or day."""
-
-    @property
-    def stem(self) -> tuple[str | None, ...]:
-        return tuple(None if at in self.dated else word for at, word in enumerate(self.words))
-
-    def without(self, at: int) -> "_File":
-        return replace(
-            self,
-            words=self.words[:at] + self.words[at + 1 :],
-            separators=self.separators[:at] + self.separators[at + 1 :],
-            dated=frozenset(place - (place > at) for place in self.dated),
-        )
+_HISTORY = re.compile(r"hist(?!-)|20c3m|20tr", re.IGNORECASE)
+_SCENARIO = re.compile(r"ssp|rcp|sres|scen|future", re.IGNORECASE)
+_NO_WORD = Word("")
 
 
 def member_labels(
@@ -61,42 +35,28 @@ def member_labels(
         return rule
     if rule not in (None, "file"):
         return [_matched(str(rule), source.name) for source in sources]
-    paths = [posixpath.normpath(f"/{source.name.lstrip('/')}") for source in sources]
-    shared = posixpath.commonpath([posixpath.dirname(path) for path in paths])
-    files = [
-        _describe(source, path.removeprefix(shared), None if rule else clock, variable)
-        for source, path, clock in zip(sources, paths, clocks, strict=True)
-    ]
-    files = _without_added_words(files)
-    families = defaultdict(list)
-    for file in files:
-        families[len(file.words)].append(file)
-    telling = {count: _telling_words(family) for count, family in families.items()}
-    kept = [
-        [(file.separators[at], file.words[at]) for at in telling[len(file.words)]] for file in files
-    ]
+    files = namings(sources, [None] * len(sources) if rule else clocks, variable)
+    names = [file.words for file in files]
+    if not rule and all(file.span for file in files):
+        names = _joined(files, stretch_names(files))
     keys = [
-        (tuple(word for _, word in words), file.identity)
-        for words, file in zip(kept, files, strict=True)
+        (words, file.identity, source.name if rule else "")
+        for words, file, source in zip(names, files, sources, strict=True)
     ]
-    if rule:
-        keys = [((source.name,), ()) for source in sources]
-    distinct = list(dict.fromkeys(keys))
-    if len(distinct) == 1:
-        variant = _VARIANT.search(sources[0].name)
-        return [variant[0] if variant else "0"] * len(sources)
+    runs = _places(keys)
+    if len(runs) == 1:
+        return [files[0].variant or "0"] * len(sources)
     if not any(source.location for source in sources):
-        return [str(distinct.index(key)) for key in keys]
+        numbers = {key: str(number) for number, key in enumerate(runs)}
+        return [numbers[key] for key in keys]
 
-    common = set.intersection(*({word for _, word in words} for words in kept))
-    brief = ["".join(s + word for s, word in words if word not in common)[1:] for words in kept]
-    fuller = ["_".join(filter(None, [*words, *identity])) for words, identity in keys]
-    for labels in (brief, fuller):
-        if all(labels) and len(set(labels)) == len(set(zip(labels, keys, strict=True))) == len(
-            distinct
-        ):
-            return labels
-    return [sources[keys.index(key)].name for key in keys]
+    common = set.intersection(*map(set, names))
+    brief = {k: "".join(w.separator + w.text for w in k[0] if w not in common)[1:] for k in runs}
+    fuller = {k: "_".join(filter(None, [*(w.text for w in k[0]), *k[1]])) for k in runs}
+    paths = {key: sources[places[0]].name for key, places in runs.items()}
+    telling = (each for each in (brief, fuller) if len({*each.values()} - {""}) == len(runs))
+    labels = next(telling, paths)
+    return [labels[key] for key in keys]
 
 
 def _matched(pattern: str, name: str) -> str:
@@ -109,110 +69,85 @@ def _matched(pattern: str, name: str) -> str:
     return "_".join(filter(None, match.groups())) or match[0]
 
 
-def _describe(source: Source, path: str, clock: Clock | None, variable: str) -> _File:
-    folder, _, base = _SUFFIX.sub("", path).rpartition("/")
-    cmip = _VARIANT.search(base) and base.count("_") > 3
-    word = r"([_/])([^_/]+)" if cmip else r"([\W_])([^\W_]+)"
-    name = f"/{base}" if _VARIANT.search(base) else f"/{folder}/{base}"  # CMIP repeats its folders
-    name = re.sub(rf"(?<![^\W_]){re.escape(variable)}(?![^\W_])", "", name)
-    span, dates = None, ["(?!)"]
-    if clock is not None and len(clock.keys):
-        first, last = float(clock.keys.min()), float(clock.keys.max())
-        span = first, last, (last - first) / max(1, len(clock.keys) - 1)
-        name = _VERSION.sub("", name)
-    if clock is not None and span and clock.calendar:
-        start, end = (
-            "|".join(f"{int(at // YEAR) + by:04d}" for by in (-1, 0, 1)) for at in span[:2]
-        )
-        # Members may be split at different years, so a range of dates never tells them apart.
-        name = re.sub(rf"(?<!\d)(({start})\d*[-_]({end})\d*|\d{{6,}}-\d{{6,}})", "", name)
-        dates = [rf"(?!s\d{{4}}).*({start}).*"]
-        for prefix, values in (
-            ("m|mon|month", clock.keys % YEAR // MONTH),
-            ("d|day", clock.keys % MONTH // DAY),
-        ):
-            # A file of monthly means may be named for its first month, but not with a letter.
-            letters = f"({prefix})?" if (values == values[0]).all() else ""
-            dates.append(f"{letters}0?{values[clock.keys.argmin()] + 1}")
-    found = re.findall(word, name) or [("", "")]
-    # A folder that repeats a word of the file's name says nothing more.
-    found = [
-        pair
-        for at, pair in enumerate(found)
-        if pair[1].isdigit() or pair[1] not in (w for _, w in found[at + 1 :])
-    ]
-    separators, words = zip(*found, strict=True)
-    dated = frozenset(at for at, each in enumerate(words) if re.fullmatch("|".join(dates), each))
-    identity = tuple(str(source.attrs.get(key, "")) for key in IDENTITY)
-    return _File(words, separators, identity, span, dated)
+def stretch_names(files: Sequence[Naming]) -> list[Words]:
+    """For each file, words that it shares with just the other files of its stretch."""
+    if all(file.stated for file in files):
+        brief = [file.stated for file in files]
+        # Attributes are often copied from one member to the next.
+        full = [
+            (*file.stated, *(w for w in file.words if w.member and w not in file.stated))
+            for file in files
+        ]
+    else:
+        full = [file.words for file in files]
+        kept = {(len(words), at) for words in full for at, w in enumerate(words) if not w.date}
+        brief = [tuple(w for at, w in enumerate(ws) if (len(ws), at) in kept) for ws in full]
+    names = list(brief)
+    for places in _places(zip(brief, (file.identity for file in files), strict=True)).values():
+        if _side_by_side(_spans((full[at], files[at].span) for at in places).values()):
+            for at in places:
+                names[at] = full[at]
+    return names
 
 
-def _without_added_words(files: Sequence[_File]) -> list[_File]:
-    """Drop a word that some names add, as in "_nrt", where those files continue the others."""
-    plain, longer = defaultdict(list), defaultdict(list)
-    for number, file in enumerate(files):
-        if file.span is None:
-            continue
-        plain[file.stem].append(file)
-        for at in range(len(file.words)):
-            if at not in file.dated and not _names_members([file], at):
-                longer[file.without(at).stem].append((number, at))
-    trimmed = list(files)
-    for stem, added in longer.items():
-        if stem not in plain:
-            continue
-        run = [replace(file, words=("",)) for file in plain[stem]]
-        run += [replace(files[number], words=(files[number].words[at],)) for number, at in added]
-        if not _concurrent(run, 0) and _unbroken(run):
-            for number, at in added:
-                trimmed[number] = files[number].without(at)
-    return trimmed
+def _joined(files: Sequence[Naming], names: list[Words]) -> list[Words]:
+    """The names without the words that only tell one stretch of a run from the next."""
+    while True:
+        stretches = _spans(((n, f.identity), f.span) for n, f in zip(names, files, strict=True))
+        alike: dict[tuple[Words, Words, Hashable], dict[Word, Span]] = defaultdict(dict)
+        for (words, identity), span in stretches.items():
+            for at in range(len(words) + 1):  # a word may be added, as in "_nrt"
+                alike[words[:at], words[at:], identity][_NO_WORD] = span
+            for at, word in enumerate(words):
+                alike[words[:at], words[at + 1 :], identity][word] = span
+        following: set[tuple[int, Word]] = set()
+        telling: set[tuple[int, Word]] = set()
+        for (before, _, _), spans in alike.items():
+            if len(spans) > 1:
+                verdict = following if _one_run(spans) else telling
+                verdict.update((len(before), word) for word in spans if word.text)
+        if not (dropped := following - telling):
+            return names
+        place = max(at for at, _ in dropped)  # one at a time: the stretches then grow
+        names = [
+            tuple(word for at, word in enumerate(words) if at != place or (at, word) not in dropped)
+            for words in names
+        ]
 
 
-def _telling_words(family: Sequence[_File]) -> list[int]:
-    """Among names of one length, the places of the words that are not about time."""
-    places = list(range(len(family[0].words)))
-    if any(file.span is None for file in family):
-        return places
-    dated = frozenset.intersection(*(file.dated for file in family))
-    for at in [at for at in places if len({file.words[at] for file in family}) > 1]:
-        alike = defaultdict(list)
-        for file in family:
-            alike[tuple(file.words[i] for i in places if i != at and i not in dated)].append(file)
-        groups = [group for group in alike.values() if len({file.words[at] for file in group}) > 1]
-        if at in dated:
-            by_month = all(file.words[at].startswith("mon") for file in family)  # these interleave
-            about_time = by_month or not any(_concurrent(group, at) for group in groups)
-        else:
-            about_time = bool(groups) and not _names_members(family, at)
-            about_time &= all(not _concurrent(group, at) and _unbroken(group) for group in groups)
-        if about_time:
-            places.remove(at)
+def _one_run(spans: Mapping[Word, Span]) -> bool:
+    """Whether stretches that differ in just these words follow on from one another."""
+    if any(word.member and not word.date for word in spans):
+        return False
+    step = max(span[2] for span in spans.values())
+    for (earlier, a), (later, b) in pairwise(sorted(spans.items(), key=lambda pair: pair[1])):
+        # Some histories are run on past the start of their scenario.
+        branches = _HISTORY.search(earlier.text) and _SCENARIO.search(later.text) and a[0] < b[0]
+        if (step and b[0] - a[1] > 5 * step) or (_side_by_side([a, b]) and not branches):
+            return False
+    return True
+
+
+def _side_by_side(spans: Iterable[Span]) -> bool:
+    """Whether any of these cover much the same times."""
+    return any(
+        a[0] == b[0] or min(a[1], b[1]) - b[0] > min(a[1] - a[0], b[1] - b[0]) / 3
+        for a, b in pairwise(sorted(spans))
+    )
+
+
+def _spans(pieces: Iterable[tuple[Key, Span | None]]) -> dict[Key, Span]:
+    """For each key, the span of all its pieces together."""
+    spans: dict[Key, Span] = {}
+    for key, span in pieces:
+        if span:
+            first, last, step = spans.get(key, span)
+            spans[key] = min(first, span[0]), max(last, span[1]), max(step, span[2])
+    return spans
+
+
+def _places(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    places = defaultdict(list)
+    for at, key in enumerate(keys):
+        places[key].append(at)
     return places
-
-
-def _names_members(family: Sequence[_File], at: int) -> bool:
-    named = at > 0 and any(file.words[at - 1].lower() in _MEMBER_PREFIXES for file in family)
-    return named or any(_MEMBER_WORD.fullmatch(file.words[at]) for file in family)
-
-
-def _concurrent(group: Sequence[_File], at: int) -> bool:
-    """Whether files that differ in this word cover much the same times."""
-    stretches = sorted({(*file.span[:2], file.words[at]) for file in group if file.span})
-    first, last, word = map(np.array, zip(*stretches, strict=True))
-    for i in range(len(stretches)):
-        later = slice(i + 1, np.searchsorted(first, last[i], "right"))
-        overlap = np.minimum(last[i], last[later]) - first[later]
-        shorter = np.minimum(last[i] - first[i], last[later] - first[later])
-        if (
-            ((first[later] == first[i]) | (overlap > shorter / 3)) & (word[later] != word[i])
-        ).any():
-            return True
-    return False
-
-
-def _unbroken(group: Sequence[_File]) -> bool:
-    """Whether each file follows on from the last, as "ssp585" does from "historical"."""
-    first, last, step = np.array(sorted(file.span for file in group if file.span)).T
-    gaps = first[1:] - np.maximum.accumulate(last)[:-1]
-    return not (step.max() and (gaps > 5 * step.max()).any())

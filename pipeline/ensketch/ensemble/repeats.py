@@ -50,6 +50,8 @@ def _disagreement(first: Part, second: Part, step: int, gap: float) -> InputErro
     return InputError(
         f"{first.step.clock.label(step)} is {where} with different values{size}; keep one with "
         'duplicates="first" or duplicates="last" (--duplicates first, --duplicates last).'
+        + " If they are different members, say so with members= (--members)."
+        * (len(names) > 1)
     )
 
 

@@ -10,6 +10,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble.choosing import wanted_parts
+from ensketch.ensemble.frequency import require_one_frequency
+from ensketch.ensemble.gathering import rule_for
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.members import member_labels
 from ensketch.ensemble.options import AS_GIVEN, Options
@@ -39,8 +41,9 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         _require_alike(parts[0], part)
     clocks = [part.step.stored for part in parts]
     name = parts[0].variable.name
-    labels = member_labels([part.source for part in parts], clocks, name, options.members)
+    labels = member_labels([part.source for part in parts], clocks, name, rule_for(options, name))
     parts, labels = wanted_parts(parts, labels, options)
+    require_one_frequency(parts, labels)
 
     holders: dict[Run, list[tuple[int, int]]] = defaultdict(list)
     for number, (part, label) in enumerate(zip(parts, labels, strict=True)):
