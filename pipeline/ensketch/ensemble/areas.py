@@ -74,7 +74,7 @@ def repeated(grid: Grid, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
         if np.isnan(lon.centres.values).any():
             return nothing
         which = spacing.meridians(lon.centres.values)[1]
-        if which.max() + 1 == len(which) or np.ptp(lon.centres.values) < np.pi:
+        if not len(which) / 2 < which.max() + 1 < len(which):
             return nothing
         order = np.argsort(~_anywhere(grid, usable, lon.centres), kind="stable")
         again = np.ones(len(which), bool)

@@ -1,14 +1,14 @@
 """Coordinates that are kept in a grid file beside the data, as ICON and MPAS keep them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ensketch.ensemble.grid import STANDARD_NAMES, Grid, read_grid
-from ensketch.ensemble.options import Choice
+from ensketch.ensemble.parts import Part
 from ensketch_storage.objects import from_array
-from ensketch_storage.source import Source, Variable
+from ensketch_storage.source import Source
 
 
 def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
@@ -32,23 +32,15 @@ def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
     return read_grid(other, replace(blank, dims=dims), dims, {})[0], other
 
 
-def with_positions(
-    grid: Grid,
-    source: Source,
-    variable: Variable,
-    others: Sequence[Source],
-    sel: Mapping[str, Choice],
-) -> Grid:
+def with_positions(part: Part, others: Sequence[Source]) -> Grid:
     """The grid with the latitudes and longitudes of a grid file beside it, if it has none."""
+    grid = part.grid
     if not others or grid.named("latitude") is not None:
         return grid
-    whole, index = (
-        read_grid(source, variable, grid.dims, {})[0],
-        read_grid(source, variable, grid.dims, sel)[1],
-    )
+    whole = read_grid(part.source, part.variable, grid.dims, {})[0]
     for found, _ in filter(None, (placed_by(whole, other) for other in others)):
         coords = {
-            name: each.isel({dim: np.asarray(index[str(dim)]) for dim in each.dims})
+            name: each.isel({dim: np.asarray(part.cells[str(dim)]) for dim in each.dims})
             for name, each in found.coords.items()
             if each.attrs.get("standard_name") in STANDARD_NAMES.values() and name not in grid.dims
         }

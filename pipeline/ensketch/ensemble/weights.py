@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
-from ensketch.ensemble.aligning import align
 from ensketch.ensemble.areas import measured, repeated
 from ensketch.ensemble.conventions import role_of
 from ensketch.ensemble.grid import Grid, read_grid
-from ensketch.ensemble.grid_files import placed_by
-from ensketch.ensemble.measures import has_size_units, is_area, is_volume, may_be_size, staggering
+from ensketch.ensemble.grid_files import placed_by, with_positions
+from ensketch.ensemble.measures import has_size_units, is_area, is_volume
 from ensketch.ensemble.options import Choice
+from ensketch.ensemble.parts import Part
+from ensketch.ensemble.sizes import fits, likely_sizes, on_grid, without_time
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import is_xarray
@@ -29,6 +29,22 @@ Weights = tuple[NDArray[np.float64], str]
 
 def unweighted(grid: Grid) -> Weights:
     return np.ones([1] * len(grid.dims)), "none"
+
+
+def weighted(
+    part: Part,
+    chosen: object,
+    others: Sequence[Source],
+    sel: Mapping[str, Choice],
+    storage_options: dict[str, Any] | None,
+) -> tuple[Grid, NDArray[np.float64], str]:
+    """The part's grid, placed by a grid file among `others` if need be, and its `Weights`."""
+    grid = with_positions(part, others)
+    if chosen is None:
+        return grid, *unweighted(grid)
+    if isinstance(chosen, str) and chosen == "auto":
+        return grid, *automatic(part.grid, part.source, part.variable, others, sel)
+    return grid, *given(grid, chosen, sel, storage_options, part.source)
 
 
 def automatic(
@@ -47,15 +63,15 @@ def automatic(
     ]
     declared = conventions.linked(variable, "cell_measures")
     rivals: list[str] = []
-    for group in _sizes(grid, [source, *others], declared, variable):
+    for group in likely_sizes(grid, [source, *others], declared, variable):
         found = {}
         for home, size in group:
             own = home is source or (size.name in declared and set(size.dims) <= set(dims))
             if own and set(size.dims) <= set(dims):
-                found[size.name] = _on_grid(grid, home, size, sel, home is source)
+                found[size.name] = on_grid(grid, home, size, sel, home is source)
             elif not own:
                 with suppress(InputError):  # it may be another grid's
-                    found[size.name] = _on_grid(grid, home, size, sel)
+                    found[size.name] = on_grid(grid, home, size, sel)
             if found and (size.name in declared or is_area(size) or is_volume(size)):
                 break
         found = {n: v for n, v in found.items() if n in declared or (v > 0).any() > (v < 0).any()}
@@ -71,39 +87,6 @@ def automatic(
             "right one as weights, or weights=None (--weights none)."
         )
     return _counted_once(grid, *unweighted(grid))
-
-
-def _sizes(
-    grid: Grid, sources: Sequence[Source], declared: Sequence[str], field: Variable | None
-) -> list[list[tuple[Source, Variable]]]:
-    """The variables that may be the cells' sizes, in groups of falling likelihood."""
-    latitude = grid.named("latitude")
-    points = next((staggering(n) for n, c in grid.coords.items() if c is latitude), "t")
-    ranked: dict[tuple[int, ...], list[tuple[Source, Variable]]] = {}
-    for number, home in enumerate(sources):
-        for each in home.variables.values():
-            named = each.name in declared or is_area(each) or is_volume(each)
-            if each is field or each.dtype.kind not in "iuf" or not (named or may_be_size(each)):
-                continue
-            size = _without_time(each, grid, home)
-            sampled = {role_of(dim, home) for dim in size.dims if dim not in grid.dims}
-            flat = {role_of(dim, home) for dim in size.dims} <= {"level"}
-            if not size.dims or sampled & set(conventions.SAMPLE_ROLES) or (flat and not named):
-                continue
-            rank = each.name not in declared, not named, -len(size.dims), number > 0
-            ranked.setdefault((*rank, staggering(each.name) != points), []).append((home, size))
-    return [ranked[rank] for rank in sorted(ranked)]
-
-
-def _without_time(size: Variable, grid: Grid, source: Source) -> Variable:
-    """Mesh files give their constants one time step."""
-    if (
-        size.shape[:1] != (1,)
-        or size.dims[0] in grid.dims
-        or role_of(size.dims[0], source) != "time"
-    ):
-        return size
-    return replace(size, dims=size.dims[1:], shape=size.shape[1:], load=lambda: size.values[0])
 
 
 def _by_geometry(
@@ -137,13 +120,16 @@ def _counted_once(grid: Grid, factors: NDArray[np.float64], words: str) -> Weigh
     again = repeated(grid, ~np.isnan(factors))
     if not again.any():
         return factors, words
-    return np.where(again, np.nan, factors), f"{words}, without {again.sum():,} repeated " + (
-        "cells" if sum(size > 1 for size in again.shape) > 1 else "longitudes"
-    )
+    count = np.broadcast_to(again, grid.shape).sum()
+    return np.where(again, np.nan, factors), f"{words}, without {count:,} repeated cells"
 
 
 def given(
-    grid: Grid, weights: Any, sel: Mapping[str, Choice], storage_options: dict[str, Any] | None
+    grid: Grid,
+    weights: Any,
+    sel: Mapping[str, Choice],
+    storage_options: dict[str, Any] | None,
+    home: Source | None = None,
 ) -> Weights:
     """The user's factors, as they are. A variable that is an area or a volume gives its root."""
     if not (is_xarray(weights) or isinstance(weights, str | os.PathLike)):
@@ -151,48 +137,32 @@ def given(
     source = open_sources(weights, storage_options)[0]
     found = [getattr(weights, "name", None) or "data"] if isinstance(weights, xr.DataArray) else []
     found = [n for n in found if n in source.variables and n not in source.variables[n].dims]
-    for group in [] if found else _sizes(grid, [source], [], None):
-        found = found or [size.name for _, size in group if _fits(grid, source, size, sel)]
+    for group in [] if found else likely_sizes(grid, [source], [], None):
+        found = found or [size.name for _, size in group if fits(grid, source, size, sel)]
     found = found or [name for name, each in source.variables.items() if is_area(each)]
     found = found or conventions.data_variables(source)
     if len(found) != 1:
         raise InputError(
             f"{source.name} must hold one variable of weights, and holds {len(found)}."
         )
-    variable = _without_time(source.variables[found[0]], grid, source)
+    variable = without_time(source.variables[found[0]], grid, source)
     if variable.name == "data" and source.location:  # a .npy file
         return given(grid, variable.values, sel, None)
-    values = _checked(_on_grid(grid, source, variable, sel), source.name)
-    if is_area(variable) or is_volume(variable) or has_size_units(variable):
-        return _counted_once(grid, *_root(values, variable.name))
-    return values, "given"
-
-
-def _fits(grid: Grid, source: Source, size: Variable, sel: Mapping[str, Choice]) -> bool:
-    with suppress(InputError):
-        return bool(align(grid, read_grid(source, size, size.dims, sel)[0], partial=True))
-    return False
+    values = _checked(on_grid(grid, source, variable, sel), source.name)
+    if not (is_area(variable) or is_volume(variable) or has_size_units(variable)):
+        return values, "given"
+    # xarray leaves an area's name and units on its square root.
+    if home and (own := home.variables.get(variable.name)) and fits(grid, home, own, sel):
+        sizes = on_grid(grid, home, own, sel)
+        if not np.allclose(values, sizes, 1e-5, 0, True) and np.allclose(
+            values**2, sizes, 1e-5, 0, True
+        ):
+            return values, "given"
+    return _counted_once(grid, *_root(values, variable.name))
 
 
 def _root(areas: NDArray[np.float64], name: str) -> Weights:
     return _checked(np.sqrt(np.where(areas > 0, areas, np.nan)), name), f"√{name}"
-
-
-def _on_grid(
-    grid: Grid,
-    source: Source,
-    variable: Variable,
-    sel: Mapping[str, Choice],
-    own_file: bool = False,
-) -> NDArray[np.float64]:
-    own, index = read_grid(source, variable, variable.dims, sel)
-    values = conventions.plain_values(variable)[np.ix_(*index.values())].reshape(own.shape)
-    if own_file:  # the same dimensions, though it may name another latitude
-        own = replace(own, coords={})
-    matches = align(grid, own, partial=True)
-    picked = xr.Variable(own.dims, values).isel({d: np.asarray(at) for d, at in matches.values()})
-    picked = picked.transpose(*(theirs for theirs, _ in matches.values()))
-    return grid.spread(xr.Variable(tuple(matches), picked.values)).astype(np.float64)
 
 
 def _broadcastable(grid: Grid, weights: Any) -> NDArray[np.float64]:

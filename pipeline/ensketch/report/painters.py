@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
+from ensketch.ensemble.angles import in_radians
 from ensketch.report.raster import cells_under_pixels
 from ensketch.report.sheet import BLUE, GREY, caption, literal
 from ensketch.report.timeline import as_numbers
@@ -34,7 +35,14 @@ def position(patterns: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None
     """The cells' longitude and latitude, if they vary in both."""
     found = {each.attrs.get("standard_name"): each for each in patterns.coords.values()}
     lon, lat = found.get("longitude"), found.get("latitude")
-    return None if lon is None or lat is None or not (lon.ndim and lat.ndim) else (lon, lat)
+    if lon is None or lat is None or not (lon.ndim and lat.ndim):
+        return None
+    return _in_degrees(lon), _in_degrees(lat)
+
+
+def _in_degrees(angle: xr.DataArray) -> xr.DataArray:
+    units = angle.attrs.get("units", "")
+    return angle.copy(data=np.degrees(angle.values)) if in_radians(units) else angle
 
 
 def painter_for(patterns: xr.DataArray) -> Painter:
@@ -61,6 +69,7 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
             else view.to_page(x, x)[0]
         )
         columns, rows = np.argsort(x), np.argsort(north.values)
+        columns = columns[x[columns] - x.min() < 360 - 1e-4]  # a meridian that comes round again
         across, up = _edges(x[columns]), _edges(north.values[rows]).clip(-90, 90)
         view = Plate((across[0], across[-1], up[0], up[-1]))
         turned = patterns.dims[1] == east.dims[0]
@@ -79,7 +88,7 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
 
     else:
         view = _padded(view, 0.5 / lon.size**0.5)
-        under = cells_under_pixels(lon, lat, view)
+        under = cells_under_pixels(lon, lat, view, np.isnan(patterns.values).all(axis=0))
 
         def cells(axes: Axes, values: Values, norm: Normalize) -> None:
             image = COLOURS(norm(np.ma.masked_invalid(values.ravel()[under])), bytes=True)
