@@ -1,6 +1,8 @@
 """The Sketch: the small matrix that stands in for an ensemble, with all that made it."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ from ensketch.graphs.lazy import lazy_operator, lazy_rows, read_rows
 from ensketch.graphs.products import transposed_product
 from ensketch.graphs.progress import format_size
 from ensketch.graphs.projection import project_in_memory
+from ensketch.identity import ATTRIBUTE, Identity, fits_format_1
 from ensketch.kernels.operators import EXACT, Rule, Selection, random_rule
 from ensketch.planning import Request, why_exact
 from ensketch_storage.chunked import ChunkedArray
@@ -30,6 +33,7 @@ from ensketch_storage.location import Location
 from ensketch_storage.objects import MemoryArray
 
 if TYPE_CHECKING:
+    from ensketch_storage.results import Results
     from ensketch_storage.store import SketchStore
 
 _MISSING = {
@@ -80,6 +84,8 @@ class Sketch(Table):
     store: "SketchStore | None" = None
     source: Ensemble | None = None
     storage_options: dict[str, Any] | None = None
+    saved: "Results | None" = None
+    """Results in the store."""
     held: dict[str, xr.Dataset] = field(default_factory=dict)
     """Results in memory."""
     scratch: Any = None
@@ -129,6 +135,15 @@ class Sketch(Table):
         return flat_mask(self.fields)
 
     @cached_property
+    def identity(self) -> Identity:
+        return Identity.of(self)
+
+    @property
+    def format_1(self) -> bool:
+        """Whether it is of the first store format, whose checksum has two words."""
+        return len(self.facts["digest"]) == 2
+
+    @cached_property
     def operator(self) -> Operator:
         rule = (
             Selection(np.flatnonzero(self.mask))
@@ -155,7 +170,11 @@ class Sketch(Table):
 
     @cached_property
     def projection(self) -> xr.DataArray:
-        return xr.DataArray(self.data, self.coords, ("sample", "component"), "projection")
+        return self._labelled(self.data, self.coords)
+
+    def _labelled(self, rows: Any, coords: Mapping[Any, Any]) -> xr.DataArray:
+        attrs = {ATTRIBUTE: str(self.identity)}
+        return xr.DataArray(rows, coords, ("sample", "component"), "projection", attrs)
 
     @property
     def series(self) -> NDArray[np.int64]:
@@ -183,30 +202,49 @@ class Sketch(Table):
 
     def ensemble(self, source: Any = None) -> Ensemble:
         """The sketched data, with the sketch's mask and weights. A pass checks its values."""
-        if source is None and self.source is not None:
-            return self.source
         options = Options(**self.recipe["options"])
         if source is None:
+            self._require_source()
+            if self.source is not None:
+                return self.source
             source = self.recipe["files"]
-            places = (Location.of(name, self.storage_options) for name in source)
-            if gone := next(
-                (str(p) for p in places if not p.exists()), None if source else "an object"
-            ):
-                raise SourceMissing(
-                    f"The sketch's source ({gone}) is gone; point to it with source= (--source)."
-                )
         if not isinstance(source, Ensemble):
             source = from_options(source, options, None, self.storage_options)
+        reread = self.if_read_differently(source)
         if source.structure != self.recipe["structure"]:
             raise InputError(
-                f"The times or the grid of {source.fields[0].grid.origin} have changed since the "
-                "sketch was made, or it is not the sketch's source."
+                reread
+                or f"The times or the grid of {source.fields[0].grid.origin} have changed since "
+                "the sketch was made, or it is not the sketch's source."
             )
-        kept, digest = self.order["row"].values, tuple(self.facts["digest"])
+        kept, digest = self.order["row"].values, self.identity.values
         opened: Ensemble = replace(
-            source, fields=self.fields, kept=kept, digest=digest, options=options
+            source, fields=self.fields, kept=kept, digest=digest, options=options, if_changed=reread
         )
         return opened
+
+    def _require_source(self) -> None:
+        if self.source is None:
+            places = [Location.of(name, self.storage_options) for name in self.recipe["files"]]
+        else:
+            places = [each.location for each in self.source.sources if each.location]
+        gone = (str(place) for place in places if not place.exists())
+        if name := next(gone, None if places or self.source else "an object"):
+            raise SourceMissing(
+                f"The sketch's source ({name}) is gone; point to it with source= (--source)."
+            )
+
+    def if_read_differently(self, source: Ensemble) -> str:
+        """The error for a source that does not match, where the reader may be what differs."""
+        if not self.format_1:
+            return ""
+        origin, stamps = source.fields[0].grid.origin, source.stamps()
+        untouched = stamps == self.recipe["stamps"] and None not in stamps.values()
+        return (
+            f"{origin} is now read differently (in its dates, members or missing values) than by "
+            f"the earlier ensketch that made this sketch{'' if untouched else ', or is other data'}"
+            "; project it again, with overwrite=True (--overwrite)."
+        )
 
     def conform(self, new: Any) -> Ensemble:
         """New samples on the sketch's grid, with its mask, weights and fill."""
@@ -217,7 +255,7 @@ class Sketch(Table):
         if not self.facts["climatology"]:
             return None
         known = self.labels["term"].values.tolist()
-        return Climatology(**self.facts["climatology"]).design(new.samples, known)
+        return Climatology(**self.facts["climatology"]).design(new.samples, known, new.kept)
 
     def transform(
         self, new: Any, *, workers: int | None = None, memory: Memory = None
@@ -232,7 +270,7 @@ class Sketch(Table):
         kept = ensemble.complete_rows(census)
         coords = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept))).coords
         values = values if len(kept) == len(values) else values[kept]
-        return xr.DataArray(values, coords, ("sample", "component"), "projection")
+        return self._labelled(values, coords)
 
     def maps(
         self, coefficients: Any, name: str, dim: str, source: Any = None, weighted: bool = False
@@ -249,7 +287,13 @@ class Sketch(Table):
     @property
     def results(self) -> list[str]:
         """The names of the analyses that have been run on this sketch."""
-        return sorted({*self.held, *(self.store.results(self.store.read()) if self.store else ())})
+        return sorted({*self.held, *(self.saved.names() if self.saved else ())})
+
+    def owns(self, attributes: Mapping[str, object]) -> bool:
+        """Whether a result with these attributes, found in the store, is one of this sketch."""
+        if ATTRIBUTE in attributes or not self.format_1:
+            return attributes.get(ATTRIBUTE) == str(self.identity)
+        return all(fits_format_1(attributes, self, self.identity.values))
 
     def save(self, name: str, result: xr.Dataset) -> None:
         if (
@@ -258,16 +302,31 @@ class Sketch(Table):
             or name.startswith("field_")
         ):
             raise InputError(f"A result cannot be named {name!r}.")
+        if result.attrs.setdefault(ATTRIBUTE, str(self.identity)) != str(self.identity):
+            raise InputError(f"This {name} was found from another sketch.")
         self.held[name] = result
-        if self.store:
-            self.store.save(name, result)
+        if self.saved:
+            self.saved.save(name, result)
 
     def load(self, name: str) -> xr.Dataset:
         if name in self.held:
             return self.held[name]
-        if self.store is None:
+        if self.saved is None:
             raise InputError(f"This sketch has no result named {name!r}.")
-        return self.store.load(name)
+        result = self.saved.load(name).assign_attrs({ATTRIBUTE: str(self.identity)})
+        if self.format_1 and result.attrs.get("eps_requested") == 0:  # it approved of any error
+            result.attrs["summary"] = re.sub(
+                r"every squared distance held within eps=\S+ largest error \S+",
+                f"squared distances changed by up to {float(result['max_error']):.1%}:",
+                result.attrs["summary"],
+            )
+        return result
+
+    def earlier(self, name: str) -> xr.Dataset | None:
+        """The result that saving one of this name would replace, if there is a sound one."""
+        with suppress(InputError):
+            return self.saved.load(name) if self.saved else self.load(name)
+        return self.held.get(name)
 
     def missing_cells(self) -> list[str]:
         """What was found to be missing, apart from whole samples."""

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -13,9 +14,11 @@ from ensketch.ensemble.field import Field
 from ensketch.kernels.operators import witness
 from ensketch.sketch import Sketch
 from ensketch_storage import groups
+from ensketch_storage.chunk_writer import SketchArray
 from ensketch_storage.errors import InputError
 from ensketch_storage.groups import Files, RowArray
 from ensketch_storage.location import Location
+from ensketch_storage.results import Results
 from ensketch_storage.store import FORMAT_VERSION, SketchStore
 
 ARRAYS = {"projection": ("sample", "component"), "climatology": ("term", "component")}
@@ -24,6 +27,11 @@ ARRAYS = {"projection": ("sample", "component"), "climatology": ("term", "compon
 def encode_sketch(sketch: Sketch, labels: xr.Dataset) -> Files:
     """All files but the large arrays' chunks. `labels` has its dates as CF numbers."""
     operator = sketch.operator
+    facts = {
+        **sketch.facts,
+        "witness": witness(operator.rule, operator.d),
+        "chunks": {n: np.asarray(a.checksums).tolist() for n, a in stored_arrays(sketch).items()},
+    }
     attrs = {
         "format_version": FORMAT_VERSION,
         "ensketch_version": version("ensketch"),
@@ -31,11 +39,9 @@ def encode_sketch(sketch: Sketch, labels: xr.Dataset) -> Files:
         "k": sketch.k,
         "seed": sketch.seed,
         "eps": sketch.eps,
-        "fingerprint": "{}-{:08x}{:016x}".format(
-            sketch.recipe["structure"], *sketch.facts["digest"]
-        ),
+        "fingerprint": str(sketch.identity),
         "recipe": json.dumps(sketch.recipe),
-        "facts": json.dumps({**sketch.facts, "witness": witness(operator.rule, operator.d)}),
+        "facts": json.dumps(facts),
     }
     fields = {f"field_{number}": each.to_dataset() for number, each in enumerate(sketch.fields)}
     large = {
@@ -49,11 +55,23 @@ def open_sketch(
     store: str | os.PathLike[str], storage_options: dict[str, Any] | None = None
 ) -> Sketch:
     """Open a stored sketch. One that is unfinished or damaged is refused."""
-    opened = SketchStore(Location.of(store, storage_options))
-    sketch = read_sketch(opened, storage_options)
-    for array in sketch.arrays.values():
-        opened.require_chunks(array)
-    return sketch
+    return pinned(read_sketch(SketchStore(Location.of(store, storage_options)), storage_options))
+
+
+def stored_arrays(sketch: Sketch) -> dict[str, SketchArray]:
+    return {name: each for name, each in sketch.arrays.items() if isinstance(each, SketchArray)}
+
+
+def pinned(sketch: Sketch) -> Sketch:
+    """The sketch, tied to the chunks that its store holds now. Raises if any is not its own."""
+    return replace(sketch, arrays={n: each.pinned() for n, each in stored_arrays(sketch).items()})
+
+
+def in_store(sketch: Sketch, store: SketchStore, files: Files) -> Sketch:
+    """The sketch with the way to its saved results. `files` are its own."""
+    metadata = {key: data for key, data in files.items() if key.endswith(groups.METADATA)}
+    saved = Results(store.place, metadata, sketch.owns)
+    return replace(sketch, store=SketchStore(store.place), saved=saved)
 
 
 def read_sketch(store: SketchStore, storage_options: dict[str, Any] | None) -> Sketch:
@@ -62,6 +80,9 @@ def read_sketch(store: SketchStore, storage_options: dict[str, Any] | None) -> S
     labels = groups.decode(files, without=tuple(ARRAYS))
     recipe, facts = (json.loads(labels.attrs[key]) for key in ("recipe", "facts"))
     count = len(recipe["options"]["var"])
+    arrays = {name: store.array(files, name) for name in ARRAYS if f"{name}/zarr.json" in files}
+    for name, checksums in facts.get("chunks", {}).items():  # which format 1 does not record
+        arrays[name] = replace(arrays[name], checksums=np.array(checksums, np.uint32))
     sketch = Sketch(
         recipe,
         facts,
@@ -70,12 +91,11 @@ def read_sketch(store: SketchStore, storage_options: dict[str, Any] | None) -> S
         tuple(
             Field.from_dataset(groups.decode(files, f"field_{number}")) for number in range(count)
         ),
-        {name: store.reader(files, name) for name in ARRAYS if f"{name}/zarr.json" in files},
-        store,
+        arrays,
         storage_options=storage_options,
     )
     _require_same_operator(sketch, facts, store)
-    return sketch
+    return in_store(sketch, store, files)
 
 
 def _require_same_operator(sketch: Sketch, facts: Mapping[str, Any], store: SketchStore) -> None:

@@ -12,14 +12,16 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
 
 _BEAT_SECONDS = 2.0
 _LEASE_SECONDS = 20.0
@@ -32,16 +34,28 @@ class ClaimedError(InputError):
     """A live run holds the claim."""
 
 
-@contextmanager
-def claim(fs: Any, root: str) -> Iterator[Callable[[], None]]:
-    """Be the only writer under `root`, or raise InputError.
+@dataclass(frozen=True)
+class Permit:
+    """Leave to write, which lasts as long as `token` exists. Any thread or worker can check it.
 
-    A run that is frozen for longer than the lease can lose its claim to another machine. The
-    yielded function raises if that has happened: call it before publishing anything.
+    A task may outlive its run, and a frozen run can lose its claim to another machine.
     """
+
+    token: Location
+
+    def require(self) -> None:
+        if not self.token.exists():
+            folder = str(self.token).rpartition("/")[0]
+            raise ClaimedError(f"This run was stopped, or another run took over {folder}.")
+
+
+@contextmanager
+def claim(folder: Location) -> Iterator[Permit]:
+    """Be the only writer under `folder`, or raise ClaimedError."""
+    fs, root = folder.fs, folder.path
     name = f".claim-{time.time_ns()}-{_machine()}-{os.getpid()}"
     path = f"{root.rstrip('/')}/{name}"
-    released, lost = threading.Event(), threading.Event()
+    released = threading.Event()
 
     def write() -> None:
         fs.pipe_file(
@@ -52,12 +66,8 @@ def claim(fs: Any, root: str) -> Iterator[Callable[[], None]]:
         while not released.wait(_BEAT_SECONDS):
             with suppress(Exception):  # storage trouble is for the run's own writes to report
                 if _read(fs, path) is None:
-                    return lost.set()
+                    return
                 write()
-
-    def confirm() -> None:
-        if lost.is_set() or _read(fs, path) is None:
-            raise InputError(f"Another run took over {root} while this one was not responding.")
 
     heart = threading.Thread(target=beat, name="ensketch-claim", daemon=True)
     _held.add(name)
@@ -68,7 +78,7 @@ def claim(fs: Any, root: str) -> Iterator[Callable[[], None]]:
         for rival in sorted(fs.ls(root, detail=False)):
             if _NAME.search(rival) and not rival.endswith(name):
                 _outlast(fs, rival, path, root)
-        yield confirm
+        yield Permit(folder / name)
     finally:
         released.set()
         if heart.is_alive():

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,36 +108,55 @@ def write(place: Location, files: Files) -> None:
         (place / key).write(files[key])
 
 
-def replace(place: Location, files: Files) -> None:
-    (place / METADATA).remove()
-    place.remove()
-    write(place, files)
+def attributes(place: Location) -> dict[str, object]:
+    """A group's attributes, unchecked; none if there is no readable group here."""
+    absent = FileNotFoundError, NotADirectoryError, IsADirectoryError
+    with suppress(*absent, ValueError, KeyError, TypeError):
+        return dict(json.loads((place / METADATA).read())["attributes"])
+    return {}
+
+
+def listed_files(attributes: Mapping[str, object]) -> list[str]:
+    """The files of a group that `encode` made, by its own account; none for any other group."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        return list(json.loads(str(attributes[_CHECKSUMS])).keys())
+    return []
 
 
 def read(place: Location, ending: str = "") -> Files:
     """The files that `encode` made, each checked: all, or those whose names have this ending."""
-    key = METADATA
-    try:
-        root = json.loads((place / key).read())
-        attributes = dict(root["attributes"])
-        sums = json.loads(attributes.pop(_CHECKSUMS))
-        if sums.pop(key) != _attribute_checksum(attributes, sums):
-            raise ValueError
-        files = {}
-        for key, expected in sums.items():
-            if not key.endswith(ending):
-                continue
-            files[key] = (place / key).read()
-            if checksum(files[key]) != expected:
-                raise ValueError
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-        raise DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.") from None
-    return files | {METADATA: consolidated(root, files)}
+    stored, files = checked_attributes(place), {}
+    for key, expected in json.loads(str(stored[_CHECKSUMS])).items():
+        if key != METADATA and key.endswith(ending):
+            with suppress(FileNotFoundError):
+                files[key] = (place / key).read()
+            if key not in files or checksum(files[key]) != expected:
+                raise _damaged(place, key)
+    return files | {METADATA: consolidated({"attributes": stored}, files)}
+
+
+def checked_attributes(place: Location) -> dict[str, object]:
+    stored = attributes(place)
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        others = dict(stored)
+        sums = json.loads(str(others.pop(_CHECKSUMS)))
+        if sums.pop(METADATA) == _attribute_checksum(others, sums):
+            return stored
+    raise _damaged(place, METADATA)
+
+
+def _damaged(place: Location, key: str) -> DamagedError:
+    return DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.")
 
 
 def identity(files: Files) -> str:
     """Differs between groups that differ in any of their files."""
     return str(json.loads(files[METADATA])["attributes"][_CHECKSUMS])
+
+
+def is_at(place: Location, files: Files) -> bool:
+    """Whether the group at this place is still the one with these files."""
+    return attributes(place).get(_CHECKSUMS) == identity(files)
 
 
 def as_store(files: Files) -> MemoryStore:

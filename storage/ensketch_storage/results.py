@@ -2,103 +2,168 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+
+import xarray as xr
 
 from ensketch_storage import groups
 from ensketch_storage.claim import ClaimedError, claim
 from ensketch_storage.discovery import SKETCH_FOLDER
-from ensketch_storage.errors import DamagedError
+from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.groups import METADATA, Files
+from ensketch_storage.ledger import SAVED_AS, Ledger
 from ensketch_storage.location import Location
 
 _TURN_SECONDS = 600
 
 
+@contextmanager
+def turn(store: Location) -> Iterator[None]:
+    """Analyses may run side by side on one sketch; they take turns only to save."""
+    private, deadline = store / SKETCH_FOLDER, time.monotonic() + _TURN_SECONDS
+    if private.local:
+        private.fs.makedirs(private.path, exist_ok=True)
+    with private.reaching(), ExitStack() as held:
+        while True:
+            try:
+                held.enter_context(claim(private))
+                break
+            except ClaimedError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+        yield
+
+
 @dataclass(frozen=True)
 class Results:
-    """`own` is always the files of the sketch itself. Changes are made inside `turn`."""
+    """The results of one sketch."""
 
     place: Location
+    own: Files
+    """The metadata of the sketch itself."""
+    belongs: Callable[[Mapping[str, object]], bool]
+    """Whether a group with these attributes was found from this sketch."""
 
     @property
-    def staged(self) -> Location:
+    def _staged(self) -> Location:
         return self.place / SKETCH_FOLDER / "staged"
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Analyses may run side by side on one sketch; they take turns only to save."""
-        private, deadline = self.place / SKETCH_FOLDER, time.monotonic() + _TURN_SECONDS
-        if private.local:
-            private.fs.makedirs(private.path, exist_ok=True)
-        with private.reaching(), ExitStack() as held:
-            while True:
-                try:
-                    held.enter_context(claim(private.fs, private.path))
-                    break
-                except ClaimedError:
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.5)
-            yield
+    def names(self) -> list[str]:
+        if not groups.is_at(self.place, self.own):
+            return []
+        return self._names()
 
-    def names(self, own: Files) -> list[str]:
-        taken = {key.partition("/")[0] for key in own}
-        names = {*self.place.children(), *self.staged.children()} - taken
-        return sorted(name for name in names if name.isidentifier() and self.whole_copy(name))
+    def _names(self) -> list[str]:
+        taken = {key.partition("/")[0] for key in self.own}
+        names = {*self.place.children(), *self._staged.children()} - taken
+        return sorted(name for name in names if name.isidentifier() and self._is_ours(name))
 
-    def whole_copy(self, name: str) -> Location | None:
-        places = self.place / name, self.staged / name
-        return next((place for place in places if (place / METADATA).exists()), None)
+    def load(self, name: str) -> xr.Dataset:
+        self._require_current()
+        result = groups.decode(self._read(name))
+        result.attrs.pop(SAVED_AS, None)
+        return result
 
-    def replace(self, name: str, files: Files, own: Files) -> None:
+    def version(self, name: str) -> str | None:
+        """Tells one saved result from another. None if there is none, or it is damaged."""
+        with suppress(InputError):
+            return groups.identity(self._read(name))
+        return None
+
+    def save(self, name: str, result: xr.Dataset) -> None:
         """The earlier result goes only when the new one is staged in full."""
+        files = _encoded(name, result)
+        with turn(self.place):
+            self._require_current()
+            self._replace(name, files)
+
+    def _require_current(self) -> None:
+        if not groups.is_at(self.place, self.own):
+            raise InputError(f"{self.place} was replaced or removed after it was opened.")
+
+    def _replace(self, name: str, files: Files) -> None:
         self._unstage(name)
+        Ledger(self.place).require_room([f"{name}/{key}" for key in files])
         try:
-            groups.replace(self.staged / name, files)
+            (self._staged / name).remove()
+            groups.write(self._staged / name, files)
             # xarray trusts the root's list of groups, and would fill in what is absent.
-            (self.place / METADATA).write(self.root(own, without=name))
+            (self.place / METADATA).write(self.root(without=name))
         except OSError:
             with suppress(OSError):
-                (self.staged / name).remove()
+                (self._staged / name).remove()
             raise
-        (self.place / name / METADATA).remove()
         self._unstage(name, files)
-        (self.staged / name).remove()
-        (self.place / METADATA).write(self.root(own))
+        (self.place / METADATA).write(self.root())
 
-    def mend(self, own: Files) -> None:
+    def add(self, name: str, result: xr.Dataset) -> None:
+        """For a store that is not yet whole, and so has no readers."""
+        self._publish(name, _encoded(name, result))
+
+    def mend(self) -> None:
         """Finish interrupted saves, and rewrite consolidated metadata where it differs.
 
         No checksum covers that metadata, since we do not read it, but xarray does.
         """
-        for name in self.names(own):
+        for name in self._names():
             with suppress(DamagedError):
                 self._unstage(name)
                 _ensure(self.place / name, groups.read(self.place / name, METADATA)[METADATA])
-        self.staged.remove()
-        _ensure(self.place, self.root(own))
+        self._staged.remove()
+        _ensure(self.place, self.root())
 
-    def root(self, own: Files, without: str = "") -> bytes:
+    def root(self, without: str = "") -> bytes:
         """The root's metadata, with the saved results consolidated into it."""
-        files = dict(own)
-        for name in set(self.names(own)) - {without}:
+        files = dict(self.own)
+        for name in set(self._names()) - {without}:
             with suppress(DamagedError):  # also one that is only staged
                 nodes = groups.read(self.place / name, METADATA)
                 files |= {f"{name}/{key}": data for key, data in nodes.items()}
-        return groups.consolidated(json.loads(own[METADATA]), files)
+        return groups.consolidated(json.loads(self.own[METADATA]), files)
+
+    def _home(self, name: str) -> Location:
+        """A result that is staged in full is the newer one."""
+        staged = self._staged / name
+        return staged if (staged / METADATA).exists() else self.place / name
+
+    def _is_ours(self, name: str) -> bool:
+        try:
+            return self.belongs(groups.checked_attributes(self._home(name)))
+        except DamagedError:  # which loading it will report
+            key = f"{name}/{METADATA}"
+            return (self.place / key).exists() and key in Ledger(self.place).entries([name])
+
+    def _read(self, name: str) -> Files:
+        home = self._home(name)
+        if not (home / METADATA).exists():
+            raise InputError(f"{self.place} holds no result named {name!r}.")
+        files = groups.read(home)
+        if not self.belongs(json.loads(files[METADATA])["attributes"]):
+            raise InputError(
+                f"The {name} in {self.place} is that of another sketch; run it on this one."
+            )
+        return files
 
     def _unstage(self, name: str, files: Files | None = None) -> None:
-        final, staged = self.place / name, self.staged / name
-        if self.whole_copy(name) != staged:
-            return
-        if final.local:
-            final.remove()
-            Path(staged.path).rename(final.path)
-        else:  # object stores cannot rename
-            groups.replace(final, files or groups.read(staged))
+        staged = self._staged / name
+        if (staged / METADATA).exists():
+            with suppress(DamagedError):
+                self._publish(name, files or groups.read(staged))
+            (staged / METADATA).remove()
+            staged.remove()
+
+    def _publish(self, name: str, files: Files) -> None:
+        ledger = Ledger(self.place)
+        ledger.remove([name])
+        ledger.enter([f"{name}/{key}" for key in files])
+        groups.write(self.place / name, files)
+
+
+def _encoded(name: str, result: xr.Dataset) -> Files:
+    return groups.encode({"": result.assign_attrs({SAVED_AS: name})})
 
 
 def _ensure(group: Location, metadata: bytes) -> None:

@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch_storage.claim import Permit
 from ensketch_storage.codecs import as_chunk, checksum
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
@@ -65,11 +66,14 @@ class Parcel:
 class Crate:
     file: Location | None = None
     stream: IO[bytes] | None = None
+    permit: Permit | None = None
     parcels: list[Parcel] = field(default_factory=list)
 
     def put(self, key: Key, **arrays: NDArray[Any]) -> None:
         contents: dict[str, Any] = dict(arrays)
         if self.stream is not None:
+            if self.permit and self.permit.token.local:  # an upload shows only when it is finished
+                self.permit.require()
             for name, array in arrays.items():
                 data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
                 contents[name] = self.stream.tell(), array.dtype.str, array.shape, checksum(data)
@@ -77,8 +81,9 @@ class Crate:
         self.parcels.append(Parcel(key, contents, self.file))
 
     def put_chunk(self, key: Key, values: NDArray[Any]) -> None:
-        assert self.file
+        assert self.file and self.permit
         data, end = as_chunk(values)
+        self.permit.require()
         file = _beside(self.file, len(self.parcels))
         file.write(data, end)
         contents = {
@@ -97,18 +102,26 @@ class Shelf:
     """Crates in a folder or, with none, in memory."""
 
     folder: Location | None = None
+    permit: Permit | None = None
+    """By default, crates may be written for as long as the folder is there."""
+
+    @property
+    def _permit(self) -> Permit | None:
+        return self.permit or (self.folder and Permit(self.folder))
 
     def __truediv__(self, name: str) -> "Shelf":
-        return Shelf(self.folder and self.folder / name)
+        return Shelf(self.folder and self.folder / name, self._permit)
 
     @contextmanager
     def crate(self, name: str) -> Iterator[Crate]:
-        if self.folder is None:
+        if self.folder is None or (permit := self._permit) is None:
             yield Crate()
             return
+        permit.require()
         with (self.folder / name).writing() as stream:
-            crate = Crate(self.folder / name, stream)
+            crate = Crate(self.folder / name, stream, permit)
             yield crate
+            permit.require()
             index = json.dumps([[parcel.key, parcel.contents] for parcel in crate.parcels]).encode()
             stream.write(index + np.array([len(index), checksum(index)], _TRAILER).tobytes())
 

@@ -1,50 +1,55 @@
 """The sketch store: a Zarr v3 group that opens only once it is whole."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from hashlib import sha256
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import xarray as xr
-import zarr
 
 from ensketch_storage import groups
-from ensketch_storage.chunk_writer import ChunkWriter
-from ensketch_storage.claim import claim
+from ensketch_storage.chunk_writer import ChunkWriter, SketchArray
+from ensketch_storage.claim import Permit, claim
 from ensketch_storage.codecs import checksum
 from ensketch_storage.discovery import SKETCH_FOLDER
-from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.errors import InputError
 from ensketch_storage.groups import METADATA, Files
+from ensketch_storage.ledger import LARGE_ARRAYS, Ledger
 from ensketch_storage.location import Location
-from ensketch_storage.results import Results
+from ensketch_storage.notes import Notes
+from ensketch_storage.results import Results, turn
 from ensketch_storage.shelf import Shelf
-from ensketch_storage.zarr_chunks import ZarrArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SETTINGS = "run.toml"
 
 
 @dataclass(frozen=True)
 class SketchStore:
     place: Location
-    _seen: list[str] = field(default_factory=list, compare=False, repr=False)
-    """Which sketch this object first found here, to notice when it has been replaced."""
+    permit: Permit | None = None
+    """What the writers of a claimed store check before each write."""
+
+    @property
+    def notes(self) -> Notes:
+        return Notes(self.place)
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.place)
 
     @property
     def shelf(self) -> Shelf:
-        """Named for the recipe, so that a straggler from an earlier run cannot add to it."""
+        """Named for the recipe, so that no other run's work is taken for this one's."""
         recipe = json.dumps(self.started_recipe()).encode()
-        return Shelf(self._private / "work" / sha256(recipe).hexdigest()[:12])
+        return Shelf(self._private / "work" / sha256(recipe).hexdigest()[:12], self.permit)
 
     @property
     def _private(self) -> Location:
         return self.place / SKETCH_FOLDER
-
-    @property
-    def _results(self) -> Results:
-        return Results(self.place)
 
     @property
     def whole(self) -> bool:
@@ -52,15 +57,10 @@ class SketchStore:
 
     @property
     def ours(self) -> bool:
-        return self._private.exists() or "ensketch_version" in self._attributes()
-
-    def _attributes(self) -> dict[str, Any]:
-        with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            return dict(json.loads((self.place / METADATA).read())["attributes"])
-        return {}
+        return self._private.exists() or "ensketch_version" in groups.attributes(self.place)
 
     @contextmanager
-    def claimed(self) -> Iterator[Callable[[], None]]:
+    def claimed(self) -> Iterator[Self]:
         """Become the only writer of a store that is new, empty or one of ours."""
         place = self.place
         others = [name for name in place.children() if not name.startswith(".claim")]
@@ -73,35 +73,23 @@ class SketchStore:
             except (NotADirectoryError, FileExistsError, PermissionError) as error:
                 raise InputError(f"Cannot create {place}: {error.strerror}.") from None
         try:
-            with place.reaching(), claim(place.fs, place.path) as confirm:
-                yield confirm
+            with place.reaching(), claim(place) as permit:
+                yield replace(self, permit=permit)
         finally:
             if place.local and created:
                 with suppress(OSError):
                     place.fs.rmdir(place.path)  # only if the run left nothing in it
 
-    def note(self, name: str) -> Any:
-        """What `leave_note` left, or None if it is absent or damaged."""
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            text, expected = json.loads((self._private / f"{name}.json").read())
-            if checksum(text.encode()) == expected:
-                return json.loads(text)
-        return None
-
-    def leave_note(self, name: str, value: Any) -> None:
-        text = json.dumps(value)
-        (self._private / f"{name}.json").write(json.dumps([text, checksum(text.encode())]).encode())
-
     def started_recipe(self) -> dict[str, Any] | None:
         """What the latest run was started with, or None if nothing readable says so."""
-        recipe: dict[str, Any] | None = self.note("recipe")
+        recipe: dict[str, Any] | None = self.notes.read("recipe")
         return recipe
 
     def start(self, recipe: Mapping[str, Any]) -> None:
         """Begin new work. A sketch that is here already stays whole until `clear`."""
         (self._private / "work").remove()
         self.mark_outdated()
-        self.leave_note("recipe", recipe)
+        self.notes.write("recipe", recipe)
 
     def mark_outdated(self) -> None:
         """What is here is to be replaced, not repaired: `clear` will take the results too."""
@@ -113,58 +101,87 @@ class SketchStore:
 
     def clear(self) -> None:
         """Make way for the sketch's new files, and keep the work in progress."""
-        with self._results.turn():
+        self._confirm()
+        with turn(self.place):
+            self.ledger.mend()  # the root's list of files is about to go
             (self.place / METADATA).remove()
             if self._outdated.exists():
                 self._remove_contents()
                 self._outdated.remove()
+            else:
+                self.ledger.remove(LARGE_ARRAYS)  # an earlier try may have cut other chunks
 
     def _remove_contents(self) -> None:
+        if self._wrote_settings():
+            (self.place / _SETTINGS).remove()
         for name in ("staged", "run"):
             (self._private / name).remove()
-        for name in self.place.children():
-            if name != SKETCH_FOLDER and not name.startswith(".claim"):
-                (self.place / name).remove()
+        self.ledger.remove()
+
+    def keep_settings(self, text: str) -> bool:
+        """Write a run's settings into the store, unless the user's own file is in their place."""
+        file, data = self.place / _SETTINGS, text.encode()
+        if file.exists() and not self._wrote_settings() and file.read() != data:
+            return False
+        file.remove()
+        self.notes.write("run/settings", checksum(data))
+        file.write(data)
+        return True
+
+    def _wrote_settings(self) -> bool:
+        with suppress(OSError):
+            return bool(
+                checksum((self.place / _SETTINGS).read()) == self.notes.read("run/settings")
+            )
+        return False
 
     def mark_doubtful(self) -> None:
         """The input looked damaged. If it is then replaced, that is no change to be refused."""
-        self.leave_note("work/doubtful", True)
+        self.notes.write("work/doubtful", True)
 
     @property
     def doubtful(self) -> bool:
-        return bool(self.note("work/doubtful"))
+        return bool(self.notes.read("work/doubtful"))
 
     def abandon(self) -> None:
         """Forget an unfinished run, so that any recipe may follow it."""
-        if self.whole:
-            (self._private / "work").remove()
-            (self._private / "recipe.json").remove()
-        else:
+        self._confirm()
+        (self._private / "work").remove()
+        self.notes.write("recipe", None)
+        if not self.whole:
             self._remove_contents()
-            self._private.remove()
+            if self.place.local and len(self.place.children()) <= 2:  # it and the claim
+                with suppress(OSError):
+                    self.place.fs.rmdir(self._private.path)
+
+    def _confirm(self) -> Permit:
+        assert self.permit, "the store must be claimed"
+        self.permit.require()
+        return self.permit
 
     def writer(self, name: str, height: int) -> ChunkWriter:
-        return ChunkWriter(self.place / name, height)
+        return ChunkWriter(self.place / name, height, self._confirm())
 
-    def commit(self, files: Files, results: Mapping[str, xr.Dataset]) -> None:
+    def commit(self, files: Files, results: Results, first: Mapping[str, xr.Dataset]) -> None:
         """Write the small files around the chunks, and so make the store whole."""
-        for name, result in results.items():
-            groups.replace(self.place / name, groups.encode({"": result}))
-        groups.write(self.place, files | {METADATA: self._results.root(files)})
-        self._seen[:] = [groups.identity(files)]
+        self._confirm()
+        self.ledger.enter(files)
+        for name, result in first.items():
+            results.add(name, result)
+        groups.write(self.place, files | {METADATA: results.root()})
         self.tidy()
-
-    def mend_results(self) -> None:
-        with self._results.turn():
-            self._results.mend(self.read())
 
     def tidy(self) -> None:
         """Drop finished work, and the files that killed writers left half written."""
         (self._private / "work").remove()
         if self.place.local:
-            with self._results.turn():
-                for partial in list(Path(self.place.path).rglob("*.partial")):
-                    partial.unlink(missing_ok=True)
+            with turn(self.place):
+                self.ledger.remove_partials()
+
+    def mend(self, results: Results) -> None:
+        with turn(self.place):
+            results.mend()
+            self.ledger.mend()
 
     def read(self) -> Files:
         """The store's small files, checked."""
@@ -176,51 +193,16 @@ class SketchStore:
             raise InputError(
                 f"{self.place} is unfinished; run the same projection again to resume."
             )
-        version = self._attributes().get("format_version")
+        version = groups.attributes(self.place).get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.place} has format version {version}, and this ensketch reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
             )
-        files = groups.read(self.place)
-        self._seen[:] = self._seen or [groups.identity(files)]
-        return files
+        return groups.read(self.place)
 
-    def reader(self, files: Files, name: str) -> ZarrArray:
-        array = zarr.open_array(groups.as_store(files), path=name, mode="r")
-        return self.writer(name, array.chunks[0]).reader(array.shape, array.dtype)
-
-    def require_chunks(self, array: Any) -> None:
-        """A listing finds absent and short chunks at once; checksums find the rest when read."""
-        sizes = array.home.stamps()
-        for number in range(-(-array.shape[0] // array.chunks[0])):
-            if sizes.get(array.key((number, 0)), [0])[0] != array.decoding_bytes + 4:
-                raise DamagedError(
-                    f"Chunk {number} of {array.name} is absent or truncated; "
-                    "run the same projection again to repair it."
-                )
-
-    def results(self, files: Files) -> list[str]:
-        """The groups that were saved after `files` were committed."""
-        return self._results.names(files)
-
-    def load(self, name: str) -> xr.Dataset:
-        place = self._results.whole_copy(name)
-        if place is None:
-            raise InputError(f"{self.place} holds no result named {name!r}.")
-        return groups.decode(groups.read(place))
-
-    def version_of(self, name: str) -> str | None:
-        """Tells one saved result from another. None if there is none, or it is damaged."""
-        with suppress(DamagedError):
-            if place := self._results.whole_copy(name):
-                return groups.identity(groups.read(place))
-        return None
-
-    def save(self, name: str, result: xr.Dataset) -> None:
-        files = groups.encode({"": result})
-        with self._results.turn():
-            own = self.read()
-            if groups.identity(own) != self._seen[0]:
-                raise InputError(f"{self.place} was replaced meanwhile; run {name} on it again.")
-            self._results.replace(name, files, own)
+    def array(self, files: Files, name: str) -> SketchArray:
+        metadata = json.loads(files[f"{name}/{METADATA}"])
+        height = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
+        dtype = np.dtype(metadata["data_type"])
+        return SketchArray.at(self.place / name, tuple(metadata["shape"]), dtype, height)

@@ -38,7 +38,7 @@ def test_calls_that_end_in_the_order_they_began():
         for number in range(2):
             leave[number].set()
             inside.append(calls[number].result())
-        assert inside[0] == {1}
+        assert inside == [{1}, {1}]
         assert blas_threads() == before
         assert meanwhile is chosen_scheduler() is dask.get
 

@@ -32,7 +32,7 @@ def test_round_trip(stored, tmp_path):
     plain = xr.open_zarr(tmp_path / "s.zarr")
     np.testing.assert_array_equal(plain["projection"], stored.projection)
     np.testing.assert_array_equal(plain["projection"]["time"], stored.projection["time"])
-    assert plain.attrs["format_version"] == 1
+    assert plain.attrs["format_version"] == 2
     es.audit(opened, 5)
     assert xr.open_zarr(tmp_path / "s.zarr", group="audit")["pairs"] == 5
 
@@ -57,9 +57,9 @@ def test_a_store_with_a_file_missing_is_refused(stored, tmp_path, lost):
 
 def test_a_newer_format_is_refused(stored, tmp_path):
     root = json.loads((tmp_path / "s.zarr/zarr.json").read_text())
-    root["attributes"]["format_version"] = 2
+    root["attributes"]["format_version"] = 3
     (tmp_path / "s.zarr/zarr.json").write_text(json.dumps(root))
-    with pytest.raises(es.InputError, match="format version 2"):
+    with pytest.raises(es.InputError, match="format version 3"):
         es.open_sketch(tmp_path / "s.zarr")
 
 

@@ -6,24 +6,24 @@ import threading
 import time
 from contextlib import contextmanager
 
-import fsspec
 import pytest
 
 from ensketch_storage import claim as claims
 from ensketch_storage.claim import claim
 from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
 
-LOCAL = fsspec.filesystem("file")
 HOLDER = """
-import socket, sys, fsspec
+import socket, sys
+from ensketch_storage.location import Location
 from ensketch_storage import claim
 claim._BEAT_SECONDS = 0.05
 if sys.argv[2]:
     socket.gethostname = lambda: sys.argv[2]
-with claim.claim(fsspec.filesystem("file"), sys.argv[1]) as confirm:
+with claim.claim(Location.of(sys.argv[1])) as permit:
     print("held", flush=True)
     input()
-    confirm()
+    permit.require()
 """
 
 
@@ -49,14 +49,14 @@ def test_a_live_run_blocks_and_a_killed_one_does_not(tmp_path, host):
     with holder(tmp_path, host) as other:
         with (
             pytest.raises(InputError, match=f"process {other.pid} on {host}"),
-            claim(LOCAL, str(tmp_path)),
+            claim(Location.of(tmp_path)),
         ):
             pass
         assert len(list(tmp_path.iterdir())) == 1
         other.kill()
         os.waitid(os.P_PID, other.pid, os.WEXITED | os.WNOWAIT)  # dead, but not yet reaped
-        with claim(LOCAL, str(tmp_path)) as confirm:
-            confirm()
+        with claim(Location.of(tmp_path)) as permit:
+            permit.require()
     assert not list(tmp_path.iterdir())
 
 
@@ -64,14 +64,14 @@ def test_a_suspended_run_on_this_machine_keeps_its_claim(tmp_path):
     with holder(tmp_path) as other:
         other.send_signal(signal.SIGSTOP)
         os.utime(next(tmp_path.iterdir()), (0, 0))
-        with pytest.raises(InputError, match="Another run"), claim(LOCAL, str(tmp_path)):
+        with pytest.raises(InputError, match="Another run"), claim(Location.of(tmp_path)):
             pass
 
 
 def test_a_frozen_run_elsewhere_learns_that_it_lost_its_claim(tmp_path):
     with holder(tmp_path, "node17") as other:
         other.send_signal(signal.SIGSTOP)
-        with claim(LOCAL, str(tmp_path)):
+        with claim(Location.of(tmp_path)):
             other.send_signal(signal.SIGCONT)
             assert "took over" in other.communicate("\n")[1]
 
@@ -82,7 +82,7 @@ def test_runs_that_start_together_never_overlap(tmp_path):
     def run():
         together.wait()
         try:
-            with claim(LOCAL, str(tmp_path)):
+            with claim(Location.of(tmp_path)):
                 inside.append(1)
                 time.sleep(0.1)
                 crowds.append(len(inside))
@@ -103,9 +103,9 @@ def test_on_s3_a_beating_claim_blocks_and_a_silent_one_does_not(s3, monkeypatch)
     root = f"{s3.name}/store"
     monkeypatch.setattr(claims, "_LEASE_SECONDS", 2.0)  # S3 keeps whole seconds
     s3.fs.pipe_file(f"{root}/.claim-1-0abc-7", b"process 7 on node17")
-    with claim(s3.fs, root) as confirm:
+    with claim(Location(s3.fs, root)) as permit:
         monkeypatch.setattr(claims, "_machine", lambda: "0def")
-        with pytest.raises(InputError, match="Another run"), claim(s3.fs, root):
+        with pytest.raises(InputError, match="Another run"), claim(Location(s3.fs, root)):
             pass
-        confirm()
+        permit.require()
     assert not s3.fs.find(root)

@@ -165,11 +165,11 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_result(store, monkeypatc
 
     for name in real:
         monkeypatch.setattr(Location, name, failing(name))
-    opened, current = SketchStore(Location.of(store)), 1.0
+    opened, current = es.open_sketch(store).saved, 1.0
     for steps in range(100):
         budget[0] = steps
         try:
-            opened.save("mine", result(2.0 + steps))
+            es.open_sketch(store).save("mine", result(2.0 + steps))
             break
         except KeyboardInterrupt:
             found = opened.load("mine")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ensketch.graphs.budget import Memory, limits
 from ensketch.graphs.threads import own_threads
+from ensketch.identity import ATTRIBUTE
 from ensketch_storage.errors import InputError
 
 
@@ -28,5 +29,6 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 def require_result(result: Any, analysis: str, variable: str) -> None:
     """`variable` is one that only this analysis makes."""
-    if not (isinstance(result, xr.Dataset) and variable in result and "training" in result.attrs):
+    tied = isinstance(result, xr.Dataset) and {ATTRIBUTE, "training"} & result.attrs.keys()
+    if not (tied and variable in result):
         raise InputError(f"result must be the Dataset that {analysis} returned.")

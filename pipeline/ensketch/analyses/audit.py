@@ -7,11 +7,13 @@ from typing import Any
 import xarray as xr
 
 from ensketch.analyses.arguments import analysing
+from ensketch.analyses.saving import save_result
 from ensketch.graphs.budget import Memory
 from ensketch.kernels.bounds import check_fraction
 from ensketch.kernels.operators import check_seed
 from ensketch.projecting import as_sketch
 from ensketch.projecting.auditing import audit_separately
+from ensketch.projecting.verdict import hides, percent
 from ensketch_storage.errors import InputError
 
 
@@ -22,6 +24,7 @@ def audit(
     eps: float | None = None,
     seed: int = 0,
     source: Any = None,
+    save: bool = True,
     workers: int | None = None,
     memory: Memory = None,
 ) -> xr.Dataset:
@@ -39,6 +42,9 @@ def audit(
         Chooses the samples, independently of the projection's own audit.
     source
         Where the data is, if it has moved.
+    save
+        Keep the result with the sketch. An audit that found a violation is replaced only by one
+        that finds as much.
     """
     if pairs != "all" and (not isinstance(pairs, Integral) or int(pairs) < 1):
         raise InputError(f'pairs must be a whole number of at least 1, or "all", not {pairs!r}.')
@@ -53,6 +59,12 @@ def audit(
         wanted = total if pairs == "all" else min(int(pairs), total)
         count = ceil((1 + sqrt(1 + 8 * wanted)) / 2)
         result = audit_separately(sketch, sketch.ensemble(source), count, wanted, 2**64 + seed, eps)
-    result.attrs["eps_requested"] |= eps is not None
-    sketch.save("audit", result)
+    earlier = sketch.earlier("audit")
+    if earlier is not None and hides(result, earlier, sketch.recipe["eps"]):
+        result.attrs["known_error"] = known = float(earlier["max_error"])
+        result.attrs["summary"] += (
+            f" An earlier audit found a change of {percent(known)}, and stays the saved one."
+        )
+        save = False
+    save_result(sketch, "audit", result, save=save)
     return result

@@ -1,6 +1,7 @@
 """New samples as rows in the space that a result was fitted in."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -8,31 +9,31 @@ import numpy as np
 import xarray as xr
 
 from ensketch.analyses.bcm_statistics import rectangular
-from ensketch.analyses.saving import identity, operator_name
+from ensketch.analyses.saving import require_found_from
 from ensketch.graphs.rows import Rows
+from ensketch.identity import Identity
 from ensketch.projecting import as_sketch
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
 
 
 def fitted_on(sketch: Sketch) -> dict[str, str]:
-    """Attributes by which a result knows its sketch. No seed bears on an exact one."""
-    operator = sketch.kind if sketch.exact else operator_name(sketch)
-    return {"training": identity(sketch), "operator": operator}
+    return {}
 
 
 def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Rows, Mapping[Any, Any]]:
     """The rows and their coordinates. With `sketch`, `new` is raw data for it to transform."""
     if sketch is not None:
         sketch = as_sketch(sketch)
-        if any(result.attrs.get(key) != value for key, value in fitted_on(sketch).items()):
-            raise InputError(
-                f"This result was fitted on another sketch ({result.attrs.get('operator')}): "
-                "the data, weights, anomalies and projection must all be the same."
-            )
+        require_found_from(result, sketch, in_its_space=True)
         new = sketch.transform(new)
     coords: Mapping[Any, Any] = {}
     if isinstance(new, xr.DataArray) and set(new.dims) == {"sample", "component"}:
+        if (other := Identity.carried_by(new.attrs)) and not _fits(result, other):
+            raise InputError(
+                f"These rows are of another sketch ({other.operator}) than the result; put the "
+                "data through the transform of the result's own."
+            )
         coords = {key: each for key, each in new.coords.items() if each.dims == ("sample",)}
         new = new.transpose("sample", "component").data
     elif isinstance(new, list | tuple):
@@ -45,6 +46,16 @@ def new_rows(result: xr.Dataset, new: Any, sketch: Any) -> tuple[Rows, Mapping[A
     if isinstance(rows, da.Array):
         return rows.rechunk({1: -1}).map_blocks(_finite, meta=_finite(rows._meta)), coords
     return _finite(rows), coords
+
+
+def _fits(result: xr.Dataset, rows: Identity) -> bool:
+    own = Identity.carried_by(result.attrs)
+    if own is None:
+        return bool(result.attrs["operator"] == rows.operator)
+    # The checksums of two store formats cannot be compared without the source.
+    return own == (
+        rows if len(own.values) == len(rows.values) else replace(rows, values=own.values)
+    )
 
 
 def _finite(rows: Any) -> Any:

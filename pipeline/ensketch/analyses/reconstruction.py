@@ -10,11 +10,12 @@ import xarray as xr
 from ensketch.analyses.arguments import analysing, require_result
 from ensketch.analyses.eof import sketch_for
 from ensketch.analyses.mssa import centred_on
-from ensketch.analyses.saving import identity, operator_name
+from ensketch.analyses.saving import require_found_from
 from ensketch.ensemble.times import decoded
 from ensketch.graphs.budget import Memory, budget
 from ensketch.graphs.products import scores_of
 from ensketch.graphs.progress import format_size
+from ensketch.identity import ATTRIBUTE
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.lagged import Windows
 from ensketch.projecting import as_sketch
@@ -43,14 +44,9 @@ def eof_scores(
         analysing(workers, memory),
         sketch_for(training, 1, result.attrs["refined"]) as (sketch, _),
     ):
-        if result.attrs["training"] != identity(sketch):
-            raise InputError("These EOFs were not found from that training data.")
+        require_found_from(result, sketch, in_its_space=not result.attrs["refined"])
         coords: Mapping[Any, Any]
         if not result.attrs["refined"]:
-            if result.attrs["operator"] != operator_name(sketch):
-                raise InputError(
-                    f"These EOFs came from another sketch ({result.attrs['operator']})."
-                )
             projected = sketch.transform(new)
             scores, coords = projected.values @ result["sketch_axes"].values, projected.coords
         else:
@@ -65,7 +61,14 @@ def eof_scores(
             scores = scores[kept]
             coords = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept))).coords
     labels = {**coords, "mode": result["mode"]}
-    return xr.DataArray(scores - result["score_mean"].values, labels, ("sample", "mode"), "scores")
+    scores, attrs = scores - result["score_mean"].values, _origin(result)
+    return xr.DataArray(scores, labels, ("sample", "mode"), "scores", attrs)
+
+
+def _origin(result: xr.Dataset) -> dict[str, str]:
+    """What tells scores on these EOFs from scores on others."""
+    facts = result.attrs.get(ATTRIBUTE) or result.attrs["training"]
+    return {ATTRIBUTE: facts.partition("; ")[2] if result.attrs["refined"] else facts}
 
 
 def eof_reconstruction(
@@ -86,6 +89,8 @@ def eof_reconstruction(
     scores = result["scores"] if scores is None else scores
     if not isinstance(scores, xr.DataArray) or set(scores.dims) != {"sample", "mode"}:
         raise InputError("scores must be a DataArray over sample and mode, as eof_scores gives.")
+    if _origin(result)[ATTRIBUTE] != scores.attrs.get(ATTRIBUTE, _origin(result)[ATTRIBUTE]):
+        raise InputError("These scores are on the EOFs of another sketch.")
     if "mode" not in scores.coords or not np.isin(chosen["mode"], scores["mode"]).all():
         raise InputError("scores must have a mode coordinate that holds every mode to rebuild.")
     scores = scores.sel(mode=chosen["mode"])
@@ -116,8 +121,7 @@ def mssa_reconstruction(
     chosen = _chosen(result, modes)
     with analysing(workers, memory):
         sketch = as_sketch(training)
-        if result.attrs["training"] != identity(sketch):
-            raise InputError("These modes were not found from that training data.")
+        require_found_from(result, sketch, in_its_space=False)
         terms = chosen.sizes["mode"] * result.attrs["window"]
         needed, free = 32 * terms * (sketch.operator.d + sketch.n_samples), budget().free
         if needed > free:

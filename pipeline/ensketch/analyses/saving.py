@@ -1,29 +1,70 @@
-"""What ties a result to its sketch, and the rule for saving it there."""
+"""What ties a result to its sketch, and the rules for saving it there."""
 
-import json
-from hashlib import sha256
+from dataclasses import replace
 
 import xarray as xr
 
+from ensketch.graphs.sweep import digest_of
+from ensketch.identity import ATTRIBUTE, Identity, fits_format_1
 from ensketch.sketch import Sketch
+from ensketch_storage.errors import InputError
+from ensketch_storage.location import redact
+
+NOT_SAVED = "not_saved"
+"""The attribute that says why saving a result failed."""
 
 
 def identity(sketch: Sketch) -> str:
-    """The same for any sketch of the same values, prepared in the same way."""
-    parts = [list(sketch.facts["digest"]), sketch.recipe["weights"], sketch.facts["climatology"]]
-    parts.append(sketch.recipe["options"]["base_period"])
-    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return str(sketch.identity)
 
 
-def operator_name(sketch: Sketch) -> str:
-    return f"{sketch.kind}, k={sketch.k}, seed {sketch.seed}"
+operator_name = identity
 
 
-def save_result(sketch: Sketch, name: str, result: xr.Dataset, source_missing: bool) -> None:
-    """Save the result, unless it lacked the source and would replace one that did not."""
+def require_found_from(result: xr.Dataset, sketch: Sketch, in_its_space: bool) -> None:
+    """Raise unless the result came from this data, prepared in this way.
+
+    A result that lies `in_its_space`, and not on the grid, needs the same projection too.
+    """
+    own, theirs = sketch.identity, Identity.carried_by(result.attrs)
+    if theirs is None:
+        data, operator = fits_format_1(result.attrs, sketch, _checksum_like((0, 0), sketch))
+    else:
+        operator = theirs.operator == own.operator
+        data = theirs.preparation == own.preparation
+        data = data and theirs.values == _checksum_like(theirs.values, sketch)
+    if not data:
+        raise InputError(
+            "This result was found from another sketch or other training data: the values, "
+            "weights, scaling and anomalies must all be the same."
+        )
+    if in_its_space and not operator:
+        other = theirs.operator if theirs else result.attrs["operator"]
+        raise InputError(f"This result came from another sketch ({other}), not {own.operator}.")
+
+
+def _checksum_like(other: tuple[int, ...], sketch: Sketch) -> tuple[int, ...]:
+    """The checksum of the sketch's source, as the store format of `other` takes it."""
+    if len(other) == len(sketch.identity.values):
+        return sketch.identity.values
+    return digest_of(replace(sketch.ensemble().matrix, digest=other))
+
+
+def save_result(
+    sketch: Sketch, name: str, result: xr.Dataset, source_missing: bool = False, save: bool = True
+) -> None:
+    """Tie the result to the sketch, and save it. If that fails, its summary says so."""
+    result.attrs[ATTRIBUTE] = str(sketch.identity)
     if source_missing:
         result.attrs["source_missing"] = 1
-        if name in sketch.results and not sketch.load(name).attrs.get("source_missing"):
-            result.attrs["summary"] += " It is not saved, so that the earlier result is kept."
-            return
-    sketch.save(name, result)
+    if not save:
+        return
+    earlier = sketch.earlier(name) if source_missing else None
+    if earlier is not None and not earlier.attrs.get("source_missing"):
+        result.attrs["summary"] += " It is not saved, so that the earlier result is kept."
+        return
+    try:
+        sketch.save(name, result)
+    except Exception as error:  # whatever the cause, it must not cost the caller the result
+        result.attrs[NOT_SAVED] = reason = redact(str(error) or type(error).__name__).rstrip(".")
+        result.attrs["summary"] += f" It was not saved: {reason}."

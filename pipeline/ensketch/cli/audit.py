@@ -51,5 +51,7 @@ def audit_facts(result: "xr.Dataset") -> dict[str, Any]:
     return numbers | {"summary": result.attrs["summary"]}
 
 
-def audit_status(result: "xr.Dataset") -> int:
-    return 3 if result["violations"] and result.attrs["eps_requested"] else 0
+def audit_status(result: "xr.Dataset", requested: float | None = None) -> int:
+    from ensketch.projecting.verdict import broken_eps
+
+    return 3 if broken_eps(result, requested) else 0

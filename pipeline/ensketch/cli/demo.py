@@ -62,4 +62,4 @@ def demo(*, out: str = "ensketch-demo", computing: Computing = DEFAULTS) -> int:
         "report": str(page),
     }
     computing.show(facts, f"5. Open the report: {page}")
-    return audit_status(sketch.audit)
+    return audit_status(sketch.audit, sketch.recipe["eps"])

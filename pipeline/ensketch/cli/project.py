@@ -41,7 +41,7 @@ def project(
         ensemble = opening.open(source)
         sketch = entry.project(ensemble, store=out, overwrite=overwrite, **asdict(projecting))
     computing.show(sketch_facts(sketch), repr(sketch))
-    return audit_status(sketch.audit)
+    return audit_status(sketch.audit, sketch.recipe["eps"])
 
 
 def sketch_facts(sketch: "Sketch") -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`ensketch run`."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from ensketch.cli.run_steps import Step, steps_of
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
-    from ensketch_storage.store import SketchStore
+    from ensketch.sketch import Sketch
 
 
 def run(
@@ -59,6 +60,8 @@ def run(
     from ensketch.stored import open_sketch
     from ensketch_storage.location import Location, redact
 
+    if report and no_report:
+        raise InputError("--report names a page and --no-report asks for none: give only one.")
     steps = steps_of(analyses, option)
     page = None if no_report else _page(report, out)
     with computing.session():
@@ -75,8 +78,9 @@ def run(
             text = as_toml(
                 settings | {"weights": redact(opening.weights)}, {s.name: s.options for s in steps}
             )
-            (sketch.store.place / "run.toml").write(text.encode())
-            done, failures = _analyse(steps, sketch.store, out, source)
+            if not sketch.store.keep_settings(text):
+                print("The store's run.toml is not ours, and stays as it is.", file=sys.stderr)
+            done, failures = _analyse(steps, sketch, out, source)
             if page:
                 from ensketch.report.page import report as write_report
 
@@ -88,7 +92,10 @@ def run(
     computing.show(facts | {"report": page and str(page)}, "\n\n".join(texts))
     if failures:
         raise InputError(" ".join(failures))
-    return audit_status(sketch.audit)
+    for name, each in done.items():
+        if reason := each["facts"].get("not_saved"):
+            raise OSError(f"{name} was not saved: {reason}.")
+    return audit_status(sketch.audit, sketch.recipe["eps"])
 
 
 def _page(report: str | None, out: str) -> Path:
@@ -105,13 +112,13 @@ def _page(report: str | None, out: str) -> Path:
 
 
 def _analyse(
-    steps: list[Step], store: "SketchStore", url: str, source: list[str]
+    steps: list[Step], sketch: "Sketch", url: str, source: list[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """One that the data does not suit must not cost a batch job the others."""
     done, failures = {}, []
     for step in steps:
         try:
-            done[step.name] = step.run(store, url, source)
+            done[step.name] = step.run(sketch, url, source)
         except InputError as error:
             if step.asked_for or type(error) is not InputError:
                 failures.append(f"{step.name} failed: {error}")

@@ -13,7 +13,7 @@ from ensketch.cli.computing import Computing, as_json
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
-    from ensketch_storage.store import SketchStore
+    from ensketch.sketch import Sketch
 
 # The command, and the group in which it saves its result.
 ANALYSES = {
@@ -46,18 +46,21 @@ class Step:
     options: dict[str, Any]
     asked_for: bool
 
-    def run(self, store: "SketchStore", url: str, source: Sequence[str]) -> dict[str, Any]:
+    def run(self, sketch: "Sketch", url: str, source: Sequence[str]) -> dict[str, Any]:
         """Its `facts` and `text`: those of last time, if the result is still the one saved then."""
+        assert sketch.store and sketch.saved
+        notes, version = sketch.store.notes, sketch.saved.version
         note, group = f"run/{self.name}", ANALYSES[self.name]
         options = json.loads(as_json(self.options))
-        earlier = store.note(note)
-        if earlier and earlier["made"] == [options, store.version_of(group)]:
+        earlier = notes.read(note)
+        if earlier and earlier["made"] == [options, version(group)]:
             return dict(earlier)
         within = _WithinRun()
         # The store knows its source only without credentials.
         where = {"source": list(source)} if "source" in signature(self.command).parameters else {}
         self.command(url, **(where | self.options), computing=within)
-        store.leave_note(note, within.shown | {"made": [options, store.version_of(group)]})
+        if "not_saved" not in within.shown["facts"]:
+            notes.write(note, within.shown | {"made": [options, version(group)]})
         return within.shown
 
 

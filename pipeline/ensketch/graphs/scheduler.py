@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,8 +16,17 @@ def chosen_scheduler() -> Any:
     """None where our own threads serve, which keep to `workers` and the memory budget."""
     # Dask would import `distributed` just to say that there is no client.
     possible = "distributed" in sys.modules or dask.config.get("scheduler", None)
-    scheduler = dask.base.get_scheduler() if possible and not _on_driver.get() else None
+    # A task that waited for other tasks could hold the very thread that they need.
+    here = _on_driver.get() or enclosing_worker()
+    scheduler = dask.base.get_scheduler() if possible and not here else None
     return None if scheduler is dask.threaded.get else scheduler
+
+
+def enclosing_worker() -> Any:
+    """The `distributed` worker in whose task this is called, or None."""
+    with suppress(KeyError, AttributeError, ValueError):
+        return sys.modules["distributed"].get_worker()
+    return None
 
 
 def active_client() -> Any:

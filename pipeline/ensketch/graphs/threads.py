@@ -10,8 +10,6 @@ from threadpoolctl import ThreadpoolController
 
 from ensketch.graphs.budget import local_threads
 
-_limiting = Lock()
-
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -20,11 +18,29 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+class _OneBlasThread:
+    """The limit is the whole process's, so it lasts until the last of overlapping calls ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._limit = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 @contextmanager
 def own_threads() -> Iterator[ThreadPoolExecutor]:
-    with ExitStack() as stack:
-        # The limit is the whole process's: a call that overlaps another would put back its 1.
-        with _limiting:
-            if any(library.num_threads != 1 for library in _blas().lib_controllers):
-                stack.enter_context(_blas().limit(limits=1))
-        yield stack.enter_context(ThreadPoolExecutor(local_threads()))
+    with _one_blas_thread, ThreadPoolExecutor(local_threads()) as pool:
+        yield pool

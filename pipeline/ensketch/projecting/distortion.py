@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtr
 
 from ensketch.kernels.bounds import outside_probability
+from ensketch.projecting.verdict import percent
 from ensketch.sketch import Sketch
 
 MOST_LISTED = 1_000_000
@@ -18,10 +19,12 @@ _BINS = 80
 class Distortion:
     """Counts cover every pair. Past MOST_LISTED pairs, only violations are still listed."""
 
-    def __init__(self, sketch: Sketch, eps: float) -> None:
-        self.sketch, self.eps = sketch, eps
+    def __init__(self, sketch: Sketch, eps: float | None) -> None:
+        """Without `eps`, here or in the sketch's recipe, no error is approved of or refused."""
+        self.requested = bool(eps or sketch.recipe["eps"])
+        self.sketch, self.eps = sketch, eps or sketch.eps
         self.spread = 0.0 if sketch.exact else sqrt(2 / sketch.k)
-        reach = max(1.25 * eps, 5 * self.spread)
+        reach = max(1.25 * self.eps, 5 * self.spread)
         self.edges = np.linspace(-min(reach, 1), reach, _BINS + 1)
         self.histogram = np.zeros(_BINS, np.int64)
         self.counts = dict.fromkeys(
@@ -92,7 +95,7 @@ class Distortion:
             {"bin": (self.edges[1:] + self.edges[:-1]) / 2},
             {
                 "summary": self._summary(samples, rms),
-                "eps_requested": int(sketch.recipe["eps"] is not None),
+                "eps_requested": int(self.requested),
             },
         )
 
@@ -107,10 +110,13 @@ class Distortion:
             if counts["violations"]
             else "every squared distance held within"
         )
-        text = (
-            f"In {scope}, {verdict} eps={self.eps:g}: largest error {self.largest:.3g}, "
-            f"rms {rms:.3g} against {self.spread:.3g} in theory."
-        )
+        spread = f"rms {percent(rms)} against {percent(self.spread)} in theory"
+        text = f"In {scope}, squared distances changed by up to {percent(self.largest)}: {spread}."
+        if self.requested:
+            text = (
+                f"In {scope}, {verdict} eps={self.eps:g}: largest error {percent(self.largest)}, "
+                f"{spread}."
+            )
         if counts["identical"] or counts["unresolved"]:
             text += (
                 f" Counted apart: {counts['identical']:,} identical pairs, and "

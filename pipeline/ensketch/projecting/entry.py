@@ -8,8 +8,8 @@ from ensketch.ensemble.opening import as_ensemble
 from ensketch.graphs.budget import Memory, budget, limits, scratch_folder
 from ensketch.graphs.progress import show_progress
 from ensketch.kernels.operators import EXACT
-from ensketch.planning import Request, plan_for
-from ensketch.projecting.passes import make_sketch
+from ensketch.planning import Plan, Request, plan_for
+from ensketch.projecting.passes import make_sketch, recipe_of
 from ensketch.sketch import Sketch
 from ensketch_storage.discovery import SKETCH_FOLDER
 from ensketch_storage.errors import InputError
@@ -70,13 +70,20 @@ def project(
             )
         plan = plan_for(ensemble, request, in_memory=store is None)
         if store is None:
-            return make_sketch(plan, audit)
+            return _in_memory(plan, audit)
 
         from ensketch.projecting.resuming import project_to_store
 
         place = Location.of(store, storage_options)
         sketch = project_to_store(plan, audit, place, overwrite)
         return replace(sketch, storage_options=storage_options)
+
+
+def _in_memory(plan: Plan, audit: bool) -> Sketch:
+    sketch = make_sketch(plan, audit, None, recipe_of(plan))
+    for name, result in sketch.held.items():
+        sketch.save(name, result)
+    return sketch
 
 
 def as_sketch(data: Any) -> Sketch:

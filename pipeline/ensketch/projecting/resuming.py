@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ensketch.ensemble.options import Options
 from ensketch.graphs.budget import budget
 from ensketch.graphs.finishing import Finishing
 from ensketch.graphs.layout import Layout, TooLargeError, choose_tiling
@@ -16,24 +17,25 @@ from ensketch.graphs.projection import PRODUCT, Projection, projection_demand
 from ensketch.graphs.runtime import map_tasks
 from ensketch.graphs.shelved import Shelved
 from ensketch.graphs.sweep import digest_of, tiles_of
+from ensketch.identity import ATTRIBUTE
 from ensketch.planning import AUDITED_SAMPLES, Plan
 from ensketch.projecting.auditing import audit_separately
 from ensketch.projecting.passes import make_sketch, recipe_of
 from ensketch.sketch import Sketch
-from ensketch.stored import encode_sketch, read_sketch
+from ensketch.stored import ARRAYS, encode_sketch, in_store, pinned, read_sketch
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.groups import METADATA
 from ensketch_storage.location import Location
-from ensketch_storage.store import SketchStore
+from ensketch_storage.store import FORMAT_VERSION, SketchStore
 
 _REPLACE = "to replace it, pass overwrite=True (--overwrite)"
 
 
 def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) -> Sketch:
     _require_apart(plan, place)
-    store = SketchStore(place)
-    recipe = recipe_of(plan) | {"stamps": plan.ensemble.stamps()}
-    with store.claimed() as confirm:
+    recipe = recipe_of(plan) | {"stamps": plan.ensemble.stamps(), "format": FORMAT_VERSION}
+    with SketchStore(place).claimed() as store:
         started = store.started_recipe()
         # Data that gives no sign of its changes is never taken to be the same.
         unknowable = None in recipe["stamps"].values()
@@ -46,6 +48,7 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
             _require_same_recipe(started, recipe, store)
             if not unknowable and (changed := _first_change(started["stamps"], recipe["stamps"])):
                 raise InputError(f"{changed} has changed since {place} was started; {_REPLACE}.")
+        _require_room(plan, store)
         if started != recipe or unknowable:
             store.start(recipe)
         elif overwrite:
@@ -58,15 +61,28 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
             if isinstance(error, DamagedError):  # perhaps by a passing fault: keep hours of work
                 store.mark_doubtful()
             elif not isinstance(error, TooLargeError):
-                confirm()
                 store.abandon()  # the corrected call has another recipe, or other input
             raise
-        ensemble = sketch.ensemble()
+        sketch, ensemble = pinned(sketch), sketch.source
+        assert ensemble
         labels = ensemble.samples.coordinates(ensemble.kept)
         files = encode_sketch(sketch, sketch.labels.assign_coords(labels))
-        confirm()
-        store.commit(files, sketch.held)
-    return replace(sketch, store=store)
+        sketch = in_store(sketch, store, files)
+        assert sketch.saved
+        for result in sketch.held.values():
+            result.attrs[ATTRIBUTE] = str(sketch.identity)
+        # A repair keeps the results, among which may be an audit that found a violation.
+        first = {name: each for name, each in sketch.held.items() if not sketch.saved.version(name)}
+        store.commit(files, sketch.saved, first)
+    return replace(sketch, held=first)
+
+
+def _require_room(plan: Plan, store: SketchStore) -> None:
+    """A user's file that is in the way is better found before the work than after it."""
+    fields = (f"field_{number}" for number in range(len(plan.ensemble.fields)))
+    samples = plan.ensemble.samples
+    names = [*ARRAYS, "order", "audit", *fields, *samples.run_labels, samples.step_name]
+    store.ledger.require_room([f"{name}/{METADATA}" for name in names if name])
 
 
 def _require_apart(plan: Plan, place: Location) -> None:
@@ -80,16 +96,18 @@ def _require_apart(plan: Plan, place: Location) -> None:
 def _require_same_recipe(
     earlier: Mapping[str, Any], now: Mapping[str, Any], store: SketchStore
 ) -> None:
-    before, after = ({**each, **each["options"]} for each in (earlier, now))
-    choices = [
-        key for key in after if key not in ("options", "files", "stamps", "structure", "weights")
-    ]
+    before, after = ({**each, **asdict(Options(**each["options"]))} for each in (earlier, now))
+    derived = "options", "files", "stamps", "structure", "weights", "format"
+    choices = [key for key in after if key not in derived]
     differences = [
         f"{key}={json.dumps(before.get(key))}, not {json.dumps(after[key])}"
         for key in choices
         if before.get(key) != after[key]
     ]
-    if before["structure"] != after["structure"]:
+    reading = [before[key] != after[key] for key in ("structure", "weights")]
+    if "format" not in before and before["stamps"] == after["stamps"] and any(reading):
+        differences.append("an earlier ensketch, which read the input or its areas differently")
+    elif before["structure"] != after["structure"]:
         odd = sorted(set(before["files"]) ^ set(after["files"]))
         differences.append(
             "other input" + (f" (as to {odd[0]})" if odd else ": its times or grid differ")
@@ -118,7 +136,8 @@ def _repaired(
     sketch = replace(sketch, source=sketch.ensemble(plan.ensemble))
     changed = _first_change(sketch.recipe["stamps"], recipe["stamps"])
     if changed and digest_of(sketch.ensemble().matrix) != sketch.ensemble().digest:
-        raise InputError(f"{changed} has changed since {store.place} was made; {_REPLACE}.")
+        changed = f"{changed} has changed since {store.place} was made; {_REPLACE}."
+        raise InputError(sketch.if_read_differently(plan.ensemble) or changed)
     if store.started_recipe() != sketch.recipe:  # damaged, or left by an overwrite that stopped
         store.start(sketch.recipe)
         store.tidy()
@@ -127,9 +146,14 @@ def _repaired(
         return None
     if damaged["projection"]:
         _redo_chunks(sketch, store, damaged["projection"])
+    try:
+        sketch = pinned(sketch)
+    except DamagedError:  # other libraries or processors give a redone chunk other last bits
+        return None
+    assert sketch.saved
     store.tidy()
-    store.mend_results()
-    if audit and not store.version_of("audit"):
+    store.mend(sketch.saved)
+    if audit and not sketch.saved.version("audit"):
         sketch.save(
             "audit", audit_separately(sketch, sketch.ensemble(), AUDITED_SAMPLES, None, sketch.seed)
         )

@@ -27,7 +27,9 @@ def _percent(share: float, _: object) -> str:
 
 def _histogram(axes: Axes, audit: xr.Dataset) -> None:
     eps, centres = float(audit["eps"]), audit["bin"].values
-    axes.axvspan(-eps, eps, color=BAND, label=f"within ε = {eps:g}")
+    asked = audit.attrs["eps_requested"]
+    if asked:
+        axes.axvspan(-eps, eps, color=BAND, label=f"within ε = {eps:g}")
     colours = np.where(np.abs(centres) > eps, ORANGE, BLUE)
     axes.bar(centres, audit["histogram"], centres[1] - centres[0], color=colours)
     axes.fill_between([], [], color=BLUE, label="measured")
@@ -36,6 +38,7 @@ def _histogram(axes: Axes, audit: xr.Dataset) -> None:
     axes.xaxis.set_major_formatter(_percent)
     axes.margins(x=0, y=0.15)
     title = f"{int(audit['violations']):,} of {int(audit['pairs']):,} pairs outside ε"
+    title = title if asked else f"{int(audit['pairs']):,} pairs; no ε was asked for"
     caption(axes, title, _CHANGE, "pairs")
     legend(axes, "upper right")
 
@@ -43,7 +46,8 @@ def _histogram(axes: Axes, audit: xr.Dataset) -> None:
 def _against_distance(axes: Axes, audit: xr.Dataset) -> None:
     eps, error = float(audit["eps"]), audit["error"].values
     distance = np.sqrt(audit["true"].values)
-    axes.axhspan(-eps, eps, color=BAND)
+    if audit.attrs["eps_requested"]:
+        axes.axhspan(-eps, eps, color=BAND)
     rng = np.random.default_rng(0)
     for colour, which in ((BLUE, np.abs(error) <= eps), (ORANGE, np.abs(error) > eps)):
         shown = rng.permutation(np.flatnonzero(which))[:_MOST_POINTS]

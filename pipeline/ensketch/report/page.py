@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensketch.ensemble.options import choice_text
 from ensketch.ensemble.table import abridged
+from ensketch.projecting.verdict import broken_eps, percent
 from ensketch.report.audit import plot_audit
 from ensketch.report.bcm import plot_bcm
 from ensketch.report.dimension import plot_dimension
@@ -161,15 +162,21 @@ def _dropped(sketch: Sketch) -> list[str]:
     if count := found["n_empty_samples"]:
         names = abridged(found["empty_samples"])
         told.insert(0, f"Samples dropped for being empty: {count:,} ({names}).")
-    skipped = dict(sketch.facts["description"]).get("skipped")
-    return told + [f"Files skipped: {skipped}."] * bool(skipped) or ["Nothing."]
+    described = dict(sketch.facts["description"])
+    for label, lead in (("lone samples", "Samples"), ("skipped", "Files skipped")):
+        told += [f"{lead}: {described[label]}."] if label in described else []
+    return told or ["Nothing."]
 
 
 def _held(sketch: Sketch, audit: xr.Dataset | None) -> dict[str, str]:
     if audit is None:
         text = "The data was kept exact." if sketch.exact else "Run ensketch audit to find out."
         return {"answer": "Yes." if sketch.exact else "Not checked.", "text": text, "tone": ""}
-    answer, tone = ("No.", "bad") if audit["violations"] else ("Yes.", "good")
+    answer, tone = "Yes.", "good"
+    if broken_eps(audit, sketch.recipe["eps"]) or broken_eps(audit, None):
+        answer, tone = "No.", "bad"
+    elif not audit.attrs["eps_requested"]:
+        answer, tone = f"They changed by up to {percent(float(audit['max_error']))}.", ""
     return {"answer": answer, "text": audit.attrs["summary"], "tone": tone}
 
 
