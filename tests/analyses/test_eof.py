@@ -154,7 +154,7 @@ def test_new_samples_take_the_training_climatology():
         "sij,mij->sm", np.nan_to_num(anomalies * WEIGHTS), result.components.fillna(0)
     )
     np.testing.assert_allclose(eof_scores(result, new, ensemble), expected, atol=1e-3)
-    with pytest.raises(es.InputError, match="not found from that training data"):
+    with pytest.raises(es.InputError, match="other training data"):
         eof_scores(result, new, data)
 
 

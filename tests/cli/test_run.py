@@ -14,7 +14,7 @@ import xarray as xr
 
 import ensketch as es
 from ensketch.cli.app import main
-from ensketch_storage.store import SketchStore
+from ensketch_storage.results import Results
 
 FILE = """
 source = "tas_*.nc"
@@ -56,8 +56,8 @@ def test_flags_win_over_the_file_and_the_stores_copy_makes_the_same_again(capsys
 
 
 def test_a_rerun_redoes_only_the_analyses_that_differ_or_are_damaged(monkeypatch, capsys):
-    saved, real = [], SketchStore.save
-    monkeypatch.setattr(SketchStore, "save", lambda *a: (saved.append(a[1]), real(*a)))
+    saved, real = [], Results.save
+    monkeypatch.setattr(Results, "save", lambda *a: (saved.append(a[1]), real(*a)))
 
     def rerun(*flags):
         saved.clear()

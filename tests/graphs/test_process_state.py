@@ -50,3 +50,15 @@ def test_workers_holds_under_dasks_threaded_scheduler():
 
     with dask.config.set(scheduler="threads"), limits(workers=1):
         assert len(set(map_tasks("wait", task, range(8)))) == 1
+
+
+def test_calls_from_as_many_tasks_as_there_are_workers_finish(client):
+    def task(seed):
+        import numpy as np
+
+        import ensketch as es
+
+        sketch = es.project(np.random.default_rng(seed).random((20, 99)), k=16)
+        return es.eof(sketch, 2).sizes["mode"]
+
+    assert [future.result(timeout=90) for future in client.map(task, range(2))] == [2, 2]

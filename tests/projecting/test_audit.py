@@ -94,3 +94,26 @@ def test_a_wrong_row_is_found():
     sketch = es.project(X, eps=0.3)
     sketch.arrays["projection"].values[123] = np.nan
     assert es.audit(sketch, "all")["violations"] == 299
+
+
+@pytest.mark.parametrize("later", [{"pairs": 1}, {"pairs": "all", "eps": 0.99}])
+def test_a_violation_stays_known(tmp_path, later):
+    data, store = np.random.default_rng(0).standard_normal((60, 900)), tmp_path / "s"
+    worst = es.project(data, k=150, eps=0.3, store=store).audit["max_error"].item()
+    assert worst > 0.3
+    second = es.audit(store, source=data, **later)
+    assert not second["violations"]
+    assert f"An earlier audit found a change of {100 * worst:.3g}%" in second.attrs["summary"]
+    (store / "order/row/c/0").unlink()
+    assert es.project(data, k=150, eps=0.3, store=store).audit["violations"] > 0
+    assert ">No.<" in es.report(store, tmp_path / "page.html").read_text()
+
+
+def test_without_eps_the_verdict_is_the_measured_change(tmp_path):
+    sketch = es.project(np.random.default_rng(0).standard_normal((60, 900)), k=20)
+    change = f"changed by up to {sketch.audit['max_error'].item():.0%}"
+    page = es.report(sketch, tmp_path / "page.html").read_text()
+    assert change in sketch.audit.attrs["summary"]
+    assert change in page
+    assert "Yes." not in page
+    assert "held within" not in page

@@ -53,9 +53,8 @@ def _fits(result: xr.Dataset, rows: Identity) -> bool:
     if own is None:
         return bool(result.attrs["operator"] == rows.operator)
     # The checksums of two store formats cannot be compared without the source.
-    return own == (
-        rows if len(own.values) == len(rows.values) else replace(rows, values=own.values)
-    )
+    comparable = len(own.values) == len(rows.values)
+    return own == (rows if comparable else replace(rows, values=own.values))
 
 
 def _finite(rows: Any) -> Any:

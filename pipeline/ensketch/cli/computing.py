@@ -71,6 +71,9 @@ class Computing:
             raise InputError("--cluster starts a cluster and --scheduler joins one: give only one.")
         if not self.cluster and (self.jobs is not None or self.cluster_option):
             raise InputError("--jobs and --cluster-option need --cluster.")
+        if self.workers and (self.scheduler or self.jobs):
+            other = "--scheduler" if self.scheduler else "--jobs"
+            raise InputError(f"{other} settles the number of workers, so leave out --workers.")
         if not (self.cluster or self.scheduler):
             return nullcontext()
         from ensketch_clusters.connecting import join, start

@@ -1,10 +1,11 @@
 """`ensketch report`."""
 
 from ensketch.cli import collector
-from ensketch.cli.computing import DEFAULTS, Computing
+from ensketch.cli.computing import Computing
+from ensketch.cli.flags import Switch
 
 
-def report(store: str, /, *, out: str = "report.html", computing: Computing = DEFAULTS) -> None:
+def report(store: str, /, *, out: str = "report.html", json: Switch = False) -> None:
     """Write the results that a sketch holds as one self-contained HTML page.
 
     Example: `ensketch report tas.zarr --out tas.html`
@@ -15,9 +16,11 @@ def report(store: str, /, *, out: str = "report.html", computing: Computing = DE
         The sketch. Run the analyses first: the report computes nothing.
     out
         The page. An earlier report there is replaced; any other file is refused.
+    json
+        Print one JSON object on stdout.
     """
     from ensketch.report import page
 
     collector.resume()
     written = page.report(store, out)
-    computing.show({"report": str(written)}, f"Report: {written}")
+    Computing(json=json).show({"report": str(written)}, f"Report: {written}")

@@ -79,7 +79,7 @@ def run(
                 settings | {"weights": redact(opening.weights)}, {s.name: s.options for s in steps}
             )
             if not sketch.store.keep_settings(text):
-                print("The store's run.toml is not ours, and stays as it is.", file=sys.stderr)
+                print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
             done, failures = _analyse(steps, sketch, out, source)
             if page:
                 from ensketch.report.page import report as write_report

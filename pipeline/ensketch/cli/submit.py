@@ -73,11 +73,17 @@ def submit(
             f"submit needs a batch system ({', '.join(BATCH_SYSTEMS)}), not {cluster}."
         )
 
-    own_cluster = inner.cluster and inner.cluster_settings().system != "local"
-    if (jobs or workers) and (inner.cluster or inner.scheduler):
+    if inner is None and (jobs or workers):
+        raise InputError(f"{command[0]} runs in one process, so leave out --jobs and --workers.")
+    if jobs and workers:
+        raise InputError("--jobs settles the number of workers, so leave out --workers.")
+    own_cluster = inner and inner.cluster and inner.cluster_settings().system != "local"
+    if inner and (jobs or workers) and (inner.cluster or inner.scheduler):
         raise InputError("Ask for workers either before -- or after it, not in both places.")
     job, extra = settings.job, []
-    if own_cluster or inner.scheduler:
+    if inner is None:
+        pass
+    elif own_cluster or inner.scheduler:
         job = settings.driver_job
     elif settings.jobs and not inner.cluster:
         job = settings.driver_job
@@ -103,7 +109,7 @@ def submit(
     outer.show({"job_id": job_id, "log": str(log)}, f"Submitted job {job_id}. Its log: {log}")
 
 
-def _computing_of(command: tuple[str, ...]) -> Computing:
+def _computing_of(command: tuple[str, ...]) -> Computing | None:
     """Parse the command now, so that a mistake in it does not first wait in the queue."""
     from ensketch.cli.app import app
     from ensketch_storage.location import redact
@@ -121,7 +127,7 @@ def _computing_of(command: tuple[str, ...]) -> Computing:
     bound.apply_defaults()
     if command[0] == "run":
         steps_of(bound.arguments["analyses"], bound.arguments["option"])
-    computing = bound.arguments.get("computing")
-    if not isinstance(computing, Computing):
+    computing: Computing | None = bound.arguments.get("computing")
+    if computing is None and command[0] != "report":
         raise InputError(f"{command[0]} is not a command that can run as a job.")
     return computing

@@ -81,8 +81,8 @@ def _require_room(plan: Plan, store: SketchStore) -> None:
     """A user's file that is in the way is better found before the work than after it."""
     fields = (f"field_{number}" for number in range(len(plan.ensemble.fields)))
     samples = plan.ensemble.samples
-    names = [*ARRAYS, "order", "audit", *fields, *samples.run_labels, samples.step_name]
-    store.ledger.require_room([f"{name}/{METADATA}" for name in names if name])
+    names = [*ARRAYS, "order", "audit", *fields, *samples.coordinates(np.arange(1))]
+    store.ledger.require_room([f"{name}/{METADATA}" for name in names])
 
 
 def _require_apart(plan: Plan, place: Location) -> None:
