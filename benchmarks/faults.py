@@ -1,9 +1,10 @@
 """A seeded fault campaign: break `ensketch run` at random, resume it, and compare every byte.
 
-    python benchmarks/faults.py [--runs 110] [--seed 0] [--only FAULT ...]
+    python benchmarks/faults.py [--runs 100] [--seed 0] [--only FAULT ...]
 
 A trial fails if a broken store opens and gives other values than the uninterrupted run's, or if
-the resumed store differs from that one in any file. Full disks need root, to mount a tmpfs.
+the resumed store differs from that one in any file, or if it loses one of the user's files that are
+put among its own before the resume. Full disks need root, to mount a tmpfs.
 """
 
 import argparse
@@ -28,10 +29,11 @@ from harness import measure, table
 FLAGS = ["--k=256", "--anomaly=month", "--analyses=eof", "--no-report", "--workers=2"]
 FLAGS += ["--option=eof.n-modes=3", "--option=eof.refine=false"]
 SECONDS_PER_RUN = 180
+USERS_FILES = ["notes.txt", "big.partial", "plots/a.png", "eof/map.png", "projection/c/0/readme"]
 
 
 class Unsafe(Exception):
-    """The product broke one of its two promises."""
+    """The product broke one of its promises."""
 
 
 def command(arguments, log, most_bytes):
@@ -59,6 +61,7 @@ class Trial:
 
     def __init__(self, source, out, log):
         self.source, self.out, self.log = source, str(out), log
+        self.theirs, self.edited, self.flags = {}, {}, []
 
     def start(self, *flags, most_bytes=None):
         arguments = ["run", self.source, "--out", self.out, *FLAGS, *flags]
@@ -92,6 +95,18 @@ class Trial:
 
         fs, root = fsspec.url_to_fs(self.out, use_listings_cache=False)
         return {name[len(root) :]: fs.cat_file(name) for name in fs.find(root)}
+
+    def add_users_files(self):
+        """Returns them. A folder that no run has begun to fill would be refused with them."""
+        import fsspec
+
+        fs, root = fsspec.url_to_fs(self.out, **({} if "://" in self.out else {"auto_mkdir": True}))
+        fs.invalidate_cache()
+        begun = fs.exists(f"{root}/.ensketch")
+        added = {f"/{name}": name.encode() for name in USERS_FILES if begun}
+        for name, data in added.items():
+            fs.pipe_file(root + name, data)
+        return added
 
     def readings(self):
         """What each reader gets. A reader that refuses the store is left out."""
@@ -192,7 +207,9 @@ class Campaign:
         trial.wait()
         files = sorted(p for p in Path(trial.out).rglob("*") if p.is_file() and p.stat().st_size)
         chunks = [path for path in files if "/projection/c/" in str(path)]
-        change(rng.choice(chunks if chunks and rng.random() < 0.4 else files), rng)
+        change(file := rng.choice(chunks if chunks and rng.random() < 0.4 else files), rng)
+        if file.name == "run.toml" and file.exists():  # which must pass for the user's edit
+            trial.edited = {"/run.toml": file.read_bytes()}
         return True
 
     def flip_unfinished(self, trial, rng):
@@ -206,6 +223,38 @@ class Campaign:
 
     def delete_finished(self, trial, rng):
         return self.damage(trial, rng, True, lambda path, _: path.unlink())
+
+    def other_sketch(self):
+        """A finished run of the same input with another seed."""
+        other = self.folder / "other.zarr"
+        if not other.exists():
+            trial = Trial(str(self.folder / "input"), other, str(self.folder / "other.log"))
+            assert trial.start("--seed=1").wait() == 0
+        return other
+
+    def half_copied(self, trial, rng):
+        """Part of another sketch is copied over this one, or part of this one over that."""
+        trial.start().wait()
+        own, other = Path(trial.out), self.other_sketch()
+        if rng.random() < 0.5:
+            other = own.rename(own.with_name("remade.zarr"))
+            shutil.copytree(self.other_sketch(), own)
+        # The root says which sketch a store is, and the notes which run it belongs to.
+        files = [path.relative_to(other) for path in sorted(other.rglob("*")) if path.is_file()]
+        naming = [p for p in files if len(p.parts) == 1 or p.parts[0] == ".ensketch"]
+        rest = [path for path in files if path not in naming]
+        copied = rng.sample(rest, rng.randrange(1, len(rest)))
+        for path in copied + (naming if other.name == "remade.zarr" else []):
+            shutil.copyfile(other / path, own / path)
+        return True
+
+    def stopped_overwrite(self, trial, rng):
+        shutil.copytree(self.other_sketch(), trial.out)
+        trial.theirs, trial.flags = trial.add_users_files(), ["--overwrite"]
+        mark = Path(trial.out, rng.choice(["zarr.json", "eof/zarr.json", "audit/zarr.json"]))
+        trial.start("--overwrite").until(lambda: not mark.exists())
+        time.sleep(rng.uniform(0, 0.1))
+        return trial.signal(signal.SIGKILL) != 0
 
     def s3_passing_errors(self, trial, rng):
         errors, before = (
@@ -243,10 +292,15 @@ class Campaign:
         self.gate.fault = lambda *_: None
         for reader, got in trial.readings().items():
             # Zarr itself fills absent chunks, and has no checksum on metadata.
-            exempt = "xarray" in reader and fault in ("flip_finished", "delete_finished")
+            exempt = "xarray" in reader and fault in (
+                "flip_finished",
+                "delete_finished",
+                "half_copied",
+            )
             if not exempt and not got.identical(readings[reader]):
                 raise Unsafe(f"the broken store opened with wrong values ({reader})")
-        if trial.start().wait():
+        files = files | (trial.theirs or trial.add_users_files()) | trial.edited
+        if trial.start(*trial.flags).wait():
             raise Unsafe("the resume failed")
         resumed = trial.files()
         if odd := [name for name in {*files, *resumed} if files.get(name) != resumed.get(name)]:
@@ -287,17 +341,18 @@ def upload(folder):
     member.to_zarr("s3://input/tas.zarr", encoding=encoding)
 
 
-# How often each fault comes in every 22 runs.
+# How often each fault comes in every 25 runs.
 FAULTS = {"kill_driver": 5, "terminate": 1, "kill_worker": 1, "full_disk": 3, "file_size_limit": 1}
 FAULTS |= {"flip_unfinished": 2, "flip_finished": 3, "delete_unfinished": 1, "delete_finished": 2}
 FAULTS |= {"s3_passing_errors": 1, "s3_outage": 1, "s3_kill_driver": 1}
+FAULTS |= {"half_copied": 2, "stopped_overwrite": 1}
 
 
 def main():
     from flaky_s3 import serve
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=110)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=FAULTS)
     options = parser.parse_args()

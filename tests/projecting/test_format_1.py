@@ -1,4 +1,4 @@
-"""Stores that the first release wrote. tests/stored_numbers.py made format-1-results.zip with it."""
+"""Stores of the first release, with which tests/stored_numbers.py made format-1-results.zip."""
 
 import shutil
 from pathlib import Path

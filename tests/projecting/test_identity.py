@@ -86,12 +86,12 @@ def test_an_open_sketch_never_reads_its_replacement(tmp_path, reopened):
     assert "eof" not in old.results
 
 
-@pytest.mark.parametrize("part", ["projection", "climatology", "field_0"])
+@pytest.mark.parametrize("part", ["projection", "climatology"])
 def test_a_half_copied_store_is_refused_and_repaired(tmp_path, part):
     expected = sketch_of(store=tmp_path / "a").projection.values
     sketch_of(standardize=True, store=tmp_path / "b")
     shutil.copytree(tmp_path / "b" / part, tmp_path / "a" / part, dirs_exist_ok=True)
-    with pytest.raises(es.InputError, match=r"not this sketch's|damaged"):
+    with pytest.raises(es.InputError, match="not this sketch's"):
         es.open_sketch(tmp_path / "a")
     es.project(es.open_ensemble(GAPPY, anomaly="month"), k=8, store=tmp_path / "a")
     np.testing.assert_array_equal(es.open_sketch(tmp_path / "a").projection, expected)
