@@ -28,6 +28,7 @@ from ensketch.identity import ATTRIBUTE, Identity, fits_format_1
 from ensketch.kernels.operators import EXACT, Rule, Selection, random_rule
 from ensketch.planning import Request, why_exact
 from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.discovery import is_there
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
 from ensketch_storage.objects import MemoryArray
@@ -41,6 +42,8 @@ _MISSING = {
     "dropped_cells": "cells dropped for missing at some times",
     "filled_cells": "cells with gaps filled by their mean",
     "unweighted_cells": "cells dropped for lack of an area or a latitude",
+    "invalid_values": "values outside the declared valid range",
+    "undeclared_fills": "values taken for undeclared fills",
     "absent_chunks": "absent chunks",
 }
 
@@ -204,12 +207,11 @@ class Sketch(Table):
         """The sketched data, with the sketch's mask and weights. A pass checks its values."""
         options = Options(**self.recipe["options"])
         if source is None:
-            self._require_source()
+            source = self._source_files()
             if self.source is not None:
                 return self.source
-            source = self.recipe["files"]
         if not isinstance(source, Ensemble):
-            source = from_options(source, options, None, self.storage_options)
+            source = self._reopened(source, options)
         reread = self.if_read_differently(source)
         if source.structure != self.recipe["structure"]:
             raise InputError(
@@ -223,16 +225,28 @@ class Sketch(Table):
         )
         return opened
 
-    def _require_source(self) -> None:
+    def _reopened(self, source: Any, options: Options) -> Ensemble:
+        try:
+            return from_options(source, options, None, self.storage_options)
+        except InputError as error:
+            if not self.format_1 or type(error) is not InputError:
+                raise
+            raise InputError(
+                "An earlier ensketch made this sketch, and its source may now be read "
+                f"differently: {error}"
+            ) from None
+
+    def _source_files(self) -> list[Location]:
         if self.source is None:
             places = [Location.of(name, self.storage_options) for name in self.recipe["files"]]
         else:
             places = [each.location for each in self.source.sources if each.location]
-        gone = (str(place) for place in places if not place.exists())
+        gone = (str(place) for place in places if not is_there(place))
         if name := next(gone, None if places or self.source else "an object"):
             raise SourceMissing(
                 f"The sketch's source ({name}) is gone; point to it with source= (--source)."
             )
+        return places
 
     def if_read_differently(self, source: Ensemble) -> str:
         """The error for a source that does not match, where the reader may be what differs."""

@@ -107,7 +107,7 @@ class Shelf:
 
     @property
     def _permit(self) -> Permit | None:
-        return self.permit or (self.folder and Permit(self.folder))
+        return self.permit or (Permit(self.folder) if self.folder else None)
 
     def __truediv__(self, name: str) -> "Shelf":
         return Shelf(self.folder and self.folder / name, self._permit)

@@ -34,7 +34,8 @@ _REPLACE = "to replace it, pass overwrite=True (--overwrite)"
 
 def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) -> Sketch:
     _require_apart(plan, place)
-    recipe = recipe_of(plan) | {"stamps": plan.ensemble.stamps(), "format": FORMAT_VERSION}
+    recipe = recipe_of(plan)
+    recipe |= {"stamps": plan.ensemble.stamps(), "format": FORMAT_VERSION}
     with SketchStore(place).claimed() as store:
         started = store.started_recipe()
         # Data that gives no sign of its changes is never taken to be the same.
