@@ -1,6 +1,7 @@
 """What a variable or dimension is, from CF metadata or, failing that, its usual name."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,9 @@ _NAMES = {
     "time": "time times t timestep time_counter valid_time xtime date day month year years",
     "member": "member members member_id mem realization realisation ens ensemble ensemble_member "
     "number run runs sim simulation model source_id variant_label scen scenario experiment "
-    "experiment_id sample samples ensemble_members ens_member realizations perturbationnumber "
-    "batch",
-    "init": "init init_time init_year start_date forecast_reference_time reftime dcpp_init_year "
-    "init_date initial_time initialization initialization_time start_time startdate sdate "
-    "reference_time indexing_time hdate",
-    "lead": "lead lead_time leadtime step forecast_period leads lead_day lead_month lead_year "
-    "forecastmonth forecast_month fcmonth leadtime_month leadtime_hour forecast_hour fhr "
-    "prediction_timedelta",
+    "experiment_id sample samples",
+    "init": "init init_time init_year start_date forecast_reference_time reftime dcpp_init_year",
+    "lead": "lead lead_time leadtime step forecast_period",
     "lat": "lat latitude lats nav_lat tlat ulat xlat geolat",
     "lon": "lon longitude lons nav_lon tlong ulong xlong geolon",
     "level": "lev level levels plev pressure_level isobaricinhpa pressure depth deptht z_t "
@@ -39,12 +35,16 @@ _BY_STANDARD_NAME = {
 }
 _BY_AXIS = {"t": "time", "e": "member", "z": "level"}
 _BY_AXIS |= {"ensemble": "member", "runtime": "init", "timeoffset": "lead"}  # as THREDDS has them
-_BY_DESCRIPTION = {
-    "lead": r"lead( ?time)?|forecast (period|time|lead( time)?|hour|month)|"
-    r"(time|months) since forecast_reference_time",
-    "member": r"ensemble( member)?( number| numerical id| index)?|reali[sz]ation",
-    "init": r"(forecast )?(start|initial|initiali[sz]ation|reference) (time|date)( of forecast)?",
+_BY_WORDS = {
+    "lead": r"(forecast )?lead ?(time)? ?(hour|day|week|month|year)?s?|prediction timedelta|fhr"
+    r"|(forecast|fc) ?(period|time|step|hour|day|month)s?|forecast offset.*"
+    r"|(time|months) since forecast reference time",
+    "member": r"(ens|ensemble) ?(mem|member)?s?( number| numerical id| index| id)?"
+    r"|member (number|index)|reali[sz]ations?|perturbation ?number",
+    "init": r"(forecast )?(start|init|initial|initiali[sz]ation|reference|indexing) ?(time|date)"
+    r"( of forecast)?|initiali[sz]ation|[sh]date",
 }
+"""What a name or a `long_name` may say, where the variable holds no dates."""
 _IRI = {"S": "init", "L": "lead", "M": "member"}
 SAMPLE_ROLES = ("member", "init", "lead", "time")
 _HELPERS = (
@@ -61,13 +61,9 @@ _BOUNDS = re.compile(r"(_|^)(bnds|bounds?|vertices)(_|$)", re.IGNORECASE)
 def role_of(name: str, source: Source) -> str | None:
     """What a dimension or coordinate is: one of `SAMPLE_ROLES`, "lat", "lon", "level" or None."""
     variable = source.variables.get(name)
-    by_name = _BY_NAME.get(name.lower())
-    if name in _IRI:  # one such letter alone could be anything
-        dims = {*source.variables, *(d for each in source.variables.values() for d in each.dims)}
-        by_name = _IRI[name] if name in dims and len(dims & _IRI.keys()) > 1 else None
-        by_name = None if variable and len(variable.dims) > 1 else by_name
+    by_name = _BY_NAME.get(name.lower()) or _iri_role(name, source)
     if variable is None:
-        return by_name
+        return by_name or _described(name)
     if role := _BY_STANDARD_NAME.get(variable.text("standard_name")):
         return by_name if by_name in ("init", "lead") else role
     units = variable.text("units").lower()
@@ -75,20 +71,29 @@ def role_of(name: str, source: Source) -> str | None:
         return "lat" if units.endswith(("north", "n")) else "lon"
     if by_name:
         return by_name
+    # A lone date in text is as likely the day on which the file was written.
+    if (variable.dims or variable.dtype.kind not in "SUT") and holds_dates(variable):
+        return "time"
     if variable.dims in ((), (name,)):
-        words = variable.text("long_name").lower()
-        for role, pattern in _BY_DESCRIPTION.items():
-            if (
-                words
-                and re.fullmatch(pattern, words)
-                and not (role == "lead" and holds_dates(variable))
-            ):
-                return role
-        if variable.dtype.kind == "m" and variable.dims:
-            return "lead"
-    axis = variable.text("_CoordinateAxisType") or variable.text("axis")
-    role = _BY_AXIS.get(axis.lower()) or _BY_AXIS.get(variable.text("axis").lower())
-    return "time" if role != "init" and holds_dates(variable) else role
+        role = _described(name) or _described(variable.text("long_name"))
+        role = role or ("lead" if variable.dims and variable.dtype.kind == "m" else None)
+    axes = (_BY_AXIS.get(variable.text(key).lower()) for key in ("axis", "_CoordinateAxisType"))
+    return role or next(filter(None, axes), None)
+
+
+@lru_cache(maxsize=1024)
+def _described(text: str) -> str | None:
+    words = text.lower().replace("_", " ").rstrip("0123456789 ")
+    return next((role for role, each in _BY_WORDS.items() if re.fullmatch(each, words)), None)
+
+
+def _iri_role(name: str, source: Source) -> str | None:
+    """The IRI Data Library's S, L and M. One such letter alone could be anything."""
+    if name not in _IRI:
+        return None
+    variables = source.variables.values()
+    axes = {dim for each in variables for dim in each.dims or [each.name]} & _IRI.keys()
+    return _IRI[name] if {name, "S"} <= axes and len(axes) > 1 else None
 
 
 def holds_dates(variable: Variable) -> bool:

@@ -24,48 +24,44 @@ from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 
+_WHOLE_TIMES = ("xtime", "times", "time")  # of MPAS and WRF, where a restart may repeat a step
 _SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bounds are not its own
 
 
 def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None:
     """The variable that dates the steps along `dim`: its own coordinate, or one beside it."""
-
-    def dates(each: Variable) -> Stamps | None:
-        clock = read_clock(each, source.name)
-        return clock.keys if clock and clock.calendar else None
-
     own = source.variables.get(dim)
-    if (
-        own
-        and (holds_dates(own) or role_of(dim, source) in ("time", "init"))
-        and dates(own) is not None
-    ):
+    if own and holds_dates(own) and (own.dtype.kind not in "iuf" or _stamps(own) is not None):
         return own
-    declared = linked(variable, "coordinates")
     beside = {
         name: each
         for name, each in source.variables.items()
         if each.dims[: len(each.dims) - (each.dtype == "S1")] == (dim,)
-        and each is not own
         and (role_of(name, source) == "time" or holds_dates(each))
     }
+    declared = [name for name in linked(variable, "coordinates") if name in beside and name != dim]
+    declared = [name for name in declared if holds_dates(beside[name])]
     # MPAS gives the two ends of a mean's interval, and xtime is the second.
     starts = [name for name in beside if "start" in name and name.replace("start", "end") in beside]
-    rest = sorted(beside, key=lambda name: ("time" not in name.lower(), len(name)))
-    for name in (*starts, *(name for name in declared if name in beside), *rest):
-        try:
-            keys = dates(beside[name])
-        except InputError:
-            if name in declared:
-                raise
-            continue
-        # Any other variable of dates, such as a run's start, does not move on with each step.
-        named = holds_dates(beside[name]) and (name in declared or "time" in name.lower())
-        if keys is not None and (
-            (np.diff(keys) > 0).all() or (named and (name in declared or np.ptp(keys) > 0))
+    rest = sorted(beside, key=lambda name: (name != dim, "time" not in name.lower(), len(name)))
+    for name in (*starts, *declared, *rest):
+        stamps = _stamps(beside[name])
+        # Other dates, such as a run's start or a day that several steps share, do not move on.
+        if stamps is not None and (
+            name in (dim, *declared)
+            or (np.diff(stamps) > 0).all()
+            or (name.lower() in _WHOLE_TIMES and np.ptp(stamps))
         ):
             return beside[name]
-    return None
+    return beside[declared[0]] if declared and not (own and holds_dates(own)) else None
+
+
+def _stamps(variable: Variable) -> Stamps | None:
+    try:
+        clock = read_clock(variable, "")
+    except InputError:
+        return None
+    return clock.keys if clock and clock.calendar else None
 
 
 def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock | None:
@@ -161,7 +157,9 @@ def _centred(stamps: Stamps, low: Stamps, high: Stamps, calendar: str, cyclic: b
         return stamps
     # The Januaries of 1961 to 1990 have the bounds 1961-01-01 and 1990-02-01.
     season = (high - low) % YEAR
-    folded = (high - low > YEAR) & (season > 0) & (cyclic | (season <= YEAR // 2))
+    least = np.where(high - low > 2 * YEAR, DAY, 27 * DAY)  # less is a year's mean, rounded
+    seasonal = season > 0 if cyclic else (least <= season) & (season <= YEAR // 2)
+    folded = (high - low > YEAR) & seasonal
     years = (stamps - low - season // 2 + YEAR // 2) // YEAR * YEAR
     low, high = np.where(folded, [low + years, low + years + season], [low, high])
 

@@ -17,14 +17,15 @@ from ensketch_storage.source import Source, Variable
 Roles = Mapping[str, str | None]
 
 _ACROSS = re.compile(
-    r"(.*_|n|r|num)?(lat(itude)?|lon(g|gitude)?|[xyij]|row|col(umn)?|cell|node|edge|vertex|vertices"
+    r"(.*_|n|r|num)?(lat(itude)?|lon(g|gitude)?|[xy]|row|col(umn)?|cell|node|edge|vertex|vertices"
     r"|face|tile|elem(ent)?|point|pixel|station|site|location|region|basin|grid(cell|point)?|space"
-    r"|value|feature|component|pc|eof|mode|dim|height|width)s?(_.*|\d+|dim|[tuvwcghq])?"
-    r"|nf|rgrid|nod2|(xi|eta)_.*|(south_north|west_east).*|(north|east)ing|(land|lnd).*"
+    r"|feature|component|pc|eof)s?(_.*|\d+|dim|axis.*|[tuvwcghq])?|n?[ij](_.*|dim|\d*)"
+    r"|(phony_)?dim_?\d+|values|modes?|width|nf|rgrid|nod2|(xi|eta)_.*|(south_north|west_east).*"
+    r"|(north|east)ing|l(a?nd)(grid|points?)?"
 )
 _UPWARD = re.compile(
-    r".*(lev|lay|depth|height|soil|sigma|hybrid|isobaric|pres).*"
-    r"|n?[zkp][tlwicf]?\d*(_.*|dim)?|(s|st|sw|lv)_.*|alt(itude)?|bottom_top.*|p(full|half)"
+    r".*(lev|layer|depth|height|soil|sigma|hybrid|isobaric|pressure).*|n?lay|pres"
+    r"|n?[zkp][tlwicf]?\d*(_.*|dim|axis.*)?|(s|st|sw|lv)_.*|alt(itude)?|bottom_top.*|p(full|half)"
 )
 _DISTANCE_OR_PRESSURE = re.compile(
     r"(?i)[ck]?m|(centi|kilo)?met(er|re)s?|[hk]?pa|(m|milli|d|deci)b(ars?)?|deg.*|rad(ians?)?"
@@ -38,8 +39,9 @@ def roles_of(source: Source, variable: Variable) -> dict[str, str | None]:
         own = source.variables.get(dim)
         if role == "member" and moves_along(source, dim):
             roles[dim] = None
-        elif role == "time" and "init" in roles.values() and own and _is_duration(own):
-            roles[dim] = "lead"
+        elif role == "time" and own and _is_duration(own):
+            others = {each for name, each in roles.items() if name != dim}
+            roles[dim] = "lead" if others & {"time", "init"} and "lead" not in others else role
     if not {"time", "init"} & set(roles.values()):
         for dim in (dim for dim, role in roles.items() if not (role or _place(dim, source))):
             dates = dates_along(source, variable, dim)
@@ -99,7 +101,8 @@ def require_placed(name: str, grid: Grid, sources: Sequence[Source]) -> None:
         bare = [dim for dim in unknown[-2:] if dim not in source.variables]
         unknown = [dim for dim in unknown if dim not in bare]
     if unknown:
-        sampled = [dim for dim in source.variables[name].dims if dim not in (*sizes, *grid.coords)]
+        roles = roles_of(source, source.variables[name])
+        sampled = [dim for dim, role in roles.items() if role in SAMPLE_ROLES]
         raise InputError(
             f"Cannot tell what the dimension {unknown[0]!r} of {name} in {source.name} is. If it "
             f"holds samples, pass {as_option([unknown[0], *sampled])}; if it is part of each "

@@ -7,11 +7,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble.spellings import Span, span_of
-from ensketch.ensemble.times import MONTH, Clock, add_months, shifted
+from ensketch.ensemble.times import MONTH, Clock, add_months, clock_of, shifted
 
 START, LEAD, TIME = "forecast_reference_time", "forecast_period", "time"
 MARKS = {"init": START, "lead": LEAD, "time": TIME}
 """The `standard_name` that a label of each role carries."""
+VALID_TIME = "valid_time"
 
 _COUNTED_MONTHS = ("forecastmonth", "forecast_month", "leadtime_month", "fcmonth")
 
@@ -23,7 +24,7 @@ def valid_times(starts: Clock, name: str, leads: xr.Variable) -> Clock | None:
     if values.dtype.kind == "m":
         values, span = values / np.timedelta64(1, "us"), Span(microseconds=1)
     elif values.dtype.kind not in "iuf":
-        return None
+        return clock_of(values)  # leads that count from the start are dates already
     elif name.lower() in _COUNTED_MONTHS and values.min() >= 1:
         # C3S counts from 1, which is the first month that the forecast covers in full.
         stamps, values, span = -(-stamps // MONTH) * MONTH, values - 1, Span(months=1)

@@ -130,7 +130,10 @@ def read_part(
     step = timed[-1] if timed else scalars.get("time", dims[-1] if dims else "")
     outer = [scalars["member"]] if "member" in scalars else []
     outer += [dim for dim in dims if dim != step]
-    outer += [scalars["init"]] if "init" in scalars and roles.get(step) == "lead" else []
+    if roles.get(step) == "lead" and "init" in scalars:
+        outer.append(scalars["init"])
+    elif roles.get(step) == "lead" and "init" not in roles.values() and "time" in scalars:
+        outer.append(scalars["time"])
     if roles.get(step) == "init" and "lead" in scalars and _is_later(source, scalars["lead"]):
         outer.append(scalars["lead"])
     roles |= {name: role for role, name in scalars.items()}

@@ -4,6 +4,7 @@ import numpy as np
 
 from ensketch.ensemble.conventions import SAMPLE_ROLES, linked, role_of
 from ensketch.ensemble.dating import sample_clock
+from ensketch.ensemble.forecasts import VALID_TIME
 from ensketch.ensemble.parts import Part, sample_labels
 from ensketch.ensemble.samples import Samples
 
@@ -20,8 +21,11 @@ def prestacked(part: Part) -> Samples | None:
         (name for name in roles if roles[name] in SAMPLE_ROLES),
         key=lambda name: SAMPLE_ROLES.index(roles[name]),
     )
-    if {"init", "lead"} <= set(roles.values()):  # which give the date, and the order of the steps
-        names = [name for name in names if roles[name] != "time"]
+    dates = [name for name in names if roles[name] in ("init", "time")]
+    if "lead" in roles.values() and len(dates) > 1:  # start and lead give the date, and the order
+        start = min(dates, key=lambda name: (roles[name] != "init", name == VALID_TIME))
+        names = [name for name in names if name == start or name not in dates]
+        names.sort(key=lambda name: roles[name] == "lead")
     timed = part.step.clock and role_of(dim, source) in ("time", "init")
     members = [name for name in names if roles[name] == "member"]
     if any(axis.name in part.variable.dims for axis in part.outer) or not (

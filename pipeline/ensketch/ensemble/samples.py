@@ -9,10 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ensketch.ensemble.forecasts import LEAD, START, TIME, valid_times
+from ensketch.ensemble.forecasts import LEAD, START, TIME, VALID_TIME, valid_times
+from ensketch.ensemble.names import storable
 from ensketch.ensemble.times import DAY, Clock, clock_of, common_calendar, encoded_dates, iso_date
-
-_VALID_TIME = "valid_time"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +30,8 @@ class Samples:
     step_labels: xr.Variable | None
     independent: bool
     """The steps are members, not times."""
+    listed_dates: Clock | None = None
+    """Each row's date, where the source lists them in a coordinate on several dimensions."""
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -57,6 +58,8 @@ class Samples:
     @cached_property
     def forecast_dates(self) -> Clock | None:
         """The date that each row is for, where that is not simply its step."""
+        if self.listed_dates:
+            return self.listed_dates
         columns = {name: (labels, self.runs) for name, labels in self.run_labels.items()}
         if self.step_labels is not None:
             columns[self.step_name] = self.step_labels, self.steps
@@ -69,9 +72,9 @@ class Samples:
             clock = clock_of(labels.values)
             return clock and clock[rows]
 
-        if self.step_name == _VALID_TIME:
+        if self.step_name == VALID_TIME:
             return None
-        if LEAD not in named or named.get(TIME) == _VALID_TIME:
+        if LEAD not in named or named.get(TIME) == VALID_TIME:
             return dates(TIME)
         starts = dates(START) or dates(TIME)
         if starts is None and self.dated and self.calendar:
@@ -143,13 +146,11 @@ class Samples:
             coords[self.step_name] = steps[self.steps[kept]]
         elif len(kept) < len(self):  # nothing else would tell which samples remain
             coords["row"] = xr.Variable("sample", kept)
-        if (valid := self.forecast_dates) and any(
-            each.attrs.get("standard_name") == LEAD for each in coords.values()
-        ):
-            coords.setdefault(
-                _VALID_TIME, encoded_dates("sample", valid.keys[kept], valid.calendar)
-            )
-        return coords
+        leads = any(each.attrs.get("standard_name") == LEAD for each in coords.values())
+        if (valid := self.forecast_dates) and (leads or self.listed_dates):
+            dates = encoded_dates("sample", valid.keys[kept], valid.calendar)
+            coords.setdefault(VALID_TIME, dates)
+        return storable(coords)
 
     def period(self) -> str:
         """The first and last time, in words."""

@@ -12,12 +12,14 @@ _NAMED = "|".join(_MONTHS)
 _DAYS = (
     rf"(?P<day>\d\d?)[- ](?P<month>{_NAMED})[a-z]*[- ](?P<year>\d{{4}})",
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)?(?![-/])",
-    rf"(?P<year>[-+]?\d+)(?:[-/](?P<month>\d\d?|{_NAMED})(?:[-/](?P<day>\d\d?))?)?",
+    rf"(?P<year>[-+]?\d+)(?:[-/](?P<month>\d\d?|{_NAMED})(?:[-/](?P<day>\d\d?))?)?(?!\d)",
 )
 _TIME = (
-    r"(?:(?:[t_:]|\s*)(?P<hour>\d\d?)(?::?(?P<minute>\d\d?)(?::?(?P<second>\d\d?(?:\.\d*)?))?)?)?"
-    r"\s*(?:z|utc|gmt)?\s*(?:(?P<sign>[-+]?)(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?![\d:]))?"
+    r"(?:(?:[t_:]|\s*)(?P<hour>[0-2]?\d)"
+    r"(?::?(?P<minute>[0-5]?\d)(?::?(?P<second>[0-6]?\d(?:\.\d*)?))?)?(?![\d_]))?"
+    r"\s*(?:z|utc|gmt)?\s*(?:(?P<sign>[-+]?)(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?(?![\w:]))?"
 )
+_PLAINLY = re.compile(r"\d{4}[-/]\d\d?(?!\d)|-?\d{3,}-\d+-\d|\d{8}[T_ ]\d|\d\d?[- ][A-Za-z]")
 _COUNTING = re.compile(
     r"(.+?)(?:\s+since\s+|(?:\s+(?:after|from|ref)\s+|\s*@\s*)(?=-?\d+-\d|\d{4}))(.+)", re.I
 )
@@ -69,8 +71,8 @@ def date_of(text: str, whole: bool = True) -> Date | None:
 
 
 def is_date(text: str) -> bool:
-    """Whether a label is plainly a date, as against a number or a range such as 10-20."""
-    date = date_of(text) if re.match(r"\d{4}[-/]\d|\d{8}|\d\d?[- ][A-Za-z]", text) else None
+    """Whether a label is plainly a date, as against a serial number or a range such as 10-20."""
+    date = date_of(text) if _PLAINLY.match(text) else None
     return date is not None and 1 <= date.month <= 12 and 1 <= date.day <= 31
 
 

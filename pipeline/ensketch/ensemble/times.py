@@ -76,8 +76,12 @@ def read_clock(variable: Variable, source: str) -> Clock | None:
     if values.dtype.kind in "fMm" and np.isnan(values).any():
         raise InputError(f"{variable.name} in {source} has missing values.")
     units, calendar = variable.text("units"), variable.text("calendar")
+    if values.dtype.kind == "U" and all(len(x) in (6, 8, 10) and x.isdecimal() for x in values):
+        return _from_digits(values.astype(np.int64), "", _calendar(calendar))
     if values.dtype.kind not in "iuf":
         return clock_of(values, calendar)
+    if not units and spellings.date_digits(variable.text("long_name")):
+        units = variable.text("long_name")
     return _decoded(values.tobytes(), values.dtype.str, units, _calendar(calendar))
 
 
@@ -156,7 +160,8 @@ def _from_digits(values: NDArray[Any], units: str, calendar: str) -> Clock | Non
     """Numbers such as 19500615. Unless the units say so, their years must be those of our era."""
     whole = np.floor(values).astype(np.int64)
     digits = spellings.date_digits(units)
-    if not digits:
+    declared = bool(digits)
+    if not declared:
         digits = len(str(whole.max()))
         years = whole // 10 ** max(0, digits - 4)
         if units not in ("", "1") or digits not in (6, 8, 10, 12, 14):
@@ -171,7 +176,8 @@ def _from_digits(values: NDArray[Any], units: str, calendar: str) -> Clock | Non
         return None
     fraction = np.round(values % 1 * 86_400).astype(np.int64) * (digits == 8)  # of a day, from CDO
     offset = ((hour * 60 + minute) * 60 + second + fraction) * spellings.SECOND
-    return _from_fields(year, month, day + (digits == 6), offset, calendar)
+    day = np.maximum(day, declared or digits == 6)  # monthly data may leave the day at zero
+    return _from_fields(year, month, day, offset, calendar)
 
 
 def _stamps(dates: Any) -> Stamps:
