@@ -9,7 +9,9 @@ import xarray as xr
 
 from ensketch.ensemble import conventions
 from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.gathering import gathered
 from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.opening import assembled, holders_of
 from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
@@ -26,6 +28,7 @@ def conform(
         sources = new.sources
     else:
         sources = open_sources(_labelled(new, fields), storage_options)
+        sources = [in_group(each, trained.var) for each in sources]
         one_object = len(sources) == 1 and sources[0].location is None
         options = Options(
             duplicates=AS_GIVEN if one_object else trained.duplicates, sparse=trained.sparse
@@ -39,6 +42,7 @@ def conform(
         name = offered.pop() if renamed else field.name
         own = (_part(each, name, field, options, trained) for each in holders_of(name, sources))
         parts.append(sharing_coordinates(own))
+    parts, options, _ = gathered(sources, parts, options, as_listed=False)
     return assembled(fields, parts, options)
 
 

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from ensketch.ensemble import conventions
-from ensketch.ensemble import weights as weighting
 from ensketch.ensemble.dimensions import require_placed
 from ensketch.ensemble.field import Field
+from ensketch.ensemble.gathering import gathered
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.options import Options, choices, names, period
 from ensketch.ensemble.packing import float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.stacking import stack
+from ensketch.ensemble.weights import weighted
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
@@ -53,11 +55,12 @@ def open_ensemble(
         The dimensions that hold samples. By default those of members, forecasts and time.
     members
         Which files are one member: a regular expression whose match in the path is the label, a
-        label for each file, or "file". By default this follows from names and times.
+        label for each file or list item in the order given, or "file". By default this follows
+        from attributes, names and times.
     sel
         A subset by coordinate: a slice, a list or a value for each dimension.
     weights
-        "auto" (√area, else √cos(latitude), else none), None, or factors as an array or a file.
+        "auto" (√area, from the file or from its geometry), None, or factors as an array or a file.
         For several variables, a dict may give each its own.
     anomaly
         "mean", "month", "dayofyear", "ensemble-mean" or "trend", or several, removed in turn.
@@ -89,7 +92,7 @@ def open_ensemble(
         duplicates=duplicates,
         sparse=bool(sparse),
     )
-    ensemble = from_options(source, options, weights, storage_options)
+    ensemble = from_options(source, options, weights, storage_options, as_listed=True)
     for each in () if options.sample_dims else ensemble.fields:
         require_placed(each.name, each.grid, ensemble.sources)
     ensemble = ensemble.keeping(ensemble.kept)
@@ -102,9 +105,13 @@ def as_ensemble(data: Any) -> Ensemble:
 
 
 def from_options(
-    source: Any, options: Options, weights: Any, storage_options: dict[str, Any] | None
+    source: Any,
+    options: Options,
+    weights: Any,
+    storage_options: dict[str, Any] | None,
+    as_listed: bool = False,
 ) -> Ensemble:
-    sources = open_sources(source, storage_options)
+    sources = [in_group(each, options.var) for each in open_sources(source, storage_options)]
     options = replace(options, var=options.var or [_only_variable(sources)])
     holders = [holders_of(name, sources) for name in options.var]
     unused = [each for each in sources if not any(each in own for own in holders)]
@@ -114,25 +121,18 @@ def from_options(
         sharing_coordinates(read_part(each, name, options, alone=len(own) == 1) for each in own)
         for name, own in zip(options.var, holders, strict=True)
     ]
+    parts, options, older = gathered(sources, parts, options, as_listed)
     _require_dimensions(options, [own[0] for own in parts])
     fields = []
     for part in (own[0] for own in parts):
         chosen = weights.get(part.variable.name, "auto") if isinstance(weights, dict) else weights
-        if chosen is None:
-            factors, words = weighting.unweighted(part.grid)
-        elif isinstance(chosen, str) and chosen == "auto":
-            factors, words = weighting.automatic(
-                part.grid, part.source, part.variable, unused, options.sel
-            )
-        else:
-            factors, words = weighting.given(part.grid, chosen, options.sel, storage_options)
+        grid, factors, words = weighted(part, chosen, unused, options.sel, storage_options)
         attrs, used = descriptive(part.variable), ~np.isnan(factors)
         if not used.any():
             raise InputError(f"The latitudes in {part.source.name} are all missing.")
-        fields.append(
-            Field(part.variable.name, part.grid, attrs, np.nan_to_num(factors), words, used)
-        )
+        fields.append(Field(part.variable.name, grid, attrs, np.nan_to_num(factors), words, used))
     skipped = [each.name.rpartition("/")[2] for each in unused]
+    skipped += [f"{each.name} (an older version)" for each in older]
     return replace(assembled(fields, parts, options), skipped=skipped)
 
 

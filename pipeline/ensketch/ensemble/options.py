@@ -22,7 +22,7 @@ Choice = dict[str, Any]
 class Options:
     var: list[str] = field(default_factory=list)
     sample_dims: list[str] = field(default_factory=list)
-    members: str | list[str] | None = None
+    members: str | list[str] | dict[str, list[str]] | None = None
     sel: dict[str, Choice] = field(default_factory=dict)
     anomaly: list[str] = field(default_factory=list)
     base_period: Choice | None = None
