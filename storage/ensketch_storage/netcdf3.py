@@ -3,6 +3,7 @@
 The NetCDF library hides those offsets, reads a truncated file as zeros, and takes one thread only.
 """
 
+from dataclasses import replace
 from math import prod
 from typing import IO, Any
 
@@ -74,7 +75,8 @@ def open_netcdf3(file: Location) -> Source:
         if shape[:1] == (0,):
             shape, strides = (records, *shape[1:]), (record_size, *strides[1:])
         array = ContiguousArray.at(file, name, shape, dtype, entry["offset"], strides).require(size)
-        variables[name] = contiguous_variable(name, entry["dims"], entry["attrs"], array)
+        variable = contiguous_variable(name, entry["dims"], entry["attrs"], array)
+        variables[name] = replace(variable, default_fill=True)
     return Source(str(file), variables, attrs, file)
 
 

@@ -144,9 +144,10 @@ def _variable(
     load: Any = partial(_load, file, key)
     if dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES:  # spares opening the file again
         load = partial(np.asarray, dataset[()])
-    return Variable(
-        name, dims, shape, dtype, _attrs(dataset.attrs, dataset.attrs), load, lambda: array
-    )
+    attrs = _attrs(dataset.attrs, dataset.attrs)
+    # Bytes have no default fill when filling is off.
+    filled = dtype.kind in "iuf" and (dtype.itemsize > 1 or bool(dataset.fillvalue))
+    return Variable(name, dims, shape, dtype, attrs, load, lambda: array, default_fill=filled)
 
 
 def _load(file: Location, key: str) -> NDArray[Any]:

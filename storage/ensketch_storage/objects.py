@@ -20,6 +20,7 @@ from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import Source, Variable, plain_dims
 
 _LINKS = ("coordinates", "cell_measures", "bounds", "climatology", "grid_mapping")
+_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +160,7 @@ def from_xarray(item: Any, name: str) -> Source:
             variable.to_numpy,
             partial(_xarray_reader, f"{key} in {name}", variable),
             doubt,
+            encoding={key: variable.encoding[key] for key in _PACKING if key in variable.encoding},
         )
     return Source(name, variables, item.attrs)
 

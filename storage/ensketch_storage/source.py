@@ -34,6 +34,10 @@ class Variable:
     """A reader that can be sent to workers: for data."""
     doubt: str = ""
     """Why its missing values may be real ones."""
+    default_fill: bool = False
+    """Whether NetCDF's default fill for its type stands for no value."""
+    encoding: Mapping[str, Any] = field(default_factory=dict)
+    """The stored type and packing, where xarray has unpacked the values already."""
 
     @property
     def values(self) -> NDArray[Any]:
