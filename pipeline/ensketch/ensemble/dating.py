@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.ensemble.conventions import holds_dates, linked, plain_values, role_of
+from ensketch.ensemble.packing import unpacked
+from ensketch.ensemble.positions import values_at
 from ensketch.ensemble.times import (
     DAY,
     MONTH,
@@ -25,6 +27,7 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 
 _WHOLE_TIMES = ("xtime", "times", "time")  # of MPAS and WRF, where a restart may repeat a step
+_SPOT_CHECKS = 8
 _SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bounds are not its own
 
 
@@ -93,6 +96,8 @@ def _within_intervals(clock: Clock, time: Variable, source: Source) -> Clock:
     bounds = next((source.variables[name] for name in names if name in source.variables), None)
     if bounds is None:
         return _without_bounds(clock, time, source) if time.text("bounds") else clock
+    if _plainly_inside(time, bounds):
+        return clock
     edges = _edges(bounds, time, clock, source)
     if edges is None:
         return clock
@@ -102,6 +107,26 @@ def _within_intervals(clock: Clock, time: Variable, source: Source) -> Clock:
 def _mid_month(stamps: Stamps) -> bool:
     middle = np.abs(stamps % MONTH - 15 * DAY) <= DAY
     return len(stamps) > 1 and bool(middle.all() and np.diff(stamps // MONTH).all())
+
+
+def _plainly_inside(time: Variable, bounds: Variable) -> bool:
+    """Whether a few stamps, spread over the axis, lie inside bounds that count as they do.
+
+    NetCDF keeps each pair of bounds in a chunk of its own, so reading them all is slow.
+    """
+    if not (
+        time.dims
+        and bounds.shape == (*time.shape, 2)
+        and {time.dtype.kind, bounds.dtype.kind} <= set("iuf")
+        and bounds.text("units") in ("", time.text("units"))
+        and not time.text("climatology")
+    ):
+        return False
+    steps = time.shape[0]
+    rows = np.linspace(0, steps - 1, min(steps, _SPOT_CHECKS)).astype(np.int64)
+    stored = bounds.values[rows] if steps <= 64 else values_at(bounds, [rows, range(2)])
+    (low, high), stamps = unpacked(stored, bounds).T, plain_values(time)[rows]
+    return bool(((low <= stamps) & (stamps < high)).all())
 
 
 def _edges(
@@ -127,16 +152,8 @@ def _edges(
         return replace(bounds, dims=("edge",), shape=numbers.shape, attrs=attrs, load=numbers.copy)
 
     if values.dtype.kind in "iuf":
-        values, units = plain_values(flat(values, attrs)), attrs.get("units", "")
-        attrs = {"units": units, "calendar": clock.calendar}
-        if (
-            units == time.text("units")
-            and time.dtype.kind in "iuf"
-            and not time.text("climatology")
-        ):
-            own = plain_values(time)
-            if ((values[::2] <= own) & (own < values[1::2])).all():  # no need to decode them
-                return None
+        values = plain_values(flat(values, attrs))
+        attrs = {"units": attrs.get("units", ""), "calendar": clock.calendar}
     known = np.repeat((values == values).reshape(-1, 2).all(axis=1), 2)
     if not known.any():
         return None
@@ -204,7 +221,7 @@ def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
             moved = dict(zip(before.keys.tolist(), after.keys.tolist(), strict=True))
             if (known := np.isin(stamps, before.keys)).all():
                 return replace(clock, keys=np.array([moved[each] for each in stamps.tolist()]))
-            ending = known.any() and (after.keys != before.keys).any()
+            ending = bool(known.any() and (after.keys != before.keys).any())
     if ending:
         raise InputError(
             f"The {time.name} of {source.name} seems to mark the end of each mean, as CESM's does, "

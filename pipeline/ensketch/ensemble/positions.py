@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
 from ensketch.graphs.runtime import compute
+from ensketch_storage.chunked import Index
 from ensketch_storage.objects import DaskArray
 from ensketch_storage.reading import Reading
 from ensketch_storage.source import Source, Variable
@@ -58,13 +59,19 @@ def _ends(variable: Variable, dims: Sequence[str]) -> NDArray[Any]:
     """Its values at each corner of `dims`, stacked. All steps would be as large as the data."""
     sizes = zip(variable.dims, variable.shape, strict=True)
     index = [range(0, size, max(1, size - 1) if dim in dims else 1) for dim, size in sizes]
+    ends = values_at(variable, index)
+    ends = np.moveaxis(ends, [variable.dims.index(dim) for dim in dims], range(len(dims)))
+    return ends.reshape(-1, *ends.shape[len(dims) :])
+
+
+def values_at(variable: Variable, index: Sequence[Index]) -> NDArray[Any]:
+    """The stored numbers at these positions along each axis, read without the others."""
     array = replace(variable.open(), allow_absent=True)
     if isinstance(array, DaskArray):
         keys = array.keys(index)
         blocks = compute(*(Delayed(key, array.graph) for key in keys))
         array = replace(array, blocks=dict(zip(keys, blocks, strict=True)))
-    ends = np.empty([len(each) for each in index], variable.dtype)
+    values = np.empty([len(each) for each in index], variable.dtype)
     with Reading() as reading:
-        array.read(index, ends, reading)
-    ends = np.moveaxis(ends, [variable.dims.index(dim) for dim in dims], range(len(dims)))
-    return ends.reshape(-1, *ends.shape[len(dims) :])
+        array.read(index, values, reading)
+    return values

@@ -1,7 +1,7 @@
 """The ways in which files spell dates, spans of time, and units that count from a date."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 SECOND = 1_000_000
@@ -51,6 +51,7 @@ class Span(NamedTuple):
     microseconds: float = 0
 
 
+@lru_cache(maxsize=1 << 16)  # members repeat each other's dates
 def date_of(text: str, whole: bool = True) -> Date | None:
     """The date that `text` is or, unless `whole`, begins with. Month and day may be zero."""
     match = re.fullmatch if whole else re.match

@@ -94,8 +94,8 @@ def clock_of(values: NDArray[Any], calendar: str = "") -> Clock | None:
     if values.dtype.kind == "O" and hasattr(values[0], "calendar"):
         return Clock(_stamps(values), _calendar(values[0].calendar))
     if values.dtype.kind == "U" and all(map(spellings.is_date, values)):
-        dates = np.array([spellings.date_of(text) for text in values], np.int64)
-        return _from_fields(*dates.T, _calendar(calendar) if calendar else None)
+        year, month, day, offset = np.array([spellings.date_of(x) for x in values], np.int64).T
+        return _from_fields(year, month, day, offset, _calendar(calendar) if calendar else None)
     return None
 
 
@@ -211,10 +211,16 @@ def _first_day(month: int, calendar: str) -> int:
     return int(first.toordinal())
 
 
+@lru_cache(maxsize=16)  # each member asks for the same months
+def _first_days(months: bytes, calendar: str) -> NDArray[np.int64]:
+    with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
+        numbers = np.frombuffer(months, np.int64).tolist()
+        return np.array([_first_day(month, calendar) for month in numbers], np.int64)
+
+
 def _whole_days(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
     months, which = np.unique(stamps // MONTH, return_inverse=True)
-    with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
-        firsts = np.array([_first_day(month, calendar) for month in months.tolist()], np.int64)
+    firsts = _first_days(months.astype(np.int64).tobytes(), calendar)
     days: NDArray[np.int64] = firsts[which] + stamps % MONTH // DAY
     if calendar == "standard":  # which skips ten days of October 1582
         days -= 10 * ((stamps // MONTH == 1582 * 12 + 9) & (stamps % MONTH >= 14 * DAY))
