@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 from tempfile import mkdtemp
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -67,7 +68,7 @@ class OutOfCore:
 @pytest.fixture
 def out_of_core(monkeypatch, tmp_path):
     """No sketch counts as small enough for memory. The test fails unless some pass took blocks."""
-    from ensketch.graphs import memory, rows
+    from ensketch.graphs import memory, pair_counts, rows
 
     route = OutOfCore(monkeypatch, tmp_path)
     shares = memory.STREAMED_ROWS, memory.HELD_ROWS, memory.KEPT_ROWS, memory.DERIVED_ROWS
@@ -82,5 +83,11 @@ def out_of_core(monkeypatch, tmp_path):
     monkeypatch.setattr(memory.Share, "holds", holds_no_rows)
     for runner in ("map_tasks", "reduce_tasks"):  # rows in memory need neither
         monkeypatch.setattr(rows, runner, listing(getattr(rows, runner)))
+
+    def in_panels(lazy, *rest, real=pair_counts._panels):
+        route.passes += [] if isinstance(lazy, np.ndarray) else ["pair-distances"]
+        return real(lazy, *rest)
+
+    monkeypatch.setattr(pair_counts, "_panels", in_panels)
     yield route
     assert route.passes, "everything ran in memory"

@@ -11,10 +11,13 @@ from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.settling import survey_passes
 from ensketch.ensemble.table import Table
-from ensketch.graphs.budget import Memory, budget, limits
-from ensketch.graphs.layout import Layout, Tiling, TooLargeError, choose_tiling
+from ensketch.graphs.budget import Memory, budget, limits, reserved
+from ensketch.graphs.layout import Demand, Layout, Tiling, choose_tiling
+from ensketch.graphs.memory import LIBRARY_BYTES, Need, require
+from ensketch.graphs.moments import sums_need, variances_need
+from ensketch.graphs.pairs import TILES_WITH_SUMS, distances_need
 from ensketch.graphs.progress import format_size
-from ensketch.graphs.projection import CHUNK_BYTES, projection_demand
+from ensketch.graphs.projection import CHUNK_BYTES, projection_demand, projection_need
 from ensketch.kernels.bounds import check_fraction, default_dim, expected_eps
 from ensketch.kernels.operators import EXACT, KINDS, Rule, Selection, check_seed, random_rule
 from ensketch_storage.errors import InputError
@@ -22,6 +25,8 @@ from ensketch_storage.errors import InputError
 DEFAULT_EPS = 0.1
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
 _MOST_K = 2**24
+# Labels, order, masks and weights, which are also encoded for the store; and an anomaly's design.
+_SAMPLE_BYTES, _CELL_BYTES, _STEP_BYTES, _TERM_BYTES = 150, 64, 100, 500
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Plan(Table):
     """As requested, or "exact" where projecting would not reduce the data."""
     rule: Rule
     tiling: Tiling
+    peak_memory: int
 
     @property
     def k(self) -> int:
@@ -88,10 +94,6 @@ class Plan(Table):
     @property
     def output_bytes(self) -> int:
         return self.n_samples * self.k * self.ensemble.dtype.itemsize
-
-    @property
-    def peak_memory(self) -> int:
-        return self.tiling.peak_memory
 
     @property
     def passes(self) -> int:
@@ -176,19 +178,68 @@ def plan_for(
         k = default_dim(len(ensemble.samples), request.eps or DEFAULT_EPS)
         kind = EXACT if k >= ensemble.n_features else kind
     if k is None or kind == EXACT:
-        rule: Rule = Selection(np.flatnonzero(flat_mask(ensemble.fields)))
+        rule = _exact_rule(ensemble)
     else:
         rule = random_rule(kind, k, request.seed)
 
-    matrix, itemsize = ensemble.matrix, ensemble.dtype.itemsize
-    demand = projection_demand(rule, ensemble.dtype, shift=bool(ensemble.climatology))
-    demand = replace(demand, tile_copy=min(1.0, 2 * AUDITED_SAMPLES / matrix.n_rows))
-    if not in_memory:
-        return Plan(ensemble, request, kind, rule, choose_tiling(matrix, demand, budget(), earlier))
-    audited = min(AUDITED_SAMPLES, matrix.n_rows) * matrix.n_columns * itemsize
-    held = matrix.n_rows * rule.k * itemsize + audited
-    try:
-        tiling = choose_tiling(matrix, replace(demand, driver_bytes=held, rows_held=True), budget())
-    except TooLargeError as error:
-        raise TooLargeError(f"{str(error)[:-1]}; pass store= to keep the sketch on disk.") from None
-    return Plan(ensemble, request, kind, rule, tiling)
+    demand = _demand(ensemble, rule, in_memory)
+    need = _need(ensemble, demand)
+    if reserved() is None:
+        what = f"Projecting {ensemble.n_samples:,} samples to k={rule.k:,}"
+        require(need, what, "pass store= to keep the sketch on disk" if in_memory else "")
+    allowed = budget()
+    tiling = choose_tiling(ensemble.matrix, demand, allowed, earlier)
+    peak = allowed.held + LIBRARY_BYTES + need.shared + allowed.threads * need.per_task
+    return Plan(ensemble, request, kind, rule, tiling, max(tiling.peak_memory, int(peak)))
+
+
+def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
+    """For a sketch in a store, with the default operator or, with no k, exact."""
+    rule = _exact_rule(ensemble) if k is None else random_rule("fourier", k, 0)
+    return _need(ensemble, _demand(ensemble, rule, in_memory=False))
+
+
+def moment_terms(ensemble: Ensemble) -> int:
+    """How many sums of each cell give the variance of its anomalies."""
+    terms = sum(_terms_by_step(ensemble))
+    return 2 * terms if ensemble.options.base_period else terms
+
+
+def _terms_by_step(ensemble: Ensemble) -> list[int]:
+    return [step.design.shape[1] for step in ensemble.anomaly.steps] if ensemble.anomaly else []
+
+
+def _exact_rule(ensemble: Ensemble) -> Rule:
+    return Selection(np.flatnonzero(flat_mask(ensemble.fields)))
+
+
+def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
+    n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
+    terms = sorted(_terms_by_step(ensemble))
+    held = n * (_SAMPLE_BYTES + _STEP_BYTES * len(terms)) + d * _CELL_BYTES
+    held += _TERM_BYTES * sum(terms)
+    # The audit sums the terms that its samples touch, and chooses them to share the rarest.
+    sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
+    sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])
+    if in_memory:
+        held += rule.k * (n * itemsize + 24 * sum(terms))
+        held += d * (min(AUDITED_SAMPLES, n) * itemsize + 8 * min(n, sums * TILES_WITH_SUMS))
+    return replace(
+        projection_demand(rule, ensemble.dtype, shift=bool(terms)),
+        tile_copy=min(1.0, 2 * AUDITED_SAMPLES / n),
+        gathered_bytes=8 * sums,
+        driver_bytes=held,
+        rows_held=in_memory,
+    )
+
+
+def _need(ensemble: Ensemble, demand: Demand) -> Need:
+    matrix, surveys = ensemble.matrix, survey_passes(ensemble)
+    audited = min(AUDITED_SAMPLES, matrix.n_rows)
+    other = distances_need(matrix, audited) + Need(4 * audited * demand.row_bytes)
+    if "cell means" in surveys:
+        other |= sums_need(matrix)
+    if "variances" in surveys:
+        other |= variances_need(matrix, moment_terms(ensemble))
+    reading = projection_need(matrix, demand, bool(ensemble.climatology))
+    return reading | (other + Need(demand.driver_bytes))

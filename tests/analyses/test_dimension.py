@@ -6,6 +6,7 @@ from scipy.spatial.distance import pdist
 
 import ensketch as es
 from ensketch.graphs import pair_counts
+from ensketch.graphs.memory import Share
 from ensketch.kernels.lorenz import lorenz63
 
 
@@ -21,8 +22,7 @@ def assert_counts(result, distances):
 @pytest.fixture
 def in_panels(monkeypatch):
     monkeypatch.setattr(pair_counts, "_PANEL_ROWS", 70)
-    monkeypatch.setattr(pair_counts, "_GROUP_BYTES", 30_000)
-    monkeypatch.setattr("ensketch.graphs.rows._HELD_BYTES", 0)
+    monkeypatch.setattr(pair_counts, "PANELS", Share(1, 30_000))
 
 
 @pytest.mark.parametrize("window", [0, 5, 1000])
@@ -43,13 +43,14 @@ def test_near_duplicates_on_a_large_offset(dtype, offset, nudge):
     assert_counts(es.correlation_dimension(rows), pdist(rows))
 
 
-def test_on_worker_processes(in_panels, client):
+def test_a_stored_sketch_on_worker_processes(in_panels, out_of_core, client):
     rows = np.random.default_rng(0).standard_normal((200, 20))
-    assert_counts(es.correlation_dimension(rows), pdist(rows))
+    assert_counts(es.correlation_dimension(out_of_core.sketch(rows, 30)), pdist(rows))
+    assert out_of_core.ran("pair-distances")
 
 
 def test_a_sample_of_pairs_estimates_the_same_curve(in_panels, monkeypatch):
-    monkeypatch.setattr(pair_counts, "_GROUP_BYTES", 10**9)
+    monkeypatch.setattr(pair_counts, "PANELS", Share(1))
     states = lorenz63(2000)
     result = es.correlation_dimension(states, pairs=200_000)
     assert not result.all_pairs and result.pairs == pytest.approx(200_000, rel=0.1)

@@ -110,10 +110,11 @@ def test_an_anomaly_of_many_terms_costs_one_more_read(streamed, monkeypatch):
 
 @pytest.mark.parametrize("chunks", [(1, 10, 13, 24), (3, 60, 4, 8), (1, 20, 5, 12)])
 def test_raw_stores_and_the_count_of_reads(tmp_path, streamed, monkeypatch, chunks):
+    from ensketch.graphs.memory import Share
     from ensketch.graphs.scan import Scan
 
     monkeypatch.setattr(eof_module, "_OWN_K", 32)
-    monkeypatch.setattr(eof_module, "_OWN_BYTES", 0)
+    monkeypatch.setattr(eof_module, "GUIDING_SKETCH", Share(0))
     data, seen, census = fields(), [], Scan.census
     data.to_zarr(tmp_path / "in.zarr", encoding={"tas": {"chunks": chunks}}, consolidated=False)
     monkeypatch.setattr(Scan, "census", lambda scan: seen.append(scan.tile.nbytes) or census(scan))

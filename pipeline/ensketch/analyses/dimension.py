@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.admission import admitted
 from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled
+from ensketch.analyses.needs import dimension_need
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.pair_counts import decorrelation_lag, pair_counts
 from ensketch.graphs.rows import held
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.scaling import LEAST_RATIO, Scaling, local_slopes, scaling_range
-from ensketch.projecting import as_sketch
 from ensketch_storage.errors import InputError
 
 
@@ -43,7 +44,7 @@ def correlation_dimension(
     pairs, seed = whole_number("pairs", pairs, 1), whole_number("seed", seed, 0)
     window = None if theiler is None else whole_number("theiler", theiler, 0)
     with analysing(workers, memory):
-        sketch = as_sketch(data)
+        sketch, _ = admitted(data, "The correlation dimension", dimension_need)
         n, matrix = sketch.n_samples, held(sketch.matrix)
         if window is None:
             lag = decorrelation_lag(matrix, sketch.series)

@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.admission import Shape, admit_raw
 from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled
+from ensketch.analyses.needs import eof_need
 from ensketch.analyses.saving import identity, operator_name, save_result
-from ensketch.analyses.source import source_reader
+from ensketch.analyses.source import reachable_source, source_reader
 from ensketch.ensemble.field import on_grids
+from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.settling import survey_passes
 from ensketch.graphs.budget import Memory, scratch_folder
+from ensketch.graphs.memory import GUIDING_SKETCH, require
 from ensketch.graphs.principal import principal_axes, rough_scores
 from ensketch.graphs.refining import Reader, is_small, step_width
 from ensketch.graphs.rows import held
@@ -27,7 +32,6 @@ from ensketch_storage.errors import InputError
 
 _OWN_K = 512
 _LEAST_ERROR = 1e-6  # the estimates leave out rounding, so a smaller one means no more than this
-_OWN_BYTES = 64_000_000  # a larger sketch of our own goes to scratch files
 
 
 def eof(
@@ -68,7 +72,9 @@ def eof(
         whole_number("max_reads", max_reads, 3),
     )
     tolerance = check_fraction("tolerance", tolerance)
-    with analysing(workers, memory), sketch_for(data, n_modes, refine) as (sketch, reads):
+    with analysing(workers, memory), ExitStack() as stack:
+        data, source = _admitted(data, source, n_modes, refine)
+        sketch, reads = stack.enter_context(sketch_for(data, n_modes, refine))
         if sketch.n_samples < 2:
             raise InputError("EOFs need at least 2 samples, and the data has 1.")
         count = min(n_modes, sketch.n_samples - 1, sketch.n_features)
@@ -84,18 +90,40 @@ def eof(
     return result
 
 
+def _admitted(
+    data: object, source: object, n_modes: int, refine: bool
+) -> tuple[Sketch | Ensemble, object]:
+    """The data and the source, opened but not read, if the budget covers the whole analysis."""
+    what, need = f"Finding {n_modes} EOFs", partial(eof_need, modes=n_modes, refine=refine)
+    if is_sketch(data):
+        sketch = as_sketch(data)
+        ensemble = reachable_source(sketch, source)
+        require(need(Shape.of(sketch, ensemble)), what, "ask for fewer")
+        return sketch, ensemble
+    ensemble = as_ensemble(data)
+    admit_raw(ensemble, _guiding_k(ensemble, n_modes, refine), what, need, reads_source=True)
+    return ensemble, source
+
+
+def _guiding_k(ensemble: Ensemble, n_modes: int, rough: bool) -> int | None:
+    """The size of a sketch that need only guide the refinement; None if an exact one is wanted."""
+    k = max(_OWN_K, 4 * n_modes)
+    return k if rough and ensemble.n_features > k else None
+
+
 @contextmanager
 def sketch_for(data: Any, n_modes: int, rough: bool) -> Iterator[tuple[Sketch, int]]:
     """A sketch of the data, exact where that is as cheap, and the reads that it took."""
     if is_sketch(data):
         yield as_sketch(data), 0
         return
-    ensemble, k = as_ensemble(data), max(_OWN_K, 4 * n_modes)
+    ensemble = as_ensemble(data)
+    k = _guiding_k(ensemble, n_modes, rough)
     with ExitStack() as stack:
-        if not rough or ensemble.n_features <= k or is_small(ensemble.matrix):
+        if k is None or is_small(ensemble.matrix):
             sketch = as_sketch(ensemble)
         else:
-            large = ensemble.n_samples * k * ensemble.dtype.itemsize > _OWN_BYTES
+            large = not GUIDING_SKETCH.holds(ensemble.n_samples * k * ensemble.dtype.itemsize)
             folder = stack.enter_context(scratch_folder()) if large else None
             sketch = project(ensemble, k=k, audit=False, store=folder)
         mask_changed = bool(sketch.facts["findings"].get("dropped_cells"))

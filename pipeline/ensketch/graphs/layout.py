@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from math import ceil, prod
 from typing import Literal, NamedTuple
 
-from ensketch.graphs.budget import Budget
+from ensketch.graphs.budget import Budget, reserved
 from ensketch.graphs.matrix import Matrix, Piece, box_shape
+from ensketch.graphs.memory import LIBRARY_BYTES, Need, require
 from ensketch.graphs.memory import TooLargeError as TooLargeError
-from ensketch.graphs.progress import format_size
 from ensketch_storage.codecs import decoding_cost
 from ensketch_storage.objects import DaskArray
 
@@ -20,7 +20,8 @@ _TILE_BYTES = 4_000_000, 1_000_000_000  # least and most input for one task
 _TILE_RESULT_BYTES = 32_000_000
 _DASK_TILE_BYTES = 64_000_000
 _WORK_BYTES = 8_000_000  # small buffers of one task
-_DRIVER_BYTES = 45_000_000  # libraries that a pass goes on to import, and its graph
+_ELBOW_BYTES = 24_000_000  # beyond the leanest cut, which may be very slow
+_COARSE = 5  # a pass's least need is sought among every fifth size of block
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
@@ -42,6 +43,8 @@ class Demand:
     """What the tiles hand on stays in memory."""
     column_bytes: int = 0
     """Held for each column of a block."""
+    gathered_bytes: int = 0
+    """The same, but with no say in the cut unless memory is short."""
     result_bytes: int = 0
     """Returned for each column of a tile, to be added up over the tiles."""
     task_bytes: int = 0
@@ -88,20 +91,33 @@ class Tiling:
         return max(layout.reads for layout in self.layouts)
 
 
+def pass_need(matrix: Matrix, demand: Demand) -> Need:
+    """What one pass over the matrix needs at least."""
+    layouts = _frugal_layouts(matrix, demand)
+    shared = _shared(matrix, demand) + sum(_held(matrix, demand, each) for each in layouts)
+    return Need(shared, max(_task(demand, each) for each in layouts))
+
+
 def choose_tiling(
     matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
 ) -> Tiling:
-    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does."""
-    shared = budget.held + _DRIVER_BYTES + demand.driver_bytes
-    shared += 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
-    free = budget.memory - shared
-    fewest = budget.threads if budget.remote else 1  # a cluster's threads are not ours to idle
+    """The best cut that fits or, for a job that was admitted, the one that `pass_need` counted."""
+    if tiling := fitting_tiling(matrix, demand, budget, earlier):
+        return tiling
+    if reserved() is None:
+        require(pass_need(matrix, demand), "Reading the data")
+    return _tiling(matrix, demand, budget, _frugal_layouts(matrix, demand), budget.fewest_threads)
 
-    def held(layout: Layout) -> int:
-        return demand.rows_held * layout.slabs * matrix.n_rows * demand.row_bytes
+
+def fitting_tiling(
+    matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
+) -> Tiling | None:
+    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does."""
+    free = budget.free - LIBRARY_BYTES - _shared(matrix, demand)
 
     def threads(layout: Layout) -> int:
-        return min(budget.threads, (free - held(layout) * len(matrix.columns)) // layout.memory)
+        held = _held(matrix, demand, layout) * len(matrix.columns)
+        return min(budget.threads, (free - held) // _task(demand, layout))
 
     def burden(layout: Layout) -> float:
         excess: float = max(1, layout.memory / demand.ample_bytes) ** _EXTRAVAGANCE
@@ -109,22 +125,52 @@ def choose_tiling(
 
     layouts = []
     for variable in range(len(matrix.columns)):
-        options = list(_options(matrix, variable, demand))
-        if earlier and threads(earlier[variable]) >= fewest:
-            options = [earlier[variable]]
-        least = min(fewest * option.memory + held(option) for option in options)
-        options = [each for each in options if threads(each) >= fewest]
-        if not options:
-            raise TooLargeError(
-                f"This job needs at least {format_size(shared + least)} of memory, and "
-                f"its budget is {format_size(budget.memory)}."
-            )
-        layouts.append(min(options, key=burden))
-    largest = max(layouts, key=lambda layout: layout.memory)
+        if earlier and threads(earlier[variable]) >= budget.fewest_threads:
+            layouts.append(earlier[variable])
+            continue
+        options = _options(matrix, variable, demand)
+        fitting = [each for each in options if threads(each) >= budget.fewest_threads]
+        if not fitting:
+            return None
+        layouts.append(min(fitting, key=burden))
+    return _tiling(matrix, demand, budget, layouts, min(map(threads, layouts)))
+
+
+def _frugal_layouts(matrix: Matrix, demand: Demand) -> list[Layout]:
+    """For each variable, the quickest of the cuts that take little more memory than any must."""
+
+    def size(layout: Layout) -> int:
+        return _task(demand, layout) + _held(matrix, demand, layout)
+
+    layouts = []
+    for variable in range(len(matrix.columns)):
+        options = list(_options(matrix, variable, demand, _COARSE))
+        most = min(map(size, options)) + _ELBOW_BYTES
+        lean = (each for each in options if size(each) <= most)
+        layouts.append(min(lean, key=lambda layout: layout.nanoseconds))
+    return layouts
+
+
+def _tiling(
+    matrix: Matrix, demand: Demand, budget: Budget, layouts: Sequence[Layout], threads: int
+) -> Tiling:
     tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.slabs for layout in layouts)
-    count = min(map(threads, layouts))
-    peak = shared + sum(map(held, layouts)) + min(tiles, count) * largest.memory
-    return Tiling(layouts, count, peak)
+    peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
+    peak += sum(_held(matrix, demand, each) for each in layouts)
+    peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
+    return Tiling(layouts, threads, peak)
+
+
+def _shared(matrix: Matrix, demand: Demand) -> int:
+    return demand.driver_bytes + 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
+
+
+def _held(matrix: Matrix, demand: Demand, layout: Layout) -> int:
+    return demand.rows_held * layout.slabs * matrix.n_rows * demand.row_bytes
+
+
+def _task(demand: Demand, layout: Layout) -> int:
+    return layout.memory + demand.gathered_bytes * prod(layout.box)
 
 
 def typical_piece(pieces: Sequence[Piece]) -> Piece:
@@ -132,11 +178,11 @@ def typical_piece(pieces: Sequence[Piece]) -> Piece:
     return max(pieces, key=lambda piece: (piece.array.decoding_bytes, prod(piece.grain)))
 
 
-def _options(matrix: Matrix, variable: int, demand: Demand) -> Iterator[Layout]:
+def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> Iterator[Layout]:
     piece = typical_piece(matrix.pieces[variable])
     lead, shape = piece.rows.ndim, matrix.columns[variable].shape
-    heights = _ladder(prod(piece.grain[:lead]), matrix.n_rows)
-    widths = _ladder(prod(piece.grain[lead:]), prod(shape))
+    heights = _ladder(prod(piece.grain[:lead]), matrix.n_rows, every)
+    widths = _ladder(prod(piece.grain[lead:]), prod(shape), every)
     widths += [prod(shape[axis:]) * prod(piece.grain[lead:][:axis]) for axis in range(len(shape))]
     boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
     for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
@@ -147,9 +193,9 @@ def _options(matrix: Matrix, variable: int, demand: Demand) -> Iterator[Layout]:
                 yield _costed(matrix, shape, piece, demand, cut)
 
 
-def _ladder(grain: int, total: int) -> list[int]:
+def _ladder(grain: int, total: int, every: int) -> list[int]:
     """Fractions and multiples of one chunk's extent, and fractions of the whole."""
-    rungs = [step << shift for shift in range(total.bit_length()) for step in (2, 3)]
+    rungs = [step << shift for shift in range(total.bit_length()) for step in (2, 3)][::every]
     sizes = {grain, total, *(-(-grain // rung) for rung in rungs)}
     sizes |= {min(total, grain * rung) for rung in rungs}
     sizes |= {min(total, grain * ceil(total / grain / parts)) for parts in (2, 4, 8)}
@@ -193,7 +239,7 @@ def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, 
     from_dask = isinstance(array, DaskArray)
 
     memory = _WORK_BYTES + demand.task_bytes + block + demand.block_row_bytes * rows
-    memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12) * width
+    memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12 + 2 * itemsize) * width
     memory += demand.result_bytes * d // slabs
     memory += int(demand.tile_copy * tile_rows * width * itemsize)
     if from_dask:

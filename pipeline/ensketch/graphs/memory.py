@@ -11,7 +11,7 @@ from ensketch.graphs.budget import budget, reserve, reserved
 from ensketch.graphs.progress import format_size
 from ensketch_storage.errors import InputError
 
-_LIBRARIES = 45_000_000  # those that a job goes on to import, and its graphs
+LIBRARY_BYTES = 45_000_000  # those that a job goes on to import, and its graphs
 _MARGIN, _DRIFT = 1.03, 15_000_000  # the next try starts from a process of another size
 
 
@@ -42,7 +42,7 @@ def require(need: Need | float, what: str, otherwise: str = "") -> None:
     ("ask for fewer modes"). The setting aside ends with the enclosing `limits` block.
     """
     need = need if isinstance(need, Need) else Need(need)
-    allowed, shared = budget(), _LIBRARIES + need.shared
+    allowed, shared = budget(), LIBRARY_BYTES + need.shared
     least = allowed.held + shared + allowed.fewest_threads * need.per_task
     if least > allowed.memory:
         enough = format_size(_rounded_up(_MARGIN * least + _DRIFT))
@@ -90,7 +90,7 @@ GUIDING_SKETCH = Share(1 / 4, 64e6)
 AUDITED_ROWS = Share(1 / 8)
 
 # Work that takes fewer reads with more memory.
-WHOLE_SOURCE = Share(1 / 6, 96e6)  # in float64
+WHOLE_SOURCE = Share(1 / 6)
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
 CHANNEL_MAPS = Share(1 / 12, 256e6)
 PANELS = Share(1 / 6, 450e6)

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.graphs.budget import budget
-from ensketch.graphs.layout import Demand, TooLargeError, choose_tiling
+from ensketch.graphs.layout import Demand, choose_tiling, fitting_tiling, pass_need
 from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.memory import Need
 from ensketch.graphs.products import PerRow
 from ensketch.graphs.scan import Census, Place, Scan, merged
 from ensketch.graphs.sweep import assemble, sweep, sweep_tiles, tiles_of, with_census
@@ -21,10 +22,24 @@ if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
 
 _ROUNDING = 1e-12  # of a column's raw spread: less variance than this is noise
+_SUMS = Demand(result_bytes=8)
+
+
+def sums_need(matrix: Matrix) -> Need:
+    return pass_need(matrix, _SUMS)
+
+
+def variances_need(matrix: Matrix, terms: int) -> Need:
+    """`terms` is the width of the anomaly's `moment_terms`."""
+    return pass_need(matrix, _by_strips(terms)) + Need(24 * matrix.n_columns)
+
+
+def _by_strips(terms: int) -> Demand:
+    return Demand(column_bytes=64 * (3 + terms))
 
 
 def column_sums(matrix: Matrix) -> tuple[NDArray[np.float64], Census]:
-    parts, census = sweep("read-means", matrix, _sums, merged, Demand(result_bytes=8))
+    parts, census = sweep("read-means", matrix, _sums, merged, _SUMS)
     return assemble(matrix, parts), census
 
 
@@ -44,28 +59,26 @@ def column_variances(
     anomaly = anomaly_for(everything)
     measured = None if kept is None else np.isin(everything, kept)
     rows = PerRow(np.empty((matrix.n_rows, 0)), measured, anomaly and anomaly.moment_terms)
-    size = 8 * (3 + (rows.terms.shape[1] if anomaly else 0))
+    terms = rows.terms.shape[1] if anomaly else 0
 
     def finish(parts: dict[Place, Moments], census: Census) -> dict[Place, NDArray[Any]]:
         own = census.rows_with_data(matrix.n_rows) if kept is None else kept
         fitted = anomaly_for(own) if len(own) else None
         return {place: _variance(moments, fitted) for place, moments in parts.items()}
 
-    try:
-        demand = Demand(column_bytes=16, result_bytes=2 * size)
-        parts, census = sweep("read-variances", matrix, _moments, merged, demand, rows)
+    kernel = partial(with_census, _moments)
+    at_once = Demand(column_bytes=16, gathered_bytes=24 * terms, result_bytes=16 * (3 + terms))
+    if tiling := fitting_tiling(matrix, at_once, budget()):
+        parts, census = sweep_tiles("read-variances", matrix, tiling, kernel, merged, rows)
         return assemble(matrix, finish(parts, census)), census
-    except TooLargeError:
-        pass
 
     # The sums of all columns do not fit: finish one strip of columns before starting the next.
-    tiling = choose_tiling(matrix, Demand(column_bytes=8 * size), budget())
+    tiling = choose_tiling(matrix, _by_strips(terms), budget())
     tiles = list(tiles_of(matrix, tiling))
     variances: dict[Place, NDArray[Any]] = {}
     censuses = []
     for place in dict.fromkeys(place for tile in tiles for place in tile.places):
         own = [replace(tile, places=(place,)) for tile in tiles if place in tile.places]
-        kernel = partial(with_census, _moments)
         parts, census = sweep_tiles("read-variances", matrix, tiling, kernel, merged, rows, own)
         variances |= finish(parts, census)
         censuses.append(census)

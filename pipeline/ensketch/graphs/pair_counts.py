@@ -9,6 +9,8 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget
+from ensketch.graphs.memory import LAGGED_ROWS, PANELS, Need
+from ensketch.graphs.projection import CHUNK_BYTES
 from ensketch.graphs.rows import Rows
 from ensketch.graphs.runtime import Needs, compute, reduce_tasks
 from ensketch.kernels.eigen import Array
@@ -16,8 +18,14 @@ from ensketch.kernels.pair_counts import PairCounts, count_pairs
 
 _PANEL_ROWS = 2048
 _PANEL_BYTES = 64_000_000
-_GROUP_BYTES = 450_000_000
-_ANCHORS = 256
+_LEAST_ROOM = 8_000_000
+_ANCHORS = 4, 256
+
+
+def pairs_need(n: int, row_bytes: int) -> Need:
+    """For `decorrelation_lag` and `pair_counts`: the smallest panels, and their chunks."""
+    lagged = 3 * _ANCHORS[0] * n.bit_length() * row_bytes
+    return Need(48 * n + lagged, max(2 * _LEAST_ROOM, 16 * row_bytes) + 4 * CHUNK_BYTES)
 
 
 def pair_counts(
@@ -30,16 +38,12 @@ def pair_counts(
     n, row_bytes = matrix.shape[0], matrix.shape[1] * matrix.dtype.itemsize
     allowed = budget()
     # A task holds two panels twice over, and about 16 bytes for each of their pairs.
-    room = max(allowed.per_task // 2, 8_000_000)
+    room = max(allowed.per_task // 2, _LEAST_ROOM)
     rows = min(_PANEL_ROWS / share**0.5, (room / 32 / share) ** 0.5)
     rows = max(2, min(rows, min(_PANEL_BYTES, room // 8) // row_bytes))
     count = int(np.ceil(n / rows))
     edges = np.linspace(0, n, count + 1).astype(int)
-    chunks = (tuple(np.diff(edges).tolist()), -1)
-    if isinstance(matrix, da.Array):
-        panels = matrix.rechunk(chunks)
-    else:
-        panels = da.from_array(matrix, chunks, name=False)
+    panels = _panels(matrix, edges)
     graph = dict(panels.__dask_graph__())
     clock = np.arange(n) + window * np.cumsum(np.r_[0, series[1:] != series[:-1]])
     clocks = np.split(clock, edges[1:-1])
@@ -49,7 +53,7 @@ def pair_counts(
         return Needs(build, [(panels.name, i, 0), (panels.name, j, 0)], [graph])
 
     # Dask keeps a panel until its last use, so a round meets only as many as memory holds.
-    at_once = max(1, int(min(_GROUP_BYTES, allowed.free // 6) // (rows * row_bytes)))
+    at_once = max(1, int(PANELS.bytes() // (rows * row_bytes)))
     groups = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
     total = PairCounts(0, 0, np.zeros(0, "i8"))
     for left, right in combinations_with_replacement(groups, 2):
@@ -57,6 +61,16 @@ def pair_counts(
         sizes = [int(2 * rows * row_bytes)] * len(tiles)
         total += reduce_tasks("pair-distances", partial(_count, window), tiles, add, sizes)
     return total
+
+
+def _panels(matrix: Rows, edges: Array) -> da.Array:
+    chunks = (tuple(np.diff(edges).tolist()), -1)
+    panels: da.Array = (
+        matrix.rechunk(chunks)
+        if isinstance(matrix, da.Array)
+        else da.from_array(matrix, chunks, name=False)
+    )
+    return panels
 
 
 def _tile(
@@ -87,8 +101,8 @@ def decorrelation_lag(matrix: Rows, series: Array) -> int:
     if len(lags) < 2:
         return 1
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
-    affordable = min(_PANEL_BYTES * 4, budget().free // 4) // (row_bytes * (len(lags) + 1))
-    picked = np.random.default_rng(0).permutation(starts)[: np.clip(affordable, 4, _ANCHORS)]
+    affordable = LAGGED_ROWS.bytes() // (row_bytes * (len(lags) + 1))
+    picked = np.random.default_rng(0).permutation(starts)[: np.clip(affordable, *_ANCHORS)]
     wanted, where = np.unique(picked[:, None] + np.r_[0, lags], return_inverse=True)
     rows = compute(matrix[wanted])[0]
     squares = [np.square(rows[later] - rows[first], dtype="f8").sum(1) for first, *later in where]

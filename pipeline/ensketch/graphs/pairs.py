@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.graphs.layout import Demand
+from ensketch.graphs.layout import Demand, pass_need
 from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.memory import Need
 from ensketch.graphs.runtime import reduce_tasks
 from ensketch.graphs.scan import Block, Scan, Strip
 from ensketch.graphs.scheduler import on_driver
@@ -22,6 +23,7 @@ from ensketch.kernels.sums import add_sums
 from ensketch_storage.shelf import Crate, Parcel, Shelf
 
 HEIGHT = 1024  # chosen samples that are compared at once
+TILES_WITH_SUMS = 24  # each band of tiles leaves sums of its own, and there are about so many
 _SEGMENT_VALUES = 2_000_000
 _MOST_TASKS = 64
 _ROWS, _SUMS = "rows", "sums"
@@ -87,12 +89,26 @@ class Gatherer:
                 shelve(crate, key, HEIGHT, rows, part)
 
 
-def gather(matrix: Matrix, probe: Probe, shelf: Shelf) -> list[Parcel]:
-    """A pass that does nothing but gather."""
+def gather_need(matrix: Matrix, probe: Probe) -> Need:
+    return pass_need(matrix, _demand(probe))
+
+
+def distances_need(matrix: Matrix, count: int) -> Need:
+    """For `Gathered.distances` among `count` samples: a segment of each side, and products."""
+    height, sides = min(count, HEIGHT), 1 + (count > HEIGHT)
+    segment = min(_SEGMENT_VALUES, height * matrix.n_columns)
+    return Need(8 * matrix.n_columns + 64 * height**2, 24 * sides * segment + 48 * height**2)
+
+
+def _demand(probe: Probe) -> Demand:
     share = (probe.slots >= 0).mean()
     terms = 0 if probe.sums is None else probe.sums.shape[1]
-    demand = Demand(column_bytes=8 * terms, tile_copy=min(1.0, 4 * share))
-    return list(sweep("read-audit", matrix, partial(_gather, shelf), add, demand, probe)[0])
+    return Demand(column_bytes=8 * terms, gathered_bytes=8 * terms, tile_copy=min(1.0, 4 * share))
+
+
+def gather(matrix: Matrix, probe: Probe, shelf: Shelf) -> list[Parcel]:
+    """A pass that does nothing but gather."""
+    return list(sweep("read-audit", matrix, partial(_gather, shelf), add, _demand(probe), probe)[0])
 
 
 def _gather(shelf: Shelf, scan: Scan) -> list[Parcel]:

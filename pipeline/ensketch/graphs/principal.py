@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ensketch.graphs.budget import budget
-from ensketch.graphs.memory import KEPT_ROWS, STREAMED_ROWS
-from ensketch.graphs.progress import format_size
-from ensketch.graphs.rows import SLAB_ROWS, Rows, add_up, gathered, held, stacked
+from ensketch.graphs.budget import budget, reserved
+from ensketch.graphs.memory import KEPT_ROWS, STREAMED_ROWS, Need, Share, require
+from ensketch.graphs.rows import Rows, add_up, gathered, held, loaded, rows_need, stacked
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
@@ -32,11 +31,46 @@ class Principal:
         return stacked("scores", partial(_scores, self.mean, self.axes), matrix)
 
 
+def principal_need(n: int, k: int, itemsize: int, q: int) -> Need:
+    """For `q` axes of an n × k matrix, and their scores."""
+    q = min(q, n, k)
+    need = _scatter_need(k) if k <= max(_DIRECT, 4 * q) else _search_need(n, k, _search_width(q))
+    if _cheaper_whole(n, k, itemsize, _search_width(q)):
+        need = Need(n * k * itemsize + 32 * k * q) + _scatter_need(n)
+    elif n < k and n <= _DIRECT:  # it may be in memory already
+        need |= _scatter_need(n)
+    return need + rows_need(n, k, itemsize) + Need(16 * n * q)
+
+
+def rough_need(n: int, k: int, itemsize: int, q: int) -> Need:
+    """For `rough_scores`."""
+    return _search_need(n, k, q) + rows_need(n, k, itemsize)
+
+
+def _scatter_need(size: int) -> Need:
+    """Partial sums of a square matrix wait in a tree, and its eigenvectors take copies."""
+    return Need(6 * 8 * size**2, 3 * 8 * size**2)
+
+
+def _search_need(n: int, k: int, width: int) -> Need:
+    return Need(8 * width * (8 * k + 4 * n), 2 * 8 * width * k)
+
+
+def _search_width(q: int) -> int:
+    return q + max(16, q // 2)
+
+
+def _cheaper_whole(n: int, k: int, itemsize: int, width: int) -> bool:
+    """Whether a few long rows take less memory than a search among them would."""
+    whole = n * k * itemsize + _scatter_need(n).shared
+    return n <= _DIRECT < k and whole < _search_need(n, k, width).shared / 2
+
+
 def principal_axes(
     matrix: Rows, q: int, rows: Array | None = None, steps: int = _STEPS
 ) -> Principal:
     """The leading `q` axes of the rows marked in `rows`; fewer if the rank is lower."""
-    matrix = _held_unless_streamed(matrix)
+    matrix = _held_unless_streamed(matrix, q)
     n, k = matrix.shape[0] if rows is None else int(np.count_nonzero(rows)), matrix.shape[1]
     if n < 2:
         raise InputError(f"Principal axes need at least 2 samples, not {n}.")
@@ -49,7 +83,7 @@ def principal_axes(
         scatter -= np.outer(sums, sums / n)
         values, axes = leading(scatter, q)
         return _principal(origin + sums / n, axes, values, float(np.trace(scatter)), n)
-    mean, total, modes = _search(matrix, rows, q, q + max(16, q // 2), steps)
+    mean, total, modes = _search(matrix, rows, q, _search_width(q), steps)
     # Within the span that the search found, float64 settles the axes and their variances.
     span = np.linalg.qr(modes.axes.astype("f8"))[0]
     values, rotation = leading(add_up(_NAME, partial(_score_scatter, mean, span), matrix, rows), q)
@@ -58,12 +92,12 @@ def principal_axes(
 
 def rough_scores(matrix: Rows, q: int) -> Array:
     """At most `q` series, in no unit, of which the first few lie near the leading scores."""
-    return _search(_held_unless_streamed(matrix), None, q, q, ROUGH_STEPS)[2].scores
+    return _search(held(matrix, _share_for(matrix)), None, q, q, ROUGH_STEPS)[2].scores
 
 
 def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
     """The scores on the leading `q` axes, and the total variance. Few rows need no axes."""
-    matrix = _held_unless_streamed(matrix)
+    matrix = _held_unless_streamed(matrix, q)
     if isinstance(matrix, np.ndarray) and 1 < len(matrix) <= min(_DIRECT, matrix.shape[1]):
         gram = _gram(matrix)
         values, vectors = leading(gram, q)
@@ -72,9 +106,18 @@ def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
     return principal.scores(matrix), principal.total
 
 
-def _held_unless_streamed(matrix: Rows) -> Rows:
+def _held_unless_streamed(matrix: Rows, q: int) -> Rows:
+    (n, k), width = matrix.shape, _search_width(min(q, *matrix.shape))
+    search = _search_need(n, k, width)
+    no_room = search.shared + budget().threads * search.per_task > budget().free / 2
+    if no_room and _cheaper_whole(n, k, matrix.dtype.itemsize, width):
+        return loaded(matrix)
+    return held(matrix, _share_for(matrix))
+
+
+def _share_for(matrix: Rows) -> Share:
     """A narrow matrix takes one pass, so holding it would only cost memory; a wide one, many."""
-    return held(matrix, STREAMED_ROWS if matrix.shape[1] <= _DIRECT else KEPT_ROWS)
+    return STREAMED_ROWS if matrix.shape[1] <= _DIRECT else KEPT_ROWS
 
 
 def _origin(matrix: Rows, rows: Array | None) -> Array:
@@ -91,12 +134,9 @@ def _search(
     They are sought in the matrix's own precision, which those units keep from overflowing.
     """
     n, k = matrix.shape[0] if rows is None else int(np.count_nonzero(rows)), matrix.shape[1]
-    threads = min(budget().threads, len(matrix) // SLAB_ROWS + 1)
-    if (needed := (8 + 2 * threads) * 8 * k * width) > (free := budget().free):
-        raise InputError(
-            f"{q} principal axes of {k:,} features need {format_size(needed)} of memory, and "
-            f"{format_size(free)} is free; project the data to a smaller k first."
-        )
+    if reserved() is None:
+        what = f"Finding {q} principal axes of {k:,} features"
+        require(_search_need(n, k, width), what, "project the data to a smaller k first")
     origin = _origin(matrix, rows)
     sums, squares = add_up(_NAME, partial(_sums, origin), matrix, rows, _add_each)
     mean, total = origin + sums / n, float(squares - sums @ sums / n)

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ensketch.graphs.layout import Demand
+from ensketch.graphs.layout import Demand, pass_need
 from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.memory import Need
 from ensketch.graphs.scan import Census, Place, Scan, merged
 from ensketch.graphs.sweep import assemble, sweep
 from ensketch.kernels.eigen import Array
@@ -45,15 +46,19 @@ def demand(matrix: Matrix, width: int, whole: Whole = None, terms: int = 0) -> D
         row_bytes=8 * width,
         column_bytes=2 * size,
         result_bytes=size if whole == "rows" else 8 * (width + terms + 3),
-        # The basis of the iteration, its images and their successors.
-        driver_bytes=6 * size * (matrix.n_columns + 2 * matrix.n_rows),
+        rows_held=whole is not None,
         whole=whole,
     )
 
 
+def maps_need(matrix: Matrix, width: int, terms: int = 0) -> Need:
+    """For `width` maps from one pass, with the coefficients and the copies that anomalies take."""
+    return pass_need(matrix, demand(matrix, width, None, terms)) + Need(32 * width * matrix.n_rows)
+
+
 def scores_of(matrix: Matrix, columns: Array) -> tuple[Array, Census]:
     """X·V, without X's weights."""
-    needs = demand(matrix, columns.shape[1])
+    needs = replace(demand(matrix, columns.shape[1]), rows_held=True)
     kernel = partial(_scores, columns.astype(matrix.dtype))
     parts, census = sweep("read-scores", matrix, kernel, merged, needs)
     return _by_row(matrix, parts), census
@@ -73,7 +78,7 @@ def maps_of(
 def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
     """Cᵀ·X, without X's weights."""
     width = coefficients.shape[1]
-    needs = replace(demand(matrix, width), driver_bytes=0)
+    needs = demand(matrix, width)
     kernel, rows = partial(_maps, False), PerRow(coefficients)
     (maps, _, _), _ = sweep("read-maps", matrix, kernel, _merged_each, needs, rows)
     return np.asarray(assemble(matrix, maps, (width,)))

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.graphs.budget import budget
+from ensketch.graphs.budget import budget, reserved
 from ensketch.graphs.finishing import Finishing
-from ensketch.graphs.layout import Demand, Tiling, choose_tiling
+from ensketch.graphs.layout import Demand, Tiling, choose_tiling, pass_need
 from ensketch.graphs.matrix import Matrix
+from ensketch.graphs.memory import Need, require
 from ensketch.graphs.pairs import Gatherer, Probe
 from ensketch.graphs.scan import Census, Scan, Strip, Tile
 from ensketch.graphs.shelved import Shelved, shelve
@@ -23,6 +24,7 @@ from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.shelf import Crate, Parcel, Shelf
 
 CHUNK_BYTES = 8_000_000
+_LABEL_BYTES, _CELL_BYTES = 100, 40  # for the coordinates of a new sample, and the census of a cell
 PRODUCT = "product"
 _CENSUS = "census"
 
@@ -36,6 +38,13 @@ def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
     # R is regenerated for each block, which only many rows make up for.
     slab = rule.slab_bytes(dtype.itemsize)
     return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=900_000_000)
+
+
+def projection_need(matrix: Matrix, demand: Demand, shift: bool) -> Need:
+    """For the pass, and for finishing chunks afterwards, which anomalies do in float64."""
+    chunk = min(matrix.n_rows * demand.row_bytes, max(CHUNK_BYTES, demand.row_bytes))
+    reading = pass_need(matrix, demand)
+    return reading | Need(per_task=(8 if shift else 4) * chunk)
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,11 @@ def project_in_memory(
     """X·R − design·climatology for all rows, without an audit."""
     size = rule.k * matrix.dtype.itemsize
     demand = projection_demand(rule, matrix.dtype, design is not None)
-    demand = replace(demand, driver_bytes=matrix.n_rows * size, rows_held=True)
+    held = matrix.n_rows * (size + _LABEL_BYTES) + _CELL_BYTES * matrix.n_columns
+    demand = replace(demand, driver_bytes=held, rows_held=True)
+    if reserved() is None:
+        need = projection_need(matrix, demand, design is not None)
+        require(need, f"Transforming {matrix.n_rows:,} samples", "give it fewer at a time")
     height = max(1, CHUNK_BYTES // size)
     projection = Projection(rule, height, Shelf(), design is not None)
     outcome, census = projection.run(matrix, choose_tiling(matrix, demand, budget()))

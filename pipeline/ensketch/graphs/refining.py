@@ -5,24 +5,23 @@ otherwise. Data that is small is read once and kept.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ensketch.graphs import products
 from ensketch.graphs.budget import budget
-from ensketch.graphs.layout import TooLargeError, choose_tiling
+from ensketch.graphs.layout import fitting_tiling
 from ensketch.graphs.matrix import Matrix
-from ensketch.graphs.moments import column_variances
+from ensketch.graphs.memory import STEP_COLUMNS, WHOLE_SOURCE, Need
+from ensketch.graphs.moments import column_variances, variances_need
 from ensketch.graphs.sweep import assemble, read_whole
 from ensketch.kernels.centring import Centring
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading
 
 _HELD_VALUES = 12_000_000
 _WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
-_BLOCK_BYTES = 64_000_000  # of one block of maps
 _MOST_TERMS = 64  # of an anomaly, for their maps to be carried through a pass
 _EXACT, _STEPS_IN_MEMORY = 1e-12, 60
 
@@ -37,14 +36,41 @@ class Refined:
 
 
 def is_small(matrix: Matrix) -> bool:
-    return matrix.n_rows * matrix.n_columns <= min(_HELD_VALUES, budget().free // 48)
+    return (size := matrix.n_rows * matrix.n_columns) <= _HELD_VALUES and WHOLE_SOURCE.holds(
+        8 * size
+    )
 
 
 def step_width(matrix: Matrix, count: int) -> int:
     """More columns converge in fewer reads, and cost memory."""
     column = matrix.dtype.itemsize * (matrix.n_columns + 2 * matrix.n_rows)
-    affordable = min(_BLOCK_BYTES, budget().free // 40) // column
+    affordable = STEP_COLUMNS.bytes() // column
     return max(count + _LEAST_SPARE, min(max(_WIDTH, 2 * count), affordable))
+
+
+def thinnest_step(matrix: Matrix, count: int) -> int:
+    return min(count + _LEAST_SPARE, matrix.n_rows, matrix.n_columns)
+
+
+def reading_need(matrix: Matrix, width: int, terms: int) -> Need:
+    """For `Reader.maps` of `width` columns. `terms` counts the anomaly's `moment_terms`."""
+    carried = terms if terms <= _MOST_TERMS else 0
+    need = products.maps_need(matrix, width + 2, carried) + Need(32 * matrix.n_columns)
+    need |= Need(40 * (carried + 1) * matrix.n_rows)  # to make the terms orthonormal
+    if carried < terms:
+        need |= variances_need(matrix, terms) + Need(8 * width * (matrix.n_rows + matrix.n_columns))
+    return need + Need(8 * (carried + 4) * matrix.n_rows)
+
+
+def refining_need(matrix: Matrix, count: int, terms: int) -> Need:
+    """For `Reader.refine` of `count` modes, in steps of the least width."""
+    width = thinnest_step(matrix, count)
+    return reading_need(matrix, width, terms) + Need(_iteration_bytes(matrix, width))
+
+
+def _iteration_bytes(matrix: Matrix, width: int) -> int:
+    """The basis of the iteration, its images and their successors."""
+    return width * (5 * matrix.dtype.itemsize * matrix.n_columns + 80 * matrix.n_rows)
 
 
 class Reader:
@@ -80,11 +106,11 @@ class Reader:
             reads_a_step["rows"] = 1.4  # with its share of the read that starts it
         times = {}
         for whole, reads in reads_a_step.items():
-            with suppress(TooLargeError):
-                needs = products.demand(self.matrix, width, whole)
-                tiling = choose_tiling(self.matrix, needs, budget())
-                if whole is None or tiling.reads == 1:
-                    times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
+            needs = products.demand(self.matrix, width, whole)
+            needs = replace(needs, driver_bytes=_iteration_bytes(self.matrix, width))
+            tiling = fitting_tiling(self.matrix, needs, budget())
+            if tiling and (whole is None or tiling.reads == 1):
+                times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
         return min(times, key=times.__getitem__, default=None)
 
     def _read(self, columns: Array, *beside: Array, and_back: bool = False) -> tuple[Array, Any]:

@@ -12,7 +12,8 @@ import dask.array as da
 import numpy as np
 
 from ensketch.graphs.budget import budget, limits, local_threads
-from ensketch.graphs.memory import DERIVED_ROWS, HELD_ROWS, KEPT_ROWS, Share
+from ensketch.graphs.memory import DERIVED_ROWS, HELD_ROWS, KEPT_ROWS, Need, Share
+from ensketch.graphs.projection import CHUNK_BYTES
 from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
 from ensketch.graphs.scheduler import active_client, on_driver
 from ensketch.graphs.threads import own_threads
@@ -31,12 +32,26 @@ _HELD_BYTES = 0  # unused
 KEPT_BYTES = KEPT_ROWS
 
 
+def rows_need(n: int, k: int, itemsize: int) -> Need:
+    """For a pass over n × k: a task's blocks, and a slab of them as it is and in float64."""
+    blocks = min(n, _TASK_ROWS) * k * itemsize
+    blocks = min(n * k * itemsize, _TASK_BYTES, max(blocks, CHUNK_BYTES))
+    slab = min(n * k, max(SLAB_ROWS * k, _SLAB_VALUES))
+    return Need(per_task=blocks + slab * (8 + itemsize))
+
+
 def held(matrix: Rows, share: Share = HELD_ROWS) -> Rows:
     """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
     with on_driver():  # so that the budget is this process's too
-        if isinstance(matrix, np.ndarray) or not share.holds(matrix.nbytes):
-            return matrix
-        out = np.empty(matrix.shape, matrix.dtype)
+        return loaded(matrix) if share.holds(matrix.nbytes) else matrix
+
+
+def loaded(matrix: Rows) -> Array:
+    """All rows in memory."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    out = np.empty(matrix.shape, matrix.dtype)
+    with on_driver():
         compute(da.store(matrix, out, lock=False, compute=False))
     return out
 

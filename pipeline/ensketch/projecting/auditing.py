@@ -10,10 +10,19 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ensketch.ensemble.model import Ensemble
-from ensketch.graphs.budget import budget, scratch_folder
-from ensketch.graphs.pairs import HEIGHT, Gathered, Probe, gather
+from ensketch.graphs.budget import reserved, scratch_folder
+from ensketch.graphs.memory import AUDITED_ROWS, Need, require
+from ensketch.graphs.pairs import (
+    HEIGHT,
+    TILES_WITH_SUMS,
+    Gathered,
+    Probe,
+    distances_need,
+    gather,
+    gather_need,
+)
 from ensketch.kernels.distances import squared_distances
-from ensketch.projecting.distortion import Distortion
+from ensketch.projecting.distortion import MOST_LISTED, Distortion
 from ensketch.sketch import Sketch
 from ensketch_storage.location import Location
 from ensketch_storage.shelf import Parcel, Shelf
@@ -76,9 +85,14 @@ def audit_separately(
     """One pass of its own, for `pairs` (None: all) among `count` samples."""
     sample = Sample.of(ensemble, count, seed)
     positions = np.searchsorted(ensemble.kept, sample.rows)
+    if reserved() is None:
+        need = _audit_need(sketch, ensemble, sample)
+        require(need, f"Auditing {len(sample.rows):,} samples", "check fewer pairs")
+    terms = 0 if sample.probe.sums is None else sample.probe.sums.shape[1]
+    column_bytes = len(sample.rows) * ensemble.dtype.itemsize + 8 * terms * TILES_WITH_SUMS
     with ExitStack() as stack:
         shelf = Shelf()
-        if len(sample.rows) * ensemble.nbytes // len(ensemble.samples) > budget().free // 8:
+        if not AUDITED_ROWS.holds(column_bytes * ensemble.matrix.n_columns):
             shelf = Shelf(Location.of(stack.enter_context(scratch_folder())))
         parcels = gather(ensemble.matrix, sample.probe, shelf)
         slots = np.arange(len(sample.rows))
@@ -92,6 +106,20 @@ def audit_separately(
             pairs,
             eps,
         )
+
+
+def _audit_need(sketch: Sketch, ensemble: Ensemble, sample: Sample) -> Need:
+    count = len(sample.rows)
+    height = min(count, _height(sketch))
+    listed = 160 * min(count**2 // 2, 2 * MOST_LISTED)  # five columns, joined and then encoded
+    compared = Need(32 * height * sketch.k + 80 * height**2 + listed)
+    compared += distances_need(ensemble.matrix, count)
+    return (gather_need(ensemble.matrix, sample.probe) | compared) + Need(48 * sketch.n_samples)
+
+
+def _height(sketch: Sketch) -> int:
+    """Samples to compare at once."""
+    return max(64, min(HEIGHT, 8_000_000 // sketch.k))
 
 
 def audit_gathered(
@@ -121,7 +149,7 @@ def _compare(
     gathered = Gathered(parcels, ensemble.matrix, mixing)
     positions = np.searchsorted(ensemble.kept, sample.rows[slots])
     distortion = Distortion(sketch, eps or sketch.eps)
-    height = max(64, min(HEIGHT, 8_000_000 // sketch.k))
+    height = _height(sketch)
     groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
     for number, later in enumerate(groups):
         b = projected(later)
