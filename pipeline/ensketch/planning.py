@@ -26,7 +26,7 @@ DEFAULT_EPS = 0.1
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
 _MOST_K = 2**24
 # Labels, order, masks and weights, which are also encoded for the store; and an anomaly's design.
-_SAMPLE_BYTES, _CELL_BYTES, _STEP_BYTES, _TERM_BYTES = 150, 64, 100, 500
+_SAMPLE_BYTES, _CELL_BYTES, _STEP_BYTES, _TERM_BYTES = 150, 24, 100, 500
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
     n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
     terms = sorted(_terms_by_step(ensemble))
     held = n * (_SAMPLE_BYTES + _STEP_BYTES * len(terms)) + d * _CELL_BYTES
-    held += _TERM_BYTES * sum(terms)
+    held += _TERM_BYTES * sum(terms) + 32 * sum(each.weights.size for each in ensemble.fields)
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
     sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
     sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])

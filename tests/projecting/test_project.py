@@ -140,14 +140,14 @@ def test_a_job_that_cannot_fit_is_refused_with_both_numbers(tmp_path):
     huge = zarr.create_array(
         tmp_path / "x.zarr", shape=(10**6, 10**6), chunks=(1000, 10**6), dtype="f4"
     )
-    with pytest.raises(es.InputError, match=r"needs at least 8\.\d+ GB .* budget is 1\.5 GB"):
+    with pytest.raises(es.InputError, match=r"needs at least [89]\.\d+ GB .* budget is 1\.5 GB"):
         es.project(huge, store=tmp_path / "s.zarr", memory="1.5GB")
     assert not (tmp_path / "s.zarr").exists()
 
 
 def test_neither_the_sketch_nor_a_row_of_blocks_must_fit(tmp_path):
     huge = zarr.create_array(
-        tmp_path / "x.zarr", shape=(10**5, 10**8), chunks=(100, 10**5), dtype="f4"
+        tmp_path / "x.zarr", shape=(10**5, 10**7), chunks=(100, 10**5), dtype="f4"
     )
     allowed = budget().held + 10**9
     plan = es.plan(huge, memory=allowed)

@@ -13,7 +13,7 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from ensketch.graphs.scheduler import active_client
+from ensketch.graphs.scheduler import active_client, enclosing_worker
 from ensketch_clusters.job_memory import job_memory
 from ensketch_storage.errors import InputError
 
@@ -105,7 +105,9 @@ def scratch_folder() -> TemporaryDirectory[str]:
 
 
 def local_threads() -> int:
-    return _in_force().workers or dask.config.get("num_workers", None) or CPU_COUNT
+    """A call from inside a Dask task has that task's one thread, unless it asks for more."""
+    usual = 1 if enclosing_worker() else dask.config.get("num_workers", None) or CPU_COUNT
+    return _in_force().workers or usual
 
 
 def budget() -> Budget:
@@ -119,7 +121,10 @@ def budget() -> Budget:
 
         workers = expected_workers(client)
     if not workers:
-        spare = int(min(psutil.virtual_memory().available, job_memory() - held) * 3 / 4)
+        most, worker = job_memory(), enclosing_worker()
+        if worker and worker.memory_manager.memory_limit:
+            most = min(most, worker.memory_manager.memory_limit)
+        spare = int(min(psutil.virtual_memory().available, most - held) * 3 / 4)
         return Budget(local_threads(), memory or held + spare, held, remote=bool(client))
     threads = sum(worker["nthreads"] for worker in workers)
     whole_machine = psutil.virtual_memory().total

@@ -21,6 +21,7 @@ _TILE_RESULT_BYTES = 32_000_000
 _DASK_TILE_BYTES = 64_000_000
 _WORK_BYTES = 8_000_000  # small buffers of one task
 _ELBOW_BYTES = 24_000_000  # beyond the leanest cut, which may be very slow
+_RETAINED_BYTES = 64_000_000  # of what a thread has freed, the allocator may keep this much
 _COARSE = 5  # a pass's least need is sought among every fifth size of block
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
@@ -170,7 +171,8 @@ def _held(matrix: Matrix, demand: Demand, layout: Layout) -> int:
 
 
 def _task(demand: Demand, layout: Layout) -> int:
-    return layout.memory + demand.gathered_bytes * prod(layout.box)
+    size = layout.memory + demand.gathered_bytes * prod(layout.box)
+    return size + min(size, _RETAINED_BYTES)
 
 
 def typical_piece(pieces: Sequence[Piece]) -> Piece:

@@ -1,6 +1,5 @@
 """The projection's pass: each tile leaves its share of X·R on the shelf, and the audit's rows."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +23,7 @@ from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.shelf import Crate, Parcel, Shelf
 
 CHUNK_BYTES = 8_000_000
-_LABEL_BYTES, _CELL_BYTES = 100, 40  # for the coordinates of a new sample, and the census of a cell
+_LABEL_BYTES, _CELL_BYTES = 300, 24  # for the coordinates of a new sample, and the census of a cell
 PRODUCT = "product"
 _CENSUS = "census"
 
@@ -151,14 +150,9 @@ def project_in_memory(
 
 
 def _put_census(crate: Crate, census: Census, rounding: float) -> None:
-    facts = json.dumps([census.digest, sorted(census.absent), rounding])
-    holes = {str(place): counts for place, counts in census.holes.items()}
-    encoded = np.frombuffer(facts.encode(), np.uint8)
-    crate.put((_CENSUS,), facts=encoded, with_data=census.with_data[0], **holes)
+    crate.put((_CENSUS,), rounding=np.array([rounding]), **census.as_arrays())
 
 
 def _load_census(tile: Tile, parcel: Parcel) -> tuple[Census, float]:
     arrays = parcel.load()
-    digest, absent, rounding = json.loads(arrays["facts"].tobytes())
-    holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
-    return Census(holes, (arrays["with_data"],), frozenset(absent), tuple(digest)), rounding
+    return Census.from_arrays(tile, arrays), float(arrays["rounding"][0])

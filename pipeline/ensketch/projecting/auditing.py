@@ -46,8 +46,9 @@ class Sample:
     def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
         """The slots whose samples turned out to hold data; None if the sums were the wrong ones."""
         if settled.anomaly and len(settled.kept) < len(settled.samples):
-            needed = settled.anomaly.for_rows(self.rows)[1][settled.kept]
-            gathered = self.probe.sums[settled.kept]
+            with_data = np.union1d(settled.kept, settled.lone)
+            needed = settled.anomaly.for_rows(self.rows)[1][with_data]
+            gathered = self.probe.sums[with_data]
             if needed.shape != gathered.shape or abs(needed - gathered).max() > 1e-12:
                 return None
         return np.flatnonzero(np.isin(self.rows, settled.kept))
@@ -148,7 +149,7 @@ def _compare(
     mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
     gathered = Gathered(parcels, ensemble.matrix, mixing)
     positions = np.searchsorted(ensemble.kept, sample.rows[slots])
-    distortion = Distortion(sketch, eps or sketch.eps)
+    distortion = Distortion(sketch, eps)
     height = _height(sketch)
     groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
     for number, later in enumerate(groups):

@@ -191,5 +191,4 @@ def _finish(
         values = finishing.collect()
         return in_memory(name, values), values[np.isin(finishing.kept, wanted)]
     writer = store.writer(name, finishing.source.height)
-    writer.array.remove()  # an earlier try may have cut other chunks
     return writer.reader(finishing.shape, finishing.dtype), finishing.write(writer, wanted)
