@@ -103,6 +103,25 @@ def test_bounds_however_they_are_opened(tmp_path, calendar):
     assert es.open_ensemble(path, sel={"time": 2001}).n_samples == 12
 
 
+@pytest.mark.parametrize("edges", [EDGES, np.arange(25.0)])
+def test_a_variable_from_joined_files_is_dated_like_the_first(tmp_path, edges):
+    file = means(edges[1:], np.c_[edges[:-1], edges[1:]])
+    for top in (0, 12):
+        file.isel(time=slice(top, top + 12)).to_netcdf(tmp_path / f"{top:02}.nc")
+    with xr.open_mfdataset(sorted(tmp_path.iterdir())) as joined:
+        expected = noleap((edges[:-1] + edges[1:]) / 2)
+        assert dates(joined["v"]) == expected
+        assert dates(joined["v"][14:].rename(time="t")) == expected[14:]
+
+
+@pytest.mark.parametrize("place", [0.0, 0.5, 1.0])
+def test_bounds_of_a_long_axis(tmp_path, place):
+    days = np.arange(200.0)
+    file = means(days + place, np.c_[days, days + 1])
+    file.to_netcdf(tmp_path / "a.nc", unlimited_dims=["time"])
+    assert dates(tmp_path / "a.nc") == noleap(days + min(place, 0.5))
+
+
 def test_means_that_seem_to_have_lost_their_bounds_are_a_question():
     with pytest.raises(es.InputError, match=r"bounds \(edges\) are gone.*whole Dataset"):
         es.open_ensemble(xr.decode_cf(means(ENDS))["v"])

@@ -65,7 +65,7 @@ def role_of(name: str, source: Source) -> str | None:
     if variable is None:
         return by_name or _described(name)
     if role := _BY_STANDARD_NAME.get(variable.text("standard_name")):
-        return by_name if by_name in ("init", "lead") else role
+        return by_name if by_name in ("init", "lead") or name == "valid_time" else role
     units = variable.text("units").lower()
     if re.fullmatch(r"degrees?_?(north|n|east|e)", units):
         return "lat" if units.endswith(("north", "n")) else "lon"

@@ -205,24 +205,24 @@ def _accumulating(low: Stamps, high: Stamps) -> bool:
 
 def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
     """A clock whose declared bounds are gone, as they are from any DataArray."""
-    stamps, path = clock.keys, Path(time.text("bounds_file"))
-    # Whole years of months that are stamped February to January.
-    ending = not (stamps % MONTH).any() and len(stamps) > 11
-    ending = ending and (stamps.min() % YEAR, stamps.max() % YEAR) == (MONTH, 0)
-    origin = _readable(path)
-    if (
-        origin
-        and (stored := origin.variables.get(time.name))
-        and time.text("bounds") in origin.variables
-    ):
-        before = read_clock(stored, origin.name)
-        if before and before.calendar:
-            after = _within_intervals(before, stored, origin)
-            moved = dict(zip(before.keys.tolist(), after.keys.tolist(), strict=True))
-            if (known := np.isin(stamps, before.keys)).all():
-                return replace(clock, keys=np.array([moved[each] for each in stamps.tolist()]))
-            ending = bool(known.any() and (after.keys != before.keys).any())
-    if ending:
+    stamps, calendar = clock.keys, str(clock.calendar)
+    monthly = not (stamps % MONTH).any()
+    if stored := _as_stored(time):
+        before, after = stored
+        order = np.argsort(before)
+        places = order[np.searchsorted(before, stamps, sorter=order).clip(max=len(order) - 1)]
+        if np.array_equal(before[places], stamps):
+            return replace(clock, keys=after[places])
+        # Joined files remember only the first, whose last interval must stand for the others.
+        half = int(np.diff(microseconds(np.r_[after[-1], before[-1]], calendar))[0])
+        if half > 13 * DAY and not monthly:  # the user has moved them already
+            return clock
+        if half > 13 * DAY:
+            low = stamps - round(2 * half / (30.4 * DAY)) * MONTH
+            return replace(clock, keys=_centred(stamps, low, stamps, calendar, cyclic=False))
+        moved = shifted(stamps, -half, calendar)
+        return replace(clock, keys=np.where(before[places] == stamps, after[places], moved))
+    if monthly and len(stamps) > 11 and stamps.min() % YEAR == MONTH:  # from 1 February on
         raise InputError(
             f"The {time.name} of {source.name} seems to mark the end of each mean, as CESM's does, "
             f"and its bounds ({time.text('bounds')}) are gone. Pass the files or the whole Dataset "
@@ -231,8 +231,17 @@ def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
     return clock
 
 
-def _readable(path: Path) -> Source | None:
+def _as_stored(time: Variable) -> tuple[Stamps, Stamps] | None:
+    """The stamps in the file that xarray took `time` from, and the dates that they stand for."""
+    path = Path(time.text("bounds_file"))
     try:
-        return open_sources(path, None)[0] if path.is_file() else None
+        origin = open_sources(path, None)[0] if path.is_file() else None
     except InputError:  # xarray reads more formats
         return None
+    if not (origin and time.text("bounds") in origin.variables):
+        return None
+    for each in origin.variables.values():  # the axis may have been renamed since
+        if each.text("bounds") == time.text("bounds") and (stamps := _stamps(each)) is not None:
+            clock = sample_clock(origin, each, [])
+            return clock and (stamps, clock.keys)
+    return None
