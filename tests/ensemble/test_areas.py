@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -347,3 +348,54 @@ def test_volume_comes_before_area_and_follows_a_selection():
     np.testing.assert_allclose(areas_of(file, sel={"lev": 50})[0], 50 * SIZE)
     file["top"] = file["v"].isel(lev=0, drop=True)
     assert areas_of(file, "top")[1] == "√areacello"
+
+
+def test_a_root_that_kept_its_areas_name_is_not_rooted_again():
+    file = sized(garea=(SIZE, {"units": "m2"}))
+    found, words = areas_of(file, weights=file["garea"].copy(data=np.sqrt(SIZE)))
+    assert words == "given"
+    np.testing.assert_allclose(found, SIZE)
+
+
+def test_an_undeclared_fill_in_the_area_leaves_its_cell_out():
+    found, _ = areas_of(sized(area=(np.where(SIZE > 3, SIZE, -999),)))
+    np.testing.assert_allclose(found, np.where(SIZE > 3, SIZE, 0))
+
+
+def test_a_list_compressed_from_a_grid():
+    file, true = rectilinear(MERCATOR)
+    cells = np.flatnonzero(grids.ocean(*np.meshgrid(file["lat"], file["lon"], indexing="ij")))
+    file = file.assign(v=(("time", "sea"), np.ones((3, len(cells)))))
+    file = file.assign_coords(sea=("sea", cells, {"compress": "lat lon"}))
+    assert_proportional(areas_of(file)[0], true.ravel()[cells], 0.1)
+
+
+def test_a_reduced_grid_as_cdo_writes_it():
+    file, true = grids.reduced_gaussian()
+    lat, counts = np.unique(file["lat"], return_counts=True)
+    links = {"CDI_grid_latitudes": "lat", "CDI_grid_reduced_points": "points"}
+    values = file["v"].dims, file["v"].values, links
+    assert_proportional(
+        areas_of(xr.Dataset({"v": values}, {"lat": lat, "points": counts}))[0], true, 0.03
+    )
+
+
+def test_a_stretched_plane():
+    x = ("x", 5e5 + 100 * middles(STRETCHED), {"standard_name": "projection_x_coordinate"})
+    file = xr.Dataset({"v": (("time", "y", "x"), np.ones((3, 2, 60)))}, {"x": x})
+    assert_proportional(areas_of(file)[0][0], np.diff(STRETCHED), 0.05)
+
+
+def test_numbers_under_the_names_of_angles_repeat_nothing():
+    for lat in (np.arange(5.0), np.arange(100.0)):
+        assert areas_of(on(lat, np.arange(500.0)))[0].all()
+
+
+def test_a_regular_grid_needs_no_geometry_library():
+    script = (
+        "import sys, numpy as np, xarray as xr, ensketch as es\n"
+        "axes = {'time': [0, 1], 'lat': [0.0, 5, 10], 'lon': [0.0, 5, 10]}\n"
+        "es.open_ensemble(xr.DataArray(np.ones((2, 3, 3)), axes))\n"
+        "sys.exit('scipy.spatial' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

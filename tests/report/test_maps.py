@@ -6,6 +6,8 @@ import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import ensketch as es
+import grids
+from ensketch.kernels import healpix
 from ensketch.report import views
 from ensketch.report.raster import cells_under_pixels
 
@@ -63,6 +65,41 @@ def test_each_value_is_drawn_where_it_lies(kind):
     figure = es.plot_maps(globe(kind))
     west = figure.axes[0].get_xlim()[0]
     places = [(lon, lat) for lon in (12, 90, 168, 192, 270, 348) for lat in (-60, -15, 15, 60)]
+    expected = ["red" if quadrants(*place) > 0 else "blue" for place in places]
+    assert colours_at(figure, [((x - west) % 360 + west, y) for x, y in places]) == expected
+
+
+def opened(kind):
+    """Sources of a field that is positive in the north-east and the south-west."""
+    lat, lon = np.meshgrid(np.arange(-87.5, 90, 5), np.arange(0, 361.0, 5), indexing="ij")
+    file = {
+        "meridian": lambda: grids.on(lat[:, 0], lon[0] + 90),
+        "halo": lambda: grids.on(lat + np.cos(np.radians(lon)), lon + 90, ("y", "x")),
+        "cube": lambda: grids.cubed_sphere()[0],
+        "healpix": lambda: grids.listed(*healpix.centres(np.arange(3072), 16, True)),
+    }.get(kind, lambda: grids.variable_resolution()[0])()
+    file["v"] = (quadrants(file["lon"], file["lat"]) + 0 * file["v"]).transpose(*file["v"].dims)
+    bare = file.drop_vars(["lat", "lon"])
+    if kind == "healpix":
+        mapping = {
+            "grid_mapping_name": "healpix",
+            "refinement_level": 4,
+            "indexing_scheme": "nested",
+        }
+        return bare.assign(crs=((), 0, mapping))
+    if kind in ("mpas", "grid file"):
+        mesh = {f"{name}Cell": ("cell", np.radians(file[name].values)) for name in ("lat", "lon")}
+        return bare.assign(mesh) if kind == "mpas" else [bare, xr.Dataset(mesh)]
+    return file
+
+
+@pytest.mark.parametrize("kind", ["meridian", "halo", "cube", "healpix", "mpas", "grid file"])
+def test_a_models_grid_is_a_map_without_seams(kind):
+    sketch = es.project(es.open_ensemble(opened(kind), "v"), kind="exact", audit=False)
+    (patterns,) = sketch.maps(np.full((3, 1), 1 / 3), "mean", "mode").values()
+    figure = es.plot_maps(patterns)
+    west = figure.axes[0].get_xlim()[0]
+    places = [(lon, lat) for lon in (20, 88.8, 91.2, 160, 270) for lat in (-60, -15, 15, 60)]
     expected = ["red" if quadrants(*place) > 0 else "blue" for place in places]
     assert colours_at(figure, [((x - west) % 360 + west, y) for x, y in places]) == expected
 

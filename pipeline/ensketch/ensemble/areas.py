@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ensketch.ensemble.angles import radians
 from ensketch.ensemble.conventions import plain_values
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on
 from ensketch.kernels import lattice, spacing
 from ensketch.kernels.sphere import Floats, length, polygons, unit_vectors
@@ -20,6 +21,7 @@ Measured = tuple[xr.Variable, str]
 
 COSINE = "cos(latitude)"
 _CENTRES = "area from the coordinates"
+_PLANE = ("projection_x_coordinate", "projection_y_coordinate")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ def measured(grid: Grid, source: Source) -> Measured | None:
         mesh, dim = found
         return _relative(xr.Variable(dim, mesh.areas(dim))), f"area from the mesh {mesh.name}"
     if not lat or not lat.centres.ndim:
-        return None
+        return None if lat else _on_plane(grid)
+    if lat.centres.ndim == 1 and any(map(is_healpix, source.variables.values())):
+        return lat.centres.copy(data=np.ones(lat.centres.shape)), "area of HEALPix cells (equal)"
     if not lon:  # rows and columns with no longitudes: all that can be assumed is even steps
         return _cosine(lat), COSINE
     north, east = _together(lat.centres, lon.centres)
@@ -67,15 +71,15 @@ def repeated(grid: Grid, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The cells that copy a `usable` one: halos, folds and meridians that come round again."""
     lat, lon = (_angle(grid, None, name) for name in ("latitude", "longitude"))
     nothing = np.zeros([1] * len(grid.dims), bool)
-    if not lon or not lon.centres.ndim:
+    if not lon or not lon.centres.ndim or (not lat and grid.named("latitude") is not None):
         return nothing
     axis = not lat or not set(lat.centres.dims) & set(lon.centres.dims)
     if lon.centres.ndim == 1 and axis and (lat or lon.name in grid.dims):
         if np.isnan(lon.centres.values).any():
             return nothing
         which = spacing.meridians(lon.centres.values)[1]
-        if not len(which) / 2 < which.max() + 1 < len(which):
-            return nothing
+        if not 0 < len(which) - which.max() - 1 <= max(2, len(which) / 10):
+            return nothing  # or so many that these are no degrees
         order = np.argsort(~_anywhere(grid, usable, lon.centres), kind="stable")
         again = np.ones(len(which), bool)
         again[order[np.unique(which[order], return_index=True)[1]]] = False
@@ -162,6 +166,19 @@ def _rectilinear(lat: _Angle, lon: _Angle | None) -> Measured | None:
             if words == COSINE:
                 words = _CENTRES if edges is None else f"area from the bounds of {lon.name}"
     return areas if words == COSINE else _relative(areas), words
+
+
+def _on_plane(grid: Grid) -> Measured | None:
+    """For x and y with uneven steps, and no latitudes."""
+    areas = xr.Variable((), 1.0)
+    for dim in grid.dims:
+        axis = grid.coords.get(dim, areas)
+        if axis.attrs.get("standard_name") in _PLANE and axis.size > 2:
+            places, which = np.unique(axis.values.astype(np.float64), return_inverse=True)
+            places /= np.abs(places).max()  # like angles, below 1 and far from a full turn
+            if not spacing.is_even(places):
+                areas = areas * xr.Variable(dim, spacing.widths(places)[which])
+    return (_relative(areas), _CENTRES) if areas.ndim else None
 
 
 def _edges(angle: _Angle) -> Floats | None:

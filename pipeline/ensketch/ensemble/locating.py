@@ -7,10 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from ensketch.ensemble.conventions import plain_values
+from ensketch.ensemble.conventions import plain_values, role_of
+from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on
 from ensketch.kernels import healpix
 from ensketch.kernels.sphere import Floats
+from ensketch_storage.errors import InputError
 from ensketch_storage.objects import from_array
 from ensketch_storage.source import Source, Variable
 
@@ -21,11 +23,14 @@ _MARKS = ("latitude", "degrees_north"), ("longitude", "degrees_east")
 
 def located(source: Source, variable: Variable, dims: Sequence[str]) -> Source:
     """The source with a latitude and a longitude on `dims` marked or added, if it has the means."""
-    pair = _by_name(source, variable, dims) or _of_mesh(source, dims)
+    pair = (
+        _by_name(source, variable, dims)
+        or _of_mesh(source, dims)
+        or _gathered(source, variable, dims)
+        or _of_healpix(source, variable, dims)
+    )
     marked = {}
-    for each, (name, units) in zip(
-        pair or _of_healpix(source, variable, dims), _MARKS, strict=False
-    ):
+    for each, (name, units) in zip(pair, _MARKS, strict=False):
         own = {"units": "radians" if _MPAS.fullmatch(each.name) else units, **each.attrs}
         marked[each.name] = replace(each, attrs=own | {"standard_name": name})
     return replace(source, variables={**source.variables, **marked})
@@ -65,14 +70,35 @@ def _of_mesh(source: Source, dims: Sequence[str]) -> list[Variable]:
     mesh, dim = found
     if dim != mesh.face_dim:
         return [mesh.north, mesh.east]
-    x, y, z = mesh.faces[1].T
+    try:
+        x, y, z = mesh.faces[1].T
+    except InputError:  # which stops the run only if the areas are wanted
+        return []
     return _along(dim, np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x)))
+
+
+def _gathered(source: Source, variable: Variable, dims: Sequence[str]) -> list[Variable]:
+    """For a list that CF's `compress` draws from a grid, or CDO's form of a reduced grid."""
+    variables = source.variables
+    for dim in dims:
+        full = variables[dim].text("compress").split() if dim in variables else []
+        axes = {role_of(name, source): variables[name] for name in full if name in variables}
+        if len(full) == 2 and axes.keys() == {"lat", "lon"}:
+            cells = plain_values(variables[dim]).astype(np.intp)
+            at = dict(zip(full, np.divmod(cells, variables[full[1]].shape[0]), strict=True))
+            pair = axes["lat"], axes["lon"]
+            return _along(dim, *(plain_values(v).take(at[v.name], mode="clip") for v in pair))
+    rings = variables.get(variable.text("CDI_grid_latitudes"))
+    points = variables.get(variable.text("CDI_grid_reduced_points"))
+    if rings and points and variable.dims[-1] in dims and points.values.sum() == variable.shape[-1]:
+        lon = np.concatenate([np.arange(count) * 360 / count for count in points.values])
+        return _along(variable.dims[-1], np.repeat(plain_values(rings), points.values), lon)
+    return []
 
 
 def _of_healpix(source: Source, variable: Variable, dims: Sequence[str]) -> list[Variable]:
     """From a grid mapping as CF writes it, or as the DKRZ's catalogues do."""
-    maps = (v for v in source.variables.values() if v.text("grid_mapping_name") == "healpix")
-    if (mapping := next(maps, None)) is None:
+    if (mapping := next(filter(is_healpix, source.variables.values()), None)) is None:
         return []
     attrs = mapping.attrs
     side = int(attrs.get("healpix_nside", 2 ** int(attrs.get("refinement_level", 0))))
@@ -86,12 +112,12 @@ def _of_healpix(source: Source, variable: Variable, dims: Sequence[str]) -> list
             if each.dims == (dim,)
             and (each.text("standard_name") == "healpix_index" or each.name in ("cell", "cells"))
         ]
-        if numbers:
-            cells = plain_values(numbers[0]).astype(np.int64)
-            if cells.min() >= 0 and cells.max() < 12 * side**2:
-                return _along(dim, *healpix.centres(cells, side, order != "ring"))
-        elif variable.shape[variable.dims.index(dim)] == 12 * side**2:
+        cells = plain_values(numbers[0]).astype(np.int64) if numbers else None
+        size, count = variable.shape[variable.dims.index(dim)], 12 * side**2
+        if size == count and (cells is None or (cells[1:] > cells[:-1]).all()):
             return _along(dim, *_all_centres(side, order != "ring"))
+        if cells is not None and cells.min() >= 0 and cells.max() < count:
+            return _along(dim, *healpix.centres(cells, side, order != "ring"))
     return []
 
 

@@ -17,7 +17,7 @@ _FACTOR = re.compile(r"w|wgts?|weights?|factors?|.*(sqrt|root).*", re.IGNORECASE
 # What covers or drains into a cell has the units of its size, too.
 _CONTENTS = re.compile(
     r"(?<![a-z])(land|lake|ice|glac|snow|urban|crop|forest|veg|leaf|burn|irrig|wetland|flood|river|"
-    r"reservoir|drain|basin|catch|up(stream|area)|contrib|varia|err)"
+    r"reservoir|drain|basin|catch|up(stream|area)|contrib|var(?![a-z])|varia|square|err)"
 )
 
 
@@ -46,6 +46,10 @@ def may_be_size(variable: Variable) -> bool:
     return (
         has_size_units(variable) and not _CONTENTS.search(words) and (not cubed or "vol" in words)
     )
+
+
+def is_healpix(variable: Variable) -> bool:
+    return variable.text("grid_mapping_name") == "healpix"
 
 
 def staggering(name: str) -> str:

@@ -7,13 +7,21 @@ from ensketch.kernels.sphere import Floats
 
 Numbers = NDArray[np.int64]
 
+_BATCH = 1 << 16
+
 
 def centres(cells: Numbers, side: int, nested: bool) -> tuple[Floats, Floats]:
     """Latitudes and longitudes in degrees, on the grid of 12·side² cells."""
-    ring, lon = (_nested if nested else _ringed)(cells, side)
-    from_pole = np.minimum(ring, 4 * side - ring) / side
+    rings = np.arange(4 * side)
+    from_pole = np.minimum(rings, 4 * side - rings) / side
     height = np.where(from_pole < 1, 1 - from_pole**2 / 3, (2 - from_pole) * 2 / 3)
-    return np.degrees(np.arcsin(height)) * np.sign(2 * side - ring), lon % 360
+    parallels = np.degrees(np.arcsin(height)) * np.sign(2 * side - rings)
+    lat, lon = np.empty((2, len(cells)))
+    for start in range(0, len(cells), _BATCH):
+        some = slice(start, start + _BATCH)
+        ring, east = (_nested if nested else _ringed)(cells[some], side)
+        lat[some], lon[some] = parallels[ring], east % 360
+    return lat, lon
 
 
 def _nested(cells: Numbers, side: int) -> tuple[Numbers, Floats]:

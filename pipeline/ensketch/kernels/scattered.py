@@ -11,6 +11,7 @@ MOST_TRIANGULATED = 400_000
 _TICKS = 3_600_000_000  # in a turn: centres within a centimetre are one
 _PATCH, _OVERLAP = 96, 3
 _TREND = 16
+_FRINGE = 4
 _BATCH = 1 << 12
 
 
@@ -76,10 +77,13 @@ def _voronoi(points: Floats) -> Floats | None:
     a, b, c = (points[corner] for corner in triangles.T)
     turn = np.sign(dot(np.cross(b - a, c - a), centres))
     wedges = np.stack([triangle_areas(p, q, centres) for p, q in ((a, b), (b, c), (c, a))], axis=1)
-    shares = turn[:, None] * (wedges + np.roll(wedges, 1, axis=1)) / 2
+    wedges *= turn[:, None]
+    shares = (wedges + np.roll(wedges, 1, axis=1)) / 2
     areas = np.bincount(triangles.ravel(), shares.ravel(), len(points)).astype(np.float64)
     inner = areas > 0
-    inner[triangles[_over_voids(triangles, length(a - centres), len(points))]] = False
+    inner[triangles[_over_voids(hull, length(a - centres), np.roll(wedges, -1, axis=1) < 0)]] = (
+        False
+    )
     if not inner.any():
         return None
     areas[~inner] = _continued(points[inner], areas[inner], points[~inner])
@@ -99,16 +103,24 @@ def _continued(known: Floats, areas: Floats, places: Floats) -> Floats:
     return np.asarray(mean * np.exp(dot(slopes, places - middle).clip(-0.3, 0.3)))
 
 
-def _over_voids(triangles: NDArray[np.intp], radii: Floats, count: int) -> NDArray[np.bool_]:
-    """Triangles whose empty circles are far larger than the others at one of their corners."""
+def _over_voids(hull: ConvexHull, radii: Floats, beyond: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Triangles whose empty circles are far larger than the others at one of their corners.
+
+    `beyond` says whether the circle's centre lies across the side that faces each corner.
+    """
+    triangles, count = hull.simplices, hull.npoints
     corners, thrice = triangles.ravel(), np.repeat(radii, 3)
     least = np.full(count, np.inf)
     np.minimum.at(least, corners, thrice)
     excess = np.log(radii / least[triangles].min(axis=1))
     curvature = np.bincount(corners, 1 / thrice, count) / np.bincount(corners, None, count).clip(1)
+    width = radii * curvature[triangles].max(axis=1)
     # On a tidy mesh one absent cell stands out. Among haphazard points, only a wide void does.
-    tidy = excess > max(0.3, 6 * float(np.median(excess)))
-    return np.asarray(tidy | (radii * curvature[triangles].max(axis=1) > 4) | (radii > np.sqrt(2)))
+    void = (excess > max(0.3, 6 * float(np.median(excess)))) | (width > 7) | (radii > np.sqrt(2))
+    joins = beyond | (width > 2.5)[:, None]
+    for _ in range(_FRINGE):
+        void |= (void[hull.neighbors] & joins).any(axis=1)
+    return np.asarray(void)
 
 
 def _by_density(points: Floats) -> Floats | None:

@@ -37,7 +37,8 @@ def position(patterns: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None
     lon, lat = found.get("longitude"), found.get("latitude")
     if lon is None or lat is None or not (lon.ndim and lat.ndim):
         return None
-    return _in_degrees(lon), _in_degrees(lat)
+    lon, lat = _in_degrees(lon), _in_degrees(lat)
+    return (lon, lat) if (np.abs(lat) <= 90).any() and (np.abs(lon) <= 720).any() else None
 
 
 def _in_degrees(angle: xr.DataArray) -> xr.DataArray:
