@@ -399,3 +399,15 @@ def test_a_regular_grid_needs_no_geometry_library():
         "sys.exit('scipy.spatial' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_selection_reaches_an_area_on_other_dimensions():
+    file = sized(cell_area=(SIZE,))
+    area = (
+        file[["cell_area"]]
+        .rename(lat="latitude", lon="longitude")
+        .isel(latitude=slice(None, None, -1))
+    )
+    sel = {"lat": EVEN[11], "lon": slice(5, 15)}
+    np.testing.assert_allclose(areas_of([file[["v"]], area], sel=sel)[0], SIZE[1, 1:4])
+    np.testing.assert_allclose(areas_of(file[["v"]], weights=area, sel=sel)[0], SIZE[1, 1:4])

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ensketch.ensemble.grid import STANDARD_NAMES, Grid, read_grid
-from ensketch.ensemble.parts import Part
+from ensketch.ensemble.sizes import Cells
 from ensketch_storage.objects import from_array
 from ensketch_storage.source import Source
 
 
 def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
-    """A list of cells with the coordinates that a grid file has for it, and that file, renamed
-    to the list's dimension."""
+    """The coordinates that `other` has for a grid with none, and `other` in the grid's names."""
     sizes = dict(zip(whole.dims, whole.shape, strict=True))
     theirs = {d: n for v in other.variables.values() for d, n in zip(v.dims, v.shape, strict=True)}
     names = {}
@@ -32,15 +31,14 @@ def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
     return read_grid(other, replace(blank, dims=dims), dims, {})[0], other
 
 
-def with_positions(part: Part, others: Sequence[Source]) -> Grid:
+def with_positions(cells: Cells, others: Sequence[Source]) -> Grid:
     """The grid with the latitudes and longitudes of a grid file beside it, if it has none."""
-    grid = part.grid
+    grid = cells.part.grid
     if not others or grid.named("latitude") is not None:
         return grid
-    whole = read_grid(part.source, part.variable, grid.dims, {})[0]
-    for found, _ in filter(None, (placed_by(whole, other) for other in others)):
+    for found, _ in filter(None, (placed_by(cells.whole, other) for other in others)):
         coords = {
-            name: each.isel({dim: np.asarray(part.cells[str(dim)]) for dim in each.dims})
+            name: cells.chosen(each)
             for name, each in found.coords.items()
             if each.attrs.get("standard_name") in STANDARD_NAMES.values() and name not in grid.dims
         }
