@@ -36,7 +36,9 @@ class Cells:
     def chosen(self, values: xr.Variable) -> xr.Variable:
         """Values on some of the whole grid's dimensions, at the chosen cells."""
         index = {d: np.asarray(self.part.cells[d]) for d in self.sel if d in values.dims}
-        return values.isel(index).squeeze([d for d in index if d not in self.part.grid.dims])
+        return values.isel(
+            {d: at if d in self.part.grid.dims else at[0] for d, at in index.items()}
+        )
 
     def values_of(self, variable: Variable, source: Source) -> Floats:
         """A variable on the chosen cells or on all, shaped to broadcast over the chosen ones."""

@@ -140,7 +140,7 @@ def _by_density(points: Floats) -> Floats | None:
         return None
     _, nearest = KDTree(seeds[found > 0]).query(points[counts == 0])
     sums[counts == 0] = found[found > 0][nearest]
-    return sums / counts.clip(1)
+    return np.asarray(sums / counts.clip(1))
 
 
 def _area_each(patches: Floats) -> Floats:
