@@ -1,6 +1,7 @@
 """Undo a chunk's compression, checking the lengths that the codecs themselves do not."""
 
 import struct
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,10 @@ from ensketch_storage.reading import Bytes
 Codec = Mapping[str, Any]
 """A numcodecs configuration."""
 
-DECODING_ERRORS = (ValueError, RuntimeError, OSError, EOFError, struct.error, deflate.DeflateError)
+DECODING_ERRORS = (
+    *(ValueError, RuntimeError, OSError, EOFError, IndexError),
+    *(struct.error, zlib.error, deflate.DeflateError),
+)
 _UNWRITTEN = 0xA5  # seldom the last byte of a chunk, which is then just decoded again
 _COSTS = {"blosc": 0.2, "lz4": 0.2, "shuffle": 0.2, "crc32c": 0.05, "fletcher32": 0.2}
 
@@ -43,13 +47,14 @@ def strip_checksum(data: Bytes) -> Bytes:
 def decode(data: Bytes, codecs: Sequence[Codec], into: Bytes) -> Bytes:
     """Apply the codecs in order. The result has the length of `into`, and may be `into`."""
     for number, codec in enumerate(codecs, 1):
-        data = _undo(codec, data, into, last=number == len(codecs))
+        data = undo(codec, data, into, last=number == len(codecs))
     if len(data) != len(into):
         raise ValueError(f"{len(data)} bytes where {len(into)} belong")
     return data
 
 
-def _undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
+def undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
+    """One codec undone. The `last` one's result has the length of `into`, and may be `into`."""
     name = codec["id"]
     if name == "crc32c" and codec.get("location", "end") == "end":
         return strip_checksum(data)
@@ -57,11 +62,14 @@ def _undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
         return np.frombuffer(deflate.zlib_decompress(data, 8 * len(into) + 64), np.uint8)
     if name == "gzip":
         return np.frombuffer(deflate.gzip_decompress(data), np.uint8)
-    if name == "shuffle" and last:  # numcodecs would hold the GIL
-        planes = data.reshape(codec["elementsize"], -1)
-        for byte, plane in enumerate(planes):
-            into[byte :: len(planes)] = plane
-        return into
+    if name == "shuffle":  # numcodecs would hold the GIL, and refuse a checksum's odd bytes
+        out = into if len(data) == len(into) and last else np.empty_like(data)
+        width = max(1, codec.get("elementsize", 4))
+        end = len(data) - len(data) % width
+        for byte, plane in enumerate(data[:end].reshape(width, -1)):
+            out[byte:end:width] = plane
+        out[end:] = data[end:]
+        return out
     if name == "blosc":  # reads past the end of a short buffer without complaint
         size, _, compressed = struct.unpack("<3I", data[4:16].data)
         if compressed != len(data) or (last and size != len(into)):

@@ -36,15 +36,11 @@ class ContiguousArray(ChunkedArray):
         strides: tuple[int, ...] | None = None,
     ) -> Self:
         strides = strides or c_strides(shape, dtype)
-        chunks = tuple(
-            max(1, min(size, _READ_BYTES // max(1, stride)))
-            for size, stride in zip(shape, strides, strict=True)
-        )
         return cls(
             name=f"{name} in {file}",
             shape=shape,
             dtype=dtype,
-            chunks=chunks,
+            chunks=slab_shape(shape, strides, _READ_BYTES),
             file=file,
             offset=offset,
             strides=strides,
@@ -77,6 +73,12 @@ class ContiguousArray(ChunkedArray):
         out = np.empty(self.shape, self.dtype.newbyteorder("="))
         self.read([range(size) for size in self.shape], out, Reading())
         return out
+
+
+def slab_shape(shape: tuple[int, ...], strides: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """The largest box whose values lie within about `most` bytes of one another."""
+    pairs = zip(shape, strides, strict=True)
+    return tuple(max(1, min(size, most // max(1, stride))) for size, stride in pairs)
 
 
 def c_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:

@@ -1,8 +1,9 @@
-"""NetCDF4 through h5py, which hands over compressed chunks so that any thread can inflate them."""
+"""The groups, variables and dimensions of a NetCDF4 or plain HDF5 file."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,146 +11,127 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch_storage import codecs
 from ensketch_storage.chunked import ChunkedArray
-from ensketch_storage.contiguous import ContiguousArray
 from ensketch_storage.errors import DamagedError
+from ensketch_storage.hdf5_chunks import HDF5Array, checked, hdf5_array, opened
+from ensketch_storage.hdf5_outside import is_outside
 from ensketch_storage.location import Location
-from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import GLOBAL_ATTRIBUTES, Source, Variable, plain_attribute, plain_dims
 
-_FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _BOOKKEEPING = ("DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4", "_NCProperties")
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _RENAMED = "_nc4_non_coord_"
 _EAGER_VALUES = 100_000
 
-
-@contextmanager
-def _opened(file: Location) -> Iterator[Any]:
-    with ExitStack() as stack:
-        handle = file.path if file.local else stack.enter_context(file.open())
-        try:
-            root = h5py.File(handle)
-        except OSError as error:
-            if error.errno or not str(error).startswith("Unable to"):  # the storage, not the bytes
-                raise
-            raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
-        yield stack.enter_context(root)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class HDF5Array(ChunkedArray):
-    file: Location
-    key: str
-    filters: tuple[str | None, ...] | None
-    """In the order applied, None for one that only HDF5 knows; None too if there are no chunks."""
-
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
-        dataset = reading.keep(
-            (self.file.path, self.key), lambda: reading.enter_context(_opened(self.file))[self.key]
-        )
-        corner = tuple(self.start_of(axis, number) for axis, number in enumerate(chunk))
-        if any(at >= size for at, size in zip(corner, dataset.shape, strict=True)):
-            return None
-        try:
-            if self.filters is None:
-                return np.asarray(dataset[()]) if dataset.id.get_storage_size() else None
-            if None in self.filters:
-                box = tuple(slice(at, at + c) for at, c in zip(corner, self.chunks, strict=True))
-                return np.asarray(dataset[box]) if _stored(dataset, corner) else None
-            room = reading.buffer("fetched", len(into) + len(into) // 8 + 1024)
-            skipped, data = dataset.id.read_direct_chunk(corner, out=room)
-        except codecs.DECODING_ERRORS as error:
-            if _stored(dataset, corner):
-                raise self.damaged(chunk, error) from None
-            return None
-        applied = [name for bit, name in enumerate(self.filters) if not skipped >> bit & 1]
-        width = {"elementsize": self.dtype.itemsize}
-        chain = [{"id": name, **(width if name == "shuffle" else {})} for name in applied[::-1]]
-        try:
-            decoded = codecs.decode(np.frombuffer(data, np.uint8), chain, into)
-        except codecs.DECODING_ERRORS as error:
-            raise self.damaged(chunk, error) from None
-        return decoded.view(self.dtype).reshape(self.chunks)
-
-    @property
-    def codec_names(self) -> Sequence[str | None]:
-        return self.filters or ()
-
-    def stamp(self) -> str:
-        return str(self.file.stamps())
-
-
-def _stored(dataset: Any, corner: tuple[int, ...]) -> bool:
-    return dataset.id.get_chunk_info_by_coord(corner).byte_offset is not None
+Scales = dict[h5py.h5d.DatasetID, tuple[str, int]]
+"""The name and length of each dimension, by the dataset that stands for it."""
 
 
 def open_netcdf4(file: Location) -> Source:
-    with _opened(file) as root:
+    with _described(file) as root:
+        return _group(file, root, "")
+
+
+@contextmanager
+def _described(file: Location) -> Iterator[h5py.File]:
+    with opened(file) as root:
         try:
-            datasets = {key: item for key, item in root.items() if isinstance(item, h5py.Dataset)}
-            scales = {item.id: key for key, item in datasets.items() if item.is_scale}
-            variables = [
-                _variable(file, key, item, _dims(root, key, item, scales), datasets)
-                for key, item in datasets.items()
-                if not bytes(item.attrs.get("NAME", b"")).startswith(_BARE_DIMENSION)
-            ]
-            attrs = _attrs(root.attrs, filter(root.attrs.__contains__, GLOBAL_ATTRIBUTES))
-            return Source(str(file), {each.name: each for each in variables}, attrs, file)
+            yield root
         except (OSError, KeyError, RuntimeError) as error:
+            if str(error).startswith("Cannot reach "):
+                raise
             raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
 
 
-def _attrs(stored: Any, names: Iterable[str]) -> dict[str, Any]:
+def _group(file: Location, root: h5py.File, path: str) -> Source:
+    group = root[path or "/"]
+    items = dict(group.items())
+    datasets = {
+        k: v for k, v in items.items() if isinstance(v, h5py.Dataset) and v.shape is not None
+    }
+    scales = {v.id: (k, len(v)) for k, v in datasets.items() if v.is_scale and v.ndim}
+    variables = [
+        _variable(file, posixpath.join(path, key), item, scales, item.id.fileno != root.id.fileno)
+        for key, item in datasets.items()
+        if not _is_bare(item)
+    ]
+    attrs = _attrs(group.attrs, filter(group.attrs.__contains__, GLOBAL_ATTRIBUTES))
+    nested = not path and any(isinstance(item, h5py.Group) for item in items.values())
+    groups = partial(_groups, file) if nested else None
+    return Source(str(file), {each.name: each for each in variables}, attrs, file, groups)
+
+
+def _groups(file: Location) -> dict[str, Source]:
+    with _described(file) as root:
+        paths: list[str] = []
+        root.visit(paths.append)
+        return {p: _group(file, root, p) for p in paths if isinstance(root[p], h5py.Group)}
+
+
+def _is_bare(dataset: h5py.Dataset) -> bool:
+    name = dataset.attrs.get("NAME")
+    return isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
+
+
+def _attrs(stored: h5py.AttributeManager, names: Iterable[str]) -> dict[str, Any]:
     attrs = {name: stored[name] for name in names if not name.startswith(_BOOKKEEPING)}
     return {k: plain_attribute(v) for k, v in attrs.items() if not isinstance(v, h5py.Empty)}
 
 
-def _dims(root: Any, key: str, dataset: Any, scales: dict[Any, str]) -> tuple[str, ...]:
+def _dims(key: str, dataset: h5py.Dataset, scales: Scales) -> list[tuple[str, int]]:
+    """The name of each dimension, and its length where the file states one."""
     if dataset.id in scales:
-        return (key, *(f"{key}_{axis}" for axis in range(1, dataset.ndim)))
-    if "DIMENSION_LIST" not in dataset.attrs:
-        return plain_dims(dataset.ndim)
-    return tuple(
-        scales[h5py.h5r.dereference(refs[0], root.id)] for refs in dataset.attrs["DIMENSION_LIST"]
-    )
+        return [(key, 0), *((f"{key}_{axis}", 0) for axis in range(1, dataset.ndim))]
+    dims = [(name, 0) for name in plain_dims(dataset.ndim)]
+    for axis, refs in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+        if len(refs):
+            scale = h5py.h5r.dereference(refs[0], dataset.id)
+            if scale not in scales:  # of another group
+                other = h5py.Dataset(scale)
+                scales[scale] = posixpath.basename(other.name), len(other)
+            dims[axis] = scales[scale]
+    return dims
 
 
 def _variable(
-    file: Location, key: str, dataset: Any, dims: tuple[str, ...], others: dict[str, Any]
+    file: Location, path: str, dataset: h5py.Dataset, scales: Scales, linked: bool
 ) -> Variable:
-    name, dtype = key.removeprefix(_RENAMED), dataset.dtype
+    key, dtype = posixpath.basename(path), dataset.dtype
+    name, dims = key.removeprefix(_RENAMED), _dims(key, dataset, scales)
     # A variable may stop short of its unlimited dimension, as when a run was cut off.
     shape = tuple(
-        max(size, others[dim].shape[0]) if most is None and dim in others else size
-        for dim, size, most in zip(dims, dataset.shape, dataset.maxshape, strict=True)
+        max(size, length) if most is None else size
+        for (_, length), size, most in zip(dims, dataset.shape, dataset.maxshape, strict=True)
     )
-    settings = dataset.id.get_create_plist()
-    filters = [_FILTERS.get(settings.get_filter(i)[0]) for i in range(settings.get_nfilters())]
-    array: ChunkedArray
-    if (offset := dataset.id.get_offset()) is not None:
-        array = ContiguousArray.at(file, name, shape, dtype, offset)
-    else:
-        array = HDF5Array(
-            name=f"{name} in {file}",
-            shape=shape,
-            dtype=dtype,
-            chunks=dataset.chunks or shape,
-            fill=dataset.fillvalue if dtype.kind in "iuf" else None,
-            file=file,
-            key=key,
-            filters=tuple(filters) if dataset.chunks else None,
-        )
-    load: Any = partial(_load, file, key)
-    if dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES:  # spares opening the file again
-        load = partial(np.asarray, dataset[()])
-    attrs = _attrs(dataset.attrs, dataset.attrs)
-    # Bytes have no default fill when filling is off.
-    filled = dtype.kind in "iuf" and (dtype.itemsize > 1 or bool(dataset.fillvalue))
-    return Variable(name, dims, shape, dtype, attrs, load, lambda: array, default_fill=filled)
+    full_name = posixpath.join(posixpath.dirname(path), name)
+    array = hdf5_array(file, path, dataset, full_name, shape, linked)
+    reader: Callable[[], ChunkedArray] = partial(replace, array)
+    load = partial(_load, file, path)
+    outside = isinstance(array, HDF5Array) and is_outside(dataset)
+    if isinstance(array, HDF5Array) and (array.filters is None or linked):
+        reader = partial(checked, array)
+        load = partial(_load_outside, array) if outside else load
+    # Reading an axis now spares opening the file again.
+    eager = dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES and not outside
+    return Variable(
+        name,
+        tuple(dim for dim, _ in dims),
+        shape,
+        dtype,
+        _attrs(dataset.attrs, dataset.attrs),
+        partial(np.asarray, dataset[()]) if eager else load,
+        reader,
+        # Bytes have no default fill when filling is off.
+        default_fill=dtype.kind in "iuf" and (dtype.itemsize > 1 or bool(dataset.fillvalue)),
+    )
 
 
-def _load(file: Location, key: str) -> NDArray[Any]:
-    with _opened(file) as root:
-        return np.asarray(root[key][()])
+def _load(file: Location, path: str) -> NDArray[Any]:
+    with opened(file) as root:
+        return np.asarray(root[path][()])
+
+
+def _load_outside(array: HDF5Array) -> NDArray[Any]:
+    array = checked(array)
+    with opened(array.file) as root:
+        return np.asarray(array.dataset(root)[()])

@@ -169,7 +169,7 @@ def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
     path = Path(variable.encoding.get("source", ""))
     if path.is_file() and (file := Location.of(path)).read(0, 3) == b"CDF":
         open_netcdf3(file)  # raises if it is truncated, where xarray would give zeros
-    if variable.chunks is None and not variable._in_memory:  # still on disk: do not load it whole
+    if variable.chunks is None and _on_disk(variable):  # do not load it whole
         from dask.array.core import normalize_chunks
 
         stored = variable.encoding.get("preferred_chunks", {})
@@ -178,3 +178,11 @@ def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
         chunks = normalize_chunks("auto", variable.shape, 32_000_000, variable.dtype, previous)
         variable = variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
     return _reader(name, variable.data)
+
+
+def _on_disk(variable: Any) -> bool:
+    """Two looks at a value in memory see the same bytes, and two reads from a file do not."""
+    if not (variable.size and variable.ndim):
+        return False
+    first = (slice(1),) * variable.ndim
+    return not np.may_share_memory(variable[first].values, variable[first].values)

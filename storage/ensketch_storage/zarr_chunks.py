@@ -4,11 +4,13 @@ Zarr's own read path allocates and copies every chunk several times, and on some
 an absent or truncated chunk as numbers.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import sha256
+from itertools import accumulate, product
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,146 +19,178 @@ from ensketch_storage import codecs
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
+from ensketch_storage.zarr_encoding import Document, Encoding, encoding_v2, encoding_v3
 
 _NO_CHUNK = 2**64 - 1
-_BYTE_CODECS = ("zstd", "blosc", "gzip", "crc32c", "zlib", "lz4", "bz2", "lzma", "shuffle")
+_INDEX_CODECS = {"transpose", "bytes", "crc32c"}  # those that leave the index's length known
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """One axis in pieces: all of the size `most`, or with these edges."""
+
+    most: int
+    edges: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, stated: int | Sequence[int | Sequence[int]]) -> Self:
+        """From one size, or from a list of sizes and of [size, how often]."""
+        if isinstance(stated, int):
+            return cls(stated)
+        runs = ((each, 1) if isinstance(each, int) else each for each in stated)
+        sizes = [size for size, count in runs for _ in range(count)]
+        return cls(max(sizes), (0, *accumulate(sizes)))
+
+    def number(self, position: int) -> int:
+        return bisect_right(self.edges, position) - 1 if self.edges else position // self.most
+
+    def start(self, number: int) -> int:
+        return self.edges[number] if self.edges else number * self.most
+
+    def size(self, number: int) -> int:
+        return self.start(number + 1) - self.start(number)
 
 
 @dataclass(frozen=True)
 class Shards:
-    counts: tuple[int, ...]
+    cuts: tuple[Cuts, ...]
+    index: Encoding
     index_at_end: bool
-    index_checked: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ZarrArray(ChunkedArray):
     home: Any
     """A Location, or the `zarr.StorePath` of a store that has none."""
-    key_prefix: str = "c/"
-    key_separator: str = "/"
-    chain: tuple[codecs.Codec, ...] = ()
-    order: tuple[int, ...] | None = None
+    cuts: tuple[Cuts, ...]
+    encoding: Encoding
+    key_prefix: str
+    key_separator: str
     shards: Shards | None = None
-    library: Any = None
-    """The `zarr.Array`, where its codecs are ones that only Zarr can undo."""
+
+    def chunk_of(self, axis: int, position: int) -> int:
+        return self.cuts[axis].number(position)
+
+    def start_of(self, axis: int, chunk: int) -> int:
+        return self.cuts[axis].start(chunk)
 
     def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+        data = self.stored(chunk, reading)
+        if data is None:
+            return None
         try:
-            data = self._stored(chunk, into, reading)
-            if data is None:
-                return None
-            if self.library is not None:
-                box = (slice(n * c, (n + 1) * c) for n, c in zip(chunk, self.chunks, strict=True))
-                return np.asarray(self.library[tuple(box)])
-            values = codecs.decode(data, self.chain, into).view(self.dtype)
-        except _CORRUPTION as error:
+            return self.encoding.decode(
+                data, tuple(map(Cuts.size, self.cuts, chunk)), into, reading
+            )
+        except codecs.DECODING_ERRORS as error:
             raise self.damaged(chunk, error) from None
-        if self.order is None:
-            return values.reshape(self.chunks)
-        stored = values.reshape([self.chunks[axis] for axis in self.order])
-        return stored.transpose(np.argsort(self.order).tolist())
 
     @property
     def codec_names(self) -> Sequence[str | None]:
-        return [codec["id"] for codec in self.chain] if self.library is None else [None]
+        foreign = [None] * (self.encoding.foreign is not None)
+        return [*(codec["id"] for codec in self.encoding.chain), *foreign]
 
     def stamp(self) -> str | None:
-        if not isinstance(self.home, Location):
+        if not isinstance(self.home, Location) or self.home.on_web:  # no listing shows a change
             return None
         return sha256(str(self.home.stamps()).encode()).hexdigest()
 
-    def key(self, chunk: tuple[int, ...]) -> str:
-        return self.key_prefix + self.key_separator.join(map(str, chunk))
+    def all_chunks(self) -> Iterator[tuple[int, ...]]:
+        counts = (self.chunk_of(axis, size - 1) + 1 for axis, size in enumerate(self.shape))
+        return product(*map(range, counts))
 
-    def _stored(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Bytes | None:
+    def stored(self, chunk: tuple[int, ...], reading: Reading) -> Bytes | None:
+        """The chunk's bytes, or None if it is absent."""
         if self.shards is None:
-            return self._fetch(self.key(chunk), 0, None, reading)
-        shard, inner = zip(*map(divmod, chunk, self.shards.counts), strict=True)
-        key = self.key(shard)
-        index = reading.keep((self.name, key), lambda: self._shard_index(key, reading))
-        if index is None or index[inner][0] == _NO_CHUNK:
+            return self._fetch(chunk, 0, None, reading)
+        cuts, corner = self.shards.cuts, list(map(Cuts.start, self.cuts, chunk))
+        shard = tuple(map(Cuts.number, cuts, corner))
+        index = reading.keep((self.name, shard), lambda: self._shard_index(shard, chunk, reading))
+        if index is None:
             return None
-        start, size = index[inner].tolist()
-        return self._fetch(key, start, size, reading)
+        within = np.subtract(corner, list(map(Cuts.start, cuts, shard))) // self.chunks
+        start, size = index[tuple(within)].tolist()
+        return None if start == _NO_CHUNK else self._fetch(shard, start, size, reading)
 
-    def _shard_index(self, key: str, reading: Reading) -> NDArray[np.uint64] | None:
+    def _shard_index(
+        self, shard: tuple[int, ...], chunk: tuple[int, ...], reading: Reading
+    ) -> NDArray[np.uint64] | None:
         assert self.shards
-        size = 16 * prod(self.shards.counts) + 4 * self.shards.index_checked
-        data = self._fetch(key, -size if self.shards.index_at_end else 0, size, reading)
+        sizes = map(Cuts.size, self.shards.cuts, shard)
+        shape = (*(size // own for size, own in zip(sizes, self.chunks, strict=True)), 2)
+        into = np.empty(8 * prod(shape), np.uint8)
+        size = len(into) + 4 * len(self.shards.index.chain)
+        data = self._fetch(shard, -size if self.shards.index_at_end else 0, size, reading)
         if data is None:
             return None
-        data = codecs.strip_checksum(data) if self.shards.index_checked else data
-        return data.copy().view("<u8").reshape(*self.shards.counts, 2)
+        try:
+            return self.shards.index.decode(data, shape, into, reading).copy()
+        except codecs.DECODING_ERRORS as error:
+            raise self.damaged(chunk, error) from None
 
-    def _fetch(self, key: str, start: int, size: int | None, reading: Reading) -> Bytes | None:
-        if isinstance(self.home, Location):
+    def _fetch(
+        self, numbers: tuple[int, ...], start: int, size: int | None, reading: Reading
+    ) -> Bytes | None:
+        place = self.home / (self.key_prefix + self.key_separator.join(map(str, numbers)))
+        if isinstance(place, Location):
             try:
-                return reading.fetch(self.home / key, start, size)
+                return reading.fetch(place, start, size)
             except FileNotFoundError:
                 return None
 
         from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-        from zarr.core.sync import sync
+        from zarr.core.sync import sync  # a store's connections belong to Zarr's own event loop
 
-        span: Any = None
+        span: RangeByteRequest | SuffixByteRequest | None = None
         if size is not None:
             span = SuffixByteRequest(size) if start < 0 else RangeByteRequest(start, start + size)
-        found = sync((self.home / key).get(byte_range=span))
-        return None if found is None else np.frombuffer(found.as_numpy_array(), np.uint8)
+        found = sync(place.get(byte_range=span))
+        if found is None:
+            return None
+        data = np.frombuffer(found.as_numpy_array(), np.uint8)
+        return data[start:][:size] if size and len(data) > size else data  # the range was ignored
 
 
-# A failed fetch is an OSError, and says nothing about the bytes.
-_CORRUPTION = tuple(error for error in codecs.DECODING_ERRORS if error is not OSError)
-
-
-def chunk_reader(array: Any, home: Any, name: str) -> ZarrArray:
-    """The reader for a `zarr.Array` whose chunks lie under `home`."""
-    metadata = array.metadata.to_dict()
-    reader = ZarrArray(
+def chunk_reader(array: Any, home: Any, name: str, grid: Document | None = None) -> ZarrArray:
+    """The reader for a `zarr.Array` whose chunks lie under `home`, in `grid` if not in its own."""
+    metadata, shards = array.metadata.to_dict(), None
+    if metadata["zarr_format"] == 2:
+        cuts, encoding = tuple(map(Cuts.of, array.chunks)), encoding_v2(metadata, array.dtype)
+        prefix, separator = "", metadata["dimension_separator"]
+    else:
+        keys = array.metadata.chunk_key_encoding
+        prefix, separator = f"c{keys.separator}" * (keys.name == "default"), keys.separator
+        cuts, steps = grid_cuts(grid or metadata["chunk_grid"]), metadata["codecs"]
+        if [step["name"] for step in steps] == ["sharding_indexed"]:
+            inner = steps[0]["configuration"]
+            if shards := _shards(inner, cuts):
+                cuts, steps = tuple(map(Cuts.of, inner["chunk_shape"])), inner["codecs"]
+        encoding = encoding_v3(metadata, array.dtype, steps)
+    return ZarrArray(
         name=name,
         shape=array.shape,
-        dtype=array.dtype,
-        chunks=array.chunks,
+        dtype=encoding.dtype,
+        chunks=tuple(each.most for each in cuts),
         fill=array.fill_value,
         home=home,
+        cuts=cuts,
+        encoding=encoding,
+        key_prefix=prefix,
+        key_separator=separator,
+        shards=shards,
     )
-    if metadata["zarr_format"] == 2:
-        steps = [*(metadata["filters"] or ()), metadata["compressor"]]
-        return replace(
-            reader,
-            key_prefix="",
-            key_separator=metadata["dimension_separator"],
-            chain=tuple(step for step in steps[::-1] if step),
-            order=tuple(range(array.ndim))[::-1] if metadata["order"] == "F" else None,
-        )
-    encoding = array.metadata.chunk_key_encoding
-    prefix = f"c{encoding.separator}" if encoding.name == "default" else ""
-    reader = replace(reader, key_prefix=prefix, key_separator=encoding.separator)
-    steps = metadata["codecs"]
-    if [step["name"] for step in steps] == ["sharding_indexed"]:
-        sharding = steps[0]["configuration"]
-        steps = sharding["codecs"]
-        shards = Shards(
-            counts=tuple(s // c for s, c in zip(array.shards, array.chunks, strict=True)),
-            index_at_end=sharding["index_location"] == "end",
-            index_checked=any(step["name"] == "crc32c" for step in sharding["index_codecs"]),
-        )
-        reader = replace(reader, shards=shards)
-    return _with_codecs(reader, steps) or replace(reader, library=array)
 
 
-def _with_codecs(reader: ZarrArray, steps: Any) -> ZarrArray | None:
-    for step in steps:
-        name, settings = step["name"].removeprefix("numcodecs."), step.get("configuration", {})
-        if name == "transpose" and reader.order is None:
-            reader = replace(reader, order=tuple(settings["order"]))
-        elif name == "bytes":
-            big = settings.get("endian") == "big"
-            reader = replace(reader, dtype=reader.dtype.newbyteorder(">" if big else "<"))
-        elif name in _BYTE_CODECS:
-            needed = {} if name in ("blosc", "zstd") else settings  # those two describe themselves
-            reader = replace(reader, chain=({**needed, "id": name}, *reader.chain))
-        elif name != "bitround":  # which only loses bits on the way in
-            return None
-    return reader
+def grid_cuts(grid: Document) -> tuple[Cuts, ...]:
+    """The pieces of a regular or a rectilinear chunk grid."""
+    key = "chunk_shape" if grid["name"] == "regular" else "chunk_shapes"
+    return tuple(map(Cuts.of, grid["configuration"][key]))
+
+
+def _shards(settings: Document, cuts: tuple[Cuts, ...]) -> Shards | None:
+    """None if we cannot read their index, so that each shard goes to Zarr whole."""
+    steps = settings["index_codecs"]
+    if not {step["name"] for step in steps} <= _INDEX_CODECS:
+        return None
+    index = encoding_v3({}, np.dtype(np.uint64), steps)
+    return None if index.foreign else Shards(cuts, index, settings["index_location"] == "end")

@@ -1,19 +1,61 @@
 """The variables of a Zarr v2 or v3 group, or a bare array."""
 
 import base64
+import json
 import struct
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.storage import FsspecStore, LocalStore
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, Store
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from ensketch_storage.errors import DamagedError
+from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
+from ensketch_storage.reading import Reading
 from ensketch_storage.source import Source, Variable, plain_dims
-from ensketch_storage.zarr_chunks import chunk_reader
+from ensketch_storage.zarr_chunks import Cuts, ZarrArray, chunk_reader, grid_cuts
+from ensketch_storage.zarr_encoding import Document, regular_grid
+
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_TRUE_GRID = "_ensketch_chunk_grid"
+
+
+class _Readable(WrapperStore[Store]):
+    """A store whose metadata every version of Zarr can open."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        if not key.endswith(_METADATA):
+            return await super().get(key, prototype, byte_range)
+        try:
+            found = await super().get(key, prototype, byte_range)
+        except Exception as error:
+            # Zarr tries all of these names, and a server that hides its listing forbids the absent.
+            if getattr(error, "status", None) == 403:
+                return None
+            raise
+        if found is None or b'"rectilinear"' not in found.to_bytes():
+            return found
+        document = json.loads(found.to_bytes(), object_hook=_as_regular)
+        return prototype.buffer.from_bytes(json.dumps(document).encode())
+
+
+def _as_regular(part: Document) -> Document:
+    """Zarr refuses rectilinear chunks, or wants a global switch; we read the chunks ourselves."""
+    grid = part.get("chunk_grid")
+    if not isinstance(grid, dict) or grid.get("name") != "rectilinear":
+        return part
+    regular = regular_grid([cuts.most for cuts in grid_cuts(grid)])
+    attrs = {**part.get("attributes", {}), _TRUE_GRID: grid}
+    return {**part, "chunk_grid": regular, "attributes": attrs}
 
 
 def open_zarr(item: Any) -> Source:
@@ -21,33 +63,71 @@ def open_zarr(item: Any) -> Source:
     location = item if isinstance(item, Location) else None
     name = str(location or "the Zarr store")
     try:
-        node = item if isinstance(item, zarr.Array | zarr.Group) else _open(item)
-        arrays = dict(sorted(node.arrays())) if isinstance(node, zarr.Group) else {"": node}
+        with location.reaching() if location else nullcontext():
+            node = item if isinstance(item, zarr.Array | zarr.Group) else _open(item)
+            if location is None and type(node.store) is LocalStore:
+                location = Location.of(node.store.root / node.path)
+            return _source(node, location, Source(str(location or name), {}, location=location))
+    except InputError:
+        raise
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
         raise DamagedError(f"{name} has no readable Zarr metadata ({error}).") from None
-    if location is None and type(node.store) is LocalStore:
-        location = Location.of(node.store.root / node.path)
-        name = str(location)
+
+
+def _source(node: Any, place: Location | None, whole: Source, path: str = "") -> Source:
+    """The array or group at `path` within `whole`, which lies at `place` if anywhere."""
+    members = dict(sorted(node.members())) if isinstance(node, zarr.Group) else {"": node}
     variables = {}
-    for key, array in arrays.items():
-        home = array.store_path if location is None else location / key if key else location
-        variables[key or "data"] = _variable(key or "data", array, home, name)
-    return Source(name, variables, dict(node.attrs), location)
+    for key, array in members.items():
+        if isinstance(array, zarr.Array):
+            name = key.rstrip("/") or "data"  # a web listing ends folders in a slash
+            home = array.store_path if place is None else place / name if key else place
+            variables[name] = _variable(name, array, home, f"{path}{name} in {whole.name}")
+    inner = {key.rstrip("/"): v for key, v in members.items() if isinstance(v, zarr.Group)}
+
+    def groups() -> dict[str, Source]:
+        found = {}
+        for key, group in inner.items():
+            own = found[path + key] = _source(group, place and place / key, whole, f"{path}{key}/")
+            found |= own.groups() if own.groups else {}
+        return found
+
+    return replace(
+        whole, variables=variables, attrs=dict(node.attrs), groups=groups if inner else None
+    )
 
 
 def _open(item: Any) -> Any:
     if isinstance(item, Location):
-        item = item.path if item.local else FsspecStore.from_mapper(item.fs.get_mapper(item.path))
+        store = (
+            LocalStore(item.path, read_only=True)
+            if item.local
+            else FsspecStore.from_mapper(item.fs.get_mapper(item.path), read_only=True)
+        )
+        node = zarr.open(_Readable(store), mode="r")
+    else:
+        node = zarr.open(item, mode="r")
+    if isinstance(node, zarr.Array):
+        return node
     # Consolidated metadata can be stale, so it serves only where a store cannot be listed.
-    node = zarr.open(item, mode="r")
-    if isinstance(node, zarr.Group) and node.metadata.consolidated_metadata:
-        fresh = zarr.open_group(item, mode="r", use_consolidated=False)
-        return fresh if next(fresh.array_keys(), None) else node
+    consolidated = node.metadata.consolidated_metadata
+    if not (consolidated or (isinstance(item, Location) and item.on_web)):
+        return node
+    with suppress(Exception):  # each kind of store has its own way of refusing a listing
+        fresh = zarr.open_group(node.store_path, mode="r", use_consolidated=False)
+        if next(fresh.keys(), None):
+            return fresh
+    if not consolidated:
+        raise InputError(
+            f"{item} cannot be listed and has no consolidated metadata; add that with "
+            "zarr.consolidate_metadata, or download the store."
+        )
     return node
 
 
-def _variable(name: str, array: Any, home: Any, source: str) -> Variable:
+def _variable(name: str, array: Any, home: Any, full_name: str) -> Variable:
     attrs = dict(array.attrs)
+    reader = partial(chunk_reader, array, home, full_name, attrs.pop(_TRUE_GRID, None))
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     if array.metadata.zarr_format == 2:
         # xarray keeps _FillValue as the fill value, but a zero there is just Zarr's default.
@@ -63,18 +143,31 @@ def _variable(name: str, array: Any, home: Any, source: str) -> Variable:
         array.shape,
         array.dtype,
         attrs,
-        partial(_load, array, f"{name} in {source}", axis=list(dims or ()) == [name]),
-        partial(chunk_reader, array, home, f"{name} in {source}"),
+        partial(_load, array, reader, full_name, axis=list(dims or ()) == [name]),
+        reader,
     )
 
 
-def _load(array: Any, name: str, axis: bool) -> NDArray[Any]:
+def _load(array: Any, reader: Callable[[], ZarrArray], name: str, axis: bool) -> NDArray[Any]:
     try:
-        values = np.asarray(array[...])
+        values = _assembled(reader()) if _TRUE_GRID in array.attrs else np.asarray(array[...])
     except (ValueError, RuntimeError) as error:
         raise DamagedError(f"{name} is truncated or corrupt ({error}).") from None
-    if values.ndim == 1 and values.dtype.kind in "iuf":
+    if axis and values.dtype.kind in "iuf":
         suspect = np.isnan(values).any() or (values == (array.fill_value or 0)).sum() > 1
-        if suspect and axis and array.nchunks_initialized < array.nchunks:
+        chunks = (own := reader()).all_chunks() if suspect else ()
+        if any(own.stored(chunk, Reading()) is None for chunk in chunks):
             raise DamagedError(f"A chunk of {name} is absent.")
+    return values
+
+
+def _assembled(array: ZarrArray) -> NDArray[Any]:
+    """All values, of any type, with the fill where chunks are absent."""
+    values, reading = np.full(array.shape, array.fill, array.dtype), Reading()
+    for chunk in array.all_chunks():
+        found = array.decode(chunk, reading.buffer("chunk", array.decoding_bytes), reading)
+        if found is not None:
+            rest = values[tuple(slice(at, None) for at in map(Cuts.start, array.cuts, chunk))]
+            box = tuple(map(slice, np.minimum(rest.shape, found.shape)))
+            rest[box] = found[box]
     return values

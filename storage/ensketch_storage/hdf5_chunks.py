@@ -1,0 +1,163 @@
+"""HDF5 through h5py, which hands over compressed chunks so that any thread can inflate them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch_storage import codecs
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.contiguous import ContiguousArray, c_strides, slab_shape
+from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.hdf5_outside import external_folder, files_behind, is_outside, mapped_share
+from ensketch_storage.location import Location
+from ensketch_storage.reading import Bytes, Reading
+
+_FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
+_SLAB_BYTES = 1 << 23
+
+
+@contextmanager
+def opened(file: Location) -> Iterator[h5py.File]:
+    with ExitStack() as stack:
+        handle = file.path if file.local else stack.enter_context(file.open())
+        try:
+            root = h5py.File(handle)
+        except OSError as error:
+            if error.errno or not str(error).startswith("Unable to"):  # the storage, not the bytes
+                raise
+            raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
+        yield stack.enter_context(root)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HDF5Array(ChunkedArray):
+    file: Location
+    key: str
+    filters: tuple[str, ...] | None
+    """In the order applied. None where HDF5 itself must read the values."""
+    others: tuple[Location, ...] = ()
+    """Further files that hold its values."""
+    raw_folder: str = ""
+    """Where HDF5 is to look for external storage."""
+    has_gaps: bool = False
+    """It is virtual, and parts of it come from no file."""
+
+    def dataset(self, root: h5py.File) -> h5py.Dataset:
+        if not self.raw_folder:
+            return root[self.key]
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        access.set_efile_prefix(os.fsencode(self.raw_folder))
+        return h5py.Dataset(h5py.h5d.open(root.id, self.key.encode(), access))
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+        dataset = reading.keep(
+            (self.file.path, self.key),
+            lambda: self.dataset(reading.enter_context(opened(self.file))),
+        )
+        corner = tuple(self.start_of(axis, number) for axis, number in enumerate(chunk))
+        if any(at >= size for at, size in zip(corner, dataset.shape, strict=True)):
+            return None
+        try:
+            if self.filters is None:
+                return self._by_hdf5(dataset, corner)
+            room = reading.buffer("fetched", len(into) + len(into) // 8 + 1024)
+            skipped, data = dataset.id.read_direct_chunk(corner, out=room)
+        except codecs.DECODING_ERRORS as error:
+            if _stored(dataset, corner):
+                raise self.damaged(chunk, error) from None
+            return None
+        if self.filters and len(data) == len(into) and self._inside(dataset, corner) != self.chunks:
+            return self._by_hdf5(dataset, corner)  # a file may leave its edge chunks unfiltered
+        applied = [name for bit, name in enumerate(self.filters) if not skipped >> bit & 1]
+        width = {"elementsize": self.dtype.itemsize}
+        chain = [{"id": name, **(width if name == "shuffle" else {})} for name in applied[::-1]]
+        try:
+            decoded = codecs.decode(np.frombuffer(data, np.uint8), chain, into)
+        except codecs.DECODING_ERRORS as error:
+            raise self.damaged(chunk, error) from None
+        return decoded.view(self.dtype).reshape(self.chunks)
+
+    def _inside(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the part of a chunk that lies within the dataset."""
+        return tuple(np.minimum(self.chunks, np.subtract(dataset.shape, corner)).tolist())
+
+    def _by_hdf5(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> NDArray[Any] | None:
+        shape = self._inside(dataset, corner)
+        share = mapped_share(dataset, corner, shape) if self.has_gaps else 1
+        if not (share and _stored(dataset, corner)) or (share < 1 and not self.allow_absent):
+            return None
+        box = tuple(slice(at, at + size) for at, size in zip(corner, shape, strict=True))
+        values = np.asarray(dataset[box])
+        if dataset.shape == self.shape:
+            return values
+        beyond = [(0, whole - size) for whole, size in zip(self.chunks, shape, strict=True)]
+        return np.pad(values, beyond, constant_values=self.fill or 0)
+
+    @property
+    def codec_names(self) -> Sequence[str | None]:
+        return (None,) if self.filters is None else self.filters
+
+    def stamp(self) -> str:
+        return "".join(str(file.stamps()) for file in (self.file, *self.others))
+
+
+def _stored(dataset: h5py.Dataset, corner: tuple[int, ...]) -> bool:
+    if dataset.chunks:
+        return dataset.id.get_chunk_info_by_coord(corner).byte_offset is not None
+    return is_outside(dataset) or bool(dataset.id.get_storage_size())
+
+
+def hdf5_array(
+    file: Location, key: str, dataset: h5py.Dataset, name: str, shape: tuple[int, ...], linked: bool
+) -> ContiguousArray | HDF5Array:
+    """The reader for a dataset, which is `linked` if it lies in another file than `file`."""
+    dtype, settings = dataset.dtype, dataset.id.get_create_plist()
+    # Numbers may be stored in a form that NumPy lacks, as with fewer bits or another exponent.
+    plain = dtype.kind in "biuf" and dataset.id.get_type() == h5py.h5t.py_create(dtype, True)
+    contiguous = settings.get_layout() == h5py.h5d.CONTIGUOUS and not dataset.external
+    if plain and contiguous and not linked and dataset.id.get_storage_size():
+        return ContiguousArray.at(file, name, shape, dtype, dataset.id.get_offset())
+    numbers = [settings.get_filter(at)[0] for at in range(settings.get_nfilters())]
+    ours = plain and dataset.chunks and all(number in _FILTERS for number in numbers)
+    return HDF5Array(
+        name=f"{name} in {file}",
+        shape=shape,
+        dtype=dtype,
+        chunks=dataset.chunks or slab_shape(shape, c_strides(shape, dtype), _SLAB_BYTES),
+        fill=dataset.fillvalue if dtype.kind in "iuf" else None,
+        file=file,
+        key=key,
+        filters=tuple(_FILTERS[number] for number in numbers) if ours else None,
+    )
+
+
+def checked(array: HDF5Array) -> HDF5Array:
+    """The array with the other files that it needs. Raises if HDF5 could not read them all."""
+    with opened(array.file) as root:
+        dataset = root[array.key]
+        settings = dataset.id.get_create_plist()
+        for at in range(settings.get_nfilters()) if array.filters is None else ():
+            number, _, _, label = settings.get_filter(at)
+            if not h5py.h5z.filter_avail(number):
+                raise InputError(
+                    f"{array.name} needs the HDF5 filter {number} {label.decode(errors='replace')}"
+                    "; set HDF5_PLUGIN_PATH to a folder that has it."
+                )
+        if not array.file.local:
+            if is_outside(dataset):
+                raise InputError(f"{array.name} keeps its values in other files; download them.")
+            return array
+        others = sorted(files_behind(dataset, array.name))
+        return replace(
+            array,
+            others=tuple(each for each in map(Location.of, others) if each != array.file),
+            raw_folder=str(external_folder(dataset)) if dataset.external else "",
+            has_gaps=dataset.is_virtual
+            and mapped_share(dataset, [0] * dataset.ndim, dataset.shape) < 1,
+        )
