@@ -1,5 +1,6 @@
 """Every way of storing the same numbers reads as the same numbers, and damage is an error."""
 
+import json
 import os
 
 import h5py
@@ -9,10 +10,19 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import (
+    BloscCodec,
+    BytesCodec,
+    Crc32cCodec,
+    GzipCodec,
+    ShardingCodec,
+    TransposeCodec,
+    ZstdCodec,
+)
 
 import ensketch as es
 from climate import assert_opens_as, exactly, temperatures
+from ensketch_storage.discovery import open_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RUN = temperatures(1, 13, (7, 9)).isel(member=0, drop=True)
@@ -248,3 +258,66 @@ def test_a_valid_zstd_frame_must_fill_its_chunk(tmp_path, lost):
             es.project(tmp_path / "x.zarr")
     else:
         np.testing.assert_array_equal(es.project(tmp_path / "x.zarr").projection, values)
+
+
+def shards(**options):
+    return {"chunks": (10, 6, 8), "serializer": ShardingCodec(chunk_shape=TILES, **options)}
+
+
+SWAP = TransposeCodec(order=(2, 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("options", "by_zarr"),
+    [
+        (shards(index_codecs=[TransposeCodec(order=(2, 0, 1, 3)), BytesCodec()]), False),
+        (shards(index_codecs=[BytesCodec(endian="big"), Crc32cCodec(), Crc32cCodec()]), False),
+        (shards(index_codecs=[TransposeCodec(order=(1, 0, 2, 3))] * 2 + [BytesCodec()]), True),
+        (shards(codecs=[ShardingCodec(chunk_shape=(1, 3, 2))]), True),
+        (shards() | {"compressors": GzipCodec()}, True),
+        ({"filters": [SWAP, TransposeCodec(order=(1, 0, 2))]}, True),
+        ({"zarr_format": 2, "filters": [numcodecs.AsType("f8", "f4")], "order": "F"}, True),
+    ],
+)
+def test_zarr_gets_the_codecs_that_we_do_not_know(tmp_path, options, by_zarr):
+    zarr.create_array(tmp_path, data=VALUES, **{"chunks": TILES, "compressors": None, **options})
+    assert bool(open_sources(tmp_path)[0].variables["data"].open().encoding.foreign) == by_zarr
+    assert_reads(tmp_path)
+
+
+def test_truncation_behind_a_foreign_codec(tmp_path):
+    steps = {"filters": [numcodecs.AsType("f8", "f4")], "compressors": numcodecs.Blosc()}
+    zarr.create_array(tmp_path, data=VALUES, chunks=VALUES.shape, zarr_format=2, **steps)
+    os.truncate(tmp_path / "0.0.0", (tmp_path / "0.0.0").stat().st_size // 2)
+    with pytest.raises(es.InputError, match="truncated"):
+        exactly(tmp_path)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_rectilinear_chunks(tmp_path, sharded):
+    """Older Zarr cannot write them, so each chunk is taken from an array of its own."""
+    RUN.to_zarr(tmp_path, consolidated=False)
+    for name in ("tas", "time"):
+        values = zarr.open_array(tmp_path / name)[...]
+        values = np.concatenate([values, values[:1]])  # the last chunk reaches past the end
+        key, rest = "/0" * (values.ndim - 1), values.shape[1:]
+        for number, part in enumerate(np.split(values, [2, 4, 10])):
+            layout = {"chunks": (2, *rest), "shards": part.shape} if sharded else {}
+            files = {}
+            zarr.create_array(files, data=part, **{"chunks": part.shape, **layout})
+            chunk = tmp_path / f"{name}/c/{number}{key}"
+            chunk.parent.mkdir(parents=True, exist_ok=True)
+            chunk.write_bytes(files[f"c/0{key}"].to_bytes())
+        document = json.loads((tmp_path / name / "zarr.json").read_text())
+        sizes = {"kind": "inline", "chunk_shapes": [[[2, 2], 6, 4], *rest]}
+        document["chunk_grid"] = {"name": "rectilinear", "configuration": sizes}
+        document["codecs"] = json.loads(files["zarr.json"].to_bytes())["codecs"]
+        (tmp_path / name / "zarr.json").write_text(json.dumps(document))
+    sketch = assert_opens_as(tmp_path, RUN)
+    np.testing.assert_array_equal(sketch.projection["time"], RUN["time"])
+
+
+def test_loaded_xarray_objects_are_read_in_place(tmp_path):
+    RUN.to_netcdf(tmp_path / "a.nc")
+    reader = open_sources(xr.load_dataset(tmp_path / "a.nc"))[0].variables["tas"].open()
+    assert type(reader).__name__ == "MemoryArray"
