@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ _BOOKKEEPING = ("DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4",
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _RENAMED = "_nc4_non_coord_"
 _EAGER_VALUES = 100_000
+_FEW_VALUES = 128
 
 Scales = dict[h5py.h5d.DatasetID, tuple[str, int]]
 """The name and length of each dimension, by the dataset that stands for it."""
@@ -111,15 +112,18 @@ def _variable(
     if isinstance(array, HDF5Array) and (array.filters is None or linked):
         reader = partial(checked, array)
         load = partial(_load_outside, array) if outside else load
-    # Reading an axis now spares opening the file again.
-    eager = dataset.ndim <= 1 and dataset.size <= _EAGER_VALUES and not outside
+    # Reading an axis, or the bounds of a few steps, now spares opening the file again.
+    eager = not outside and dataset.size <= (_EAGER_VALUES if dataset.ndim <= 1 else _FEW_VALUES)
+    if eager:
+        with suppress(OSError):  # HDF5 may lack a filter that we have
+            load = partial(np.asarray, dataset[()])
     return Variable(
         name,
         tuple(dim for dim, _ in dims),
         shape,
         dtype,
         _attrs(dataset.attrs, dataset.attrs),
-        partial(np.asarray, dataset[()]) if eager else load,
+        load,
         reader,
         # Bytes have no default fill when filling is off.
         default_fill=dtype.kind in "iuf" and (dtype.itemsize > 1 or bool(dataset.fillvalue)),
@@ -127,7 +131,7 @@ def _variable(
 
 
 def _load(file: Location, path: str) -> NDArray[Any]:
-    with opened(file) as root:
+    with _described(file) as root:
         return np.asarray(root[path][()])
 
 

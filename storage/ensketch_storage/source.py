@@ -17,6 +17,7 @@ GLOBAL_ATTRIBUTES = (
     *("variant_label", "driving_variant_label", "driving_model_ensemble_member"),
     *("realization", "initialization_method", "physics_version"),
     *("version", "table_id", "frequency", "grid_label"),
+    "config_calendar_type",
 )
 """All that `Source.attrs` is sure to have: HDF5 is slow to give the others."""
 

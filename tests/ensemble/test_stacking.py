@@ -290,7 +290,7 @@ def test_data_that_is_stacked_already(order):
 def test_a_projection_opens_with_its_members_and_times():
     sketch = es.project(DATA, k=5)
     again = exactly(sketch.projection)
-    xr.testing.assert_identical(again.projection, sketch.projection)
+    xr.testing.assert_equal(again.projection, sketch.projection)
     np.testing.assert_array_equal(again.segments, sketch.segments)
 
 

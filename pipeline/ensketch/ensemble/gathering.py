@@ -1,19 +1,14 @@
 """The files that take part, and their labels: settled once, so that a store can keep them."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ensketch.ensemble.members import member_labels, stretch_names
-from ensketch.ensemble.naming import namings
+from ensketch.ensemble.members import Rule
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.parts import Part
-from ensketch_storage.discovery import natural_key
+from ensketch.ensemble.versions import newest_parts
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
-
-Rule = str | list[str] | None
-_KIND = ("table_id", "frequency", "grid_label")  # CMIP5 adds a date in brackets to the first
 
 
 def rule_for(options: Options, variable: str) -> Rule:
@@ -34,7 +29,7 @@ def gathered(
         rules = list(_in_natural_order(options.members, sources, parts))
     kept, labels, older = [], {}, []
     for own, rule in zip(parts, rules, strict=True):
-        newest = _newest(own, rule)
+        newest = newest_parts(own, rule)
         kept.append([own[at] for at in newest])
         older += [own[at].source for at in sorted({*range(len(own))} - {*newest})]
         if isinstance(rule, list):
@@ -73,41 +68,3 @@ def _in_natural_order(
             "file, or one for each path, pattern or folder."
         )
     return [[found[source] for source in own] for own in holders]
-
-
-def _newest(parts: Sequence[Part], rule: Rule) -> list[int]:
-    """The places of the parts that are not in an older version of their dataset."""
-    sources, clocks = [part.source for part in parts], [part.step.stored for part in parts]
-    name = parts[0].variable.name
-    files = namings(sources, clocks, name)
-    if len({file.version for file in files}) == 1:
-        return list(range(len(parts)))
-    # A stored list has no labels for the files that were left out.
-    usable = rule and not (isinstance(rule, list) and len(rule) != len(parts))
-    labels = member_labels(sources, clocks, name, rule) if usable else [""] * len(parts)
-    datasets: dict[Hashable, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for at, (file, stretch) in enumerate(zip(files, stretch_names(files), strict=True)):
-        # Monthly and daily files are two datasets, and neither may hide the other.
-        kind = [str(sources[at].attrs.get(key)).partition("(")[0] for key in _KIND if file.stated]
-        dataset = labels[at], file.identity, stretch, *kind
-        datasets[dataset][file.version if file.span else ""].append(at)
-    kept = []
-    for versions in datasets.values():
-        kept += versions.pop("", [])
-        order = sorted(versions, key=lambda text: (text == "latest", natural_key(text)))
-        for version in order:
-            own, newest = (
-                [end for at in versions[each] for end in (files[at].span or ())[:2]]
-                for each in (version, order[-1])
-            )
-            apart = max(own) < min(newest) or max(newest) < min(own)
-            if apart and not rule:
-                a, b = (sources[versions[each][0]].name for each in (version, order[-1]))
-                raise InputError(
-                    f"{a} and {b} are different versions of one dataset, and cover different "
-                    "times; give one version, or join them by naming their member with members= "
-                    "(--members)."
-                )
-            if apart or version == order[-1]:
-                kept += versions[version]
-    return sorted(kept)

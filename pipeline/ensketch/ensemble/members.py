@@ -16,6 +16,8 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
 
 Key = TypeVar("Key", bound=Hashable)
+Rule = str | list[str] | None
+"""What `members` says of one variable: a pattern, "file", a label for each source, or nothing."""
 
 _HISTORY = re.compile(r"hist(?!-)|20c3m|20tr", re.IGNORECASE)
 _SCENARIO = re.compile(r"ssp|rcp|sres|scen|future", re.IGNORECASE)
@@ -26,7 +28,7 @@ def member_labels(
     sources: Sequence[Source],
     clocks: Sequence[Clock | None],
     variable: str,
-    rule: str | list[str] | None,
+    rule: Rule,
 ) -> list[str]:
     """A label for each source. Sources with one label are one member."""
     if isinstance(rule, list):
@@ -38,7 +40,7 @@ def member_labels(
     files = namings(sources, [None] * len(sources) if rule else clocks, variable)
     names = [file.words for file in files]
     if not rule and all(file.span for file in files):
-        names = _joined(files, stretch_names(files))
+        names = run_names(files)
     keys = [
         (words, file.identity, source.name if rule else "")
         for words, file, source in zip(names, files, sources, strict=True)
@@ -90,8 +92,9 @@ def stretch_names(files: Sequence[Naming]) -> list[Words]:
     return names
 
 
-def _joined(files: Sequence[Naming], names: list[Words]) -> list[Words]:
-    """The names without the words that only tell one stretch of a run from the next."""
+def run_names(files: Sequence[Naming]) -> list[Words]:
+    """For each file, its stretch's words without those that only tell it from the next one."""
+    names = stretch_names(files)
     while True:
         stretches = _spans(((n, f.identity), f.span) for n, f in zip(names, files, strict=True))
         alike: dict[tuple[Words, Words, Hashable], dict[Word, Span]] = defaultdict(dict)

@@ -13,6 +13,7 @@ from ensketch.ensemble.choosing import wanted_parts
 from ensketch.ensemble.frequency import require_one_frequency
 from ensketch.ensemble.gathering import rule_for
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.listed_dates import with_listed_dates
 from ensketch.ensemble.members import member_labels
 from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Axis, Part
@@ -91,7 +92,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         steps.labels,
         not first.step.name or (first.step.role == "member" and "sample" not in first.step.name),
     )
-    return samples, tuple(pieces)
+    return with_listed_dates(samples, parts, pieces), tuple(pieces)
 
 
 def _require_alike(first: Part, other: Part) -> None:
