@@ -47,7 +47,10 @@ def write_source(path, members, days, grid):
         for member in range(members):
             series = np.c_[np.cos(angle), np.sin(angle), 2 * (rng.random(days) < 0.3)]
             signal = np.tensordot(series.astype("f4"), patterns, 1)
-            variable[member] = signal + rng.standard_normal(signal.shape, "f4")
+            signal += rng.standard_normal(signal.shape, "f4")
+            signal[:, : grid[0] // 4] = np.nan  # land
+            signal[-1] = np.nan  # an empty sample
+            variable[member] = signal
 
 
 def attempt(job, shape, folder, raw, memory):

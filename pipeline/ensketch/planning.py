@@ -25,8 +25,9 @@ from ensketch_storage.errors import InputError
 DEFAULT_EPS = 0.1
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
 _MOST_K = 2**24
-# Labels, order, masks and weights, which are also encoded for the store; and an anomaly's design.
-_SAMPLE_BYTES, _CELL_BYTES, _STEP_BYTES, _TERM_BYTES = 150, 24, 100, 500
+# Measured: labels and order, which are also encoded for the store; each step of an anomaly and its
+# terms' names; a date as an object; and the counts from which a cell's mask is found.
+_SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 55, 15, 100, 260, 24
 
 
 @dataclass(frozen=True)
@@ -213,11 +214,18 @@ def _exact_rule(ensemble: Ensemble) -> Rule:
     return Selection(np.flatnonzero(flat_mask(ensemble.fields)))
 
 
+def _bookkeeping(ensemble: Ensemble) -> int:
+    """The bytes that grow with the samples and the cells, apart from their values."""
+    samples = ensemble.samples
+    dates = len(np.unique(samples.step_keys)) if samples.dated else 0
+    held = len(samples) * _SAMPLE_BYTES + dates * _DATE_BYTES
+    return held + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
+
+
 def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
     n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
     terms = sorted(_terms_by_step(ensemble))
-    held = n * (_SAMPLE_BYTES + _STEP_BYTES * len(terms)) + d * _CELL_BYTES
-    held += _TERM_BYTES * sum(terms) + 32 * sum(each.weights.size for each in ensemble.fields)
+    held = _bookkeeping(ensemble) + n * _STEP_BYTES * len(terms) + _TERM_BYTES * sum(terms)
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
     sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
     sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])

@@ -1,5 +1,7 @@
 """How many threads and how much memory a computation may use."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -95,6 +97,12 @@ def _bytes(memory: Memory) -> int | None:
     if size <= 0:
         raise InputError(f"memory must be a size such as '4GB', not {memory!r}.")
     return size
+
+
+def return_freed_memory() -> None:
+    """Have glibc hand back the pages that it keeps for reuse, which count as held."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def scratch_folder() -> TemporaryDirectory[str]:

@@ -7,7 +7,7 @@ refusal. Whatever merely makes it faster takes a `Share` of what the need leaves
 from dataclasses import dataclass
 from math import ceil, floor, inf, log10
 
-from ensketch.graphs.budget import budget, reserve, reserved
+from ensketch.graphs.budget import budget, reserve, reserved, return_freed_memory
 from ensketch.graphs.progress import format_size
 from ensketch_storage.errors import InputError
 
@@ -42,7 +42,9 @@ def require(need: Need | float, what: str, otherwise: str = "") -> None:
     ("ask for fewer modes"). The setting aside ends with the enclosing `limits` block.
     """
     need = need if isinstance(need, Need) else Need(need)
-    allowed, shared = budget(), LIBRARY_BYTES + need.shared
+    shared = LIBRARY_BYTES + need.shared
+    tidy(shared + budget().threads * need.per_task)
+    allowed = budget()
     least = allowed.held + shared + allowed.fewest_threads * need.per_task
     if least > allowed.memory:
         enough = format_size(_rounded_up(_MARGIN * least + _DRIFT))
@@ -55,6 +57,12 @@ def require(need: Need | float, what: str, otherwise: str = "") -> None:
         )
     threads = int(min(allowed.threads, (allowed.free - shared) // max(need.per_task, 1)))
     reserve(int(shared + threads * need.per_task), threads if threads < allowed.threads else None)
+
+
+def tidy(wanted: float | None = None) -> None:
+    """Between stages: give freed memory back, if the rest is near what is `wanted` or set aside."""
+    if budget().free < 2 * (wanted or reserved() or 0):
+        return_freed_memory()
 
 
 def _rounded_up(size: float) -> float:

@@ -43,7 +43,7 @@ def projection_need(matrix: Matrix, demand: Demand, shift: bool) -> Need:
     """For the pass, and for finishing chunks afterwards, which anomalies do in float64."""
     chunk = min(matrix.n_rows * demand.row_bytes, max(CHUNK_BYTES, demand.row_bytes))
     reading = pass_need(matrix, demand)
-    return reading | Need(per_task=(8 if shift else 4) * chunk)
+    return reading | Need(per_task=(6 if shift else 4) * chunk)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ensketch.ensemble.settling import mask_was_fixed, settled_by, survey_passes
 from ensketch.ensemble.times import decoded
 from ensketch.graphs.finishing import Finishing, fit_climatology
 from ensketch.graphs.layout import Layout
+from ensketch.graphs.memory import tidy
 from ensketch.graphs.projection import PRODUCT, Outcome, Projection
 from ensketch.graphs.shelved import Shelved
 from ensketch.kernels.operators import Selection
@@ -80,14 +81,17 @@ def make_sketch(
     arrays: dict[str, ChunkedArray] = {}
     labels = ensemble.samples.coordinates(ensemble.kept)
     if ensemble.climatology and ensemble.anomaly:
-        terms = ensemble.climatology.names(ensemble.samples)
-        labels["term"] = xr.Variable("term", np.array(terms))
+        labels["term"] = xr.Variable("term", np.array(ensemble.climatology.names(ensemble.samples)))
+        tidy()
         fitted = fit_climatology(ensemble.anomaly, product, shelf / "climatology")
-        every_term = Finishing(fitted, np.arange(len(terms)), np.dtype(float), finishing.columns)
+        every_term = Finishing(
+            fitted, np.arange(len(labels["term"])), np.dtype(float), finishing.columns
+        )
         arrays["climatology"] = _finish(every_term, "climatology", store)[0]
         finishing = replace(finishing, design=ensemble.anomaly.design, climatology=fitted)
     chosen = done.sample.rows if done.sample else ()
     arrays["projection"], audited = _finish(finishing, "projection", store, chosen)
+    tidy()
 
     facts = {
         "kind": plan.kind,
@@ -123,6 +127,7 @@ def make_sketch(
             sketch.held["audit"] = audit_separately(
                 sketch, ensemble, AUDITED_SAMPLES, None, sketch.seed
             )
+    tidy()
     return sketch
 
 
@@ -139,6 +144,7 @@ def _project(plan: Plan, audit: bool, shelf: Shelf) -> _Projected:
         outcome, census = projection.run(
             ensemble.matrix, plan.tiling, sample.probe if sample else None
         )
+        tidy()
         settled = replace(settled_by(ensemble, census), digest=census.digest)
         pointless = request.k is None and not plan.exact and plan.k >= settled.n_features
         if mask_was_fixed(ensemble, census) and not pointless:
