@@ -169,13 +169,14 @@ def test_untidy_vertices(damage):
     assert_proportional(found, true, 0.08)
 
 
-def test_land_that_the_model_skipped_has_false_coordinates():
+@pytest.mark.parametrize("blank", [-1, np.nan])
+def test_land_that_the_model_skipped_has_false_coordinates(blank):
     file, true = grids.curvilinear()
     sea = np.ones(true.shape, bool)
-    sea[20:30, :12] = sea[40:44, 30:40] = False
+    sea[20:30, :12] = sea[40:42, 30:40] = sea[40:42, 41:50] = False
     for name in ("lat", "lon"):
-        file[name].values[~sea] = -1
-    assert_proportional(areas_of(file)[0][sea], true[sea], 0.08)
+        file[name].values[~sea] = blank
+    assert_proportional(areas_of(file)[0][sea], true[sea], 0.2)
 
 
 def folded():

@@ -217,8 +217,8 @@ def _from_centres(lat: Floats, lon: Floats) -> tuple[Floats | None, str]:
     if lat.ndim > 1 and (axes := lattice.surface_axes(lat, lon)):
         turned = (np.moveaxis(each, axes, (-2, -1)) for each in (lat, lon))
         areas = np.moveaxis(lattice.lattice_areas(*turned), (-2, -1), axes)
-        if (sized := areas > 1e-9 * areas.max()).any():
-            return np.where(sized, areas, np.median(areas[sized]) * 1e-2), ""
+        if areas.any():
+            return areas, ""
     if not placed.any():
         return None, ""
     from ensketch.kernels.scattered import list_areas

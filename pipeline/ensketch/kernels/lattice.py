@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.kernels.sphere import Floats, length, unit_vectors
+from ensketch.kernels.sphere import Floats, dot, length, unit_vectors
 
 _JUMP = 3  # a step this many times its neighbour crosses a seam between faces or basins
 _BORDER = 6  # halos and folds, and the cells that they copy, lie this near an edge
 _SAME = 0.05  # of a step
+_SLANT, _LAGS = np.sqrt([0.2, 0.3, 0.5]), 8
 _SAMPLE = 2000
 _BATCH = 1 << 13
 
@@ -55,8 +56,9 @@ def _tangents(points: Floats, axis: int) -> Floats:
 
 
 def lattice_areas(lat: Floats, lon: Floats) -> Floats:
-    """Areas from the steps along the last two axes; zero for a cell whose place tells nothing."""
-    lat = np.where(_blank(lat, lon), np.nan, lat)
+    """Areas from the steps along the last two axes, or zeros if no cell has steps along both."""
+    blank = _blank(lat, lon)
+    lat = np.where(blank, np.nan, lat)
     areas, rows = np.empty(lat.shape), lat.shape[-2]
     batch = max(16, _BATCH * rows // lat.size)
     for start in range(0, rows, batch):
@@ -65,13 +67,19 @@ def lattice_areas(lat: Floats, lon: Floats) -> Floats:
         points = unit_vectors(lat[wide], lon[wide])
         found = length(np.cross(_tangents(points, -3), _tangents(points, -2)))
         areas[..., start : start + batch, :] = found[..., start - low : start - low + batch, :]
+    unsized = areas == 0
+    if (unsized & ~blank & np.isfinite(lat + lon)).any():  # as in a strait, if land has no place
+        from scipy.ndimage import distance_transform_edt
+
+        nearest = distance_transform_edt(unsized, return_distances=False, return_indices=True)
+        areas = areas[tuple(nearest)]
+    if blank.any() and not unsized.all():
+        areas[blank] = 0.01 * np.median(areas[~unsized])  # slivers at a pole, if they have data
     return areas
 
 
 def copies(lat: Floats, lon: Floats) -> NDArray[np.bool_]:
     """Cells that lie where another does. The one farthest from an edge is the original."""
-    from scipy.spatial import KDTree
-
     lat = np.where(_blank(lat, lon), np.nan, lat)
     down, across = (np.minimum(np.arange(n), np.arange(n)[::-1]) for n in lat.shape[-2:])
     near = (down < _BORDER)[:, None] | (across < _BORDER)
@@ -84,7 +92,11 @@ def copies(lat: Floats, lon: Floats) -> NDArray[np.bool_]:
     points = unit_vectors(lat[at], lon[at])
     beside = (*face, np.abs(row - 1), column), (*face, row, np.abs(column - 1))
     step = np.fmin(*(length(unit_vectors(lat[each], lon[each]) - points) for each in beside))
-    distances, others = KDTree(points).query(points, 4)
-    earlier = others < np.arange(len(points))[:, None]
-    found[at] = (earlier & (distances <= _SAME * step[:, None])).any(axis=1)
+    # In order along a slanting line, a cell and its copies are next to each other, or nearly.
+    line, again = np.argsort(dot(points, _SLANT)), np.zeros(len(points), bool)
+    points, reach = points[line], _SAME * step[line]
+    for lag in range(1, _LAGS):
+        same = length(points[lag:] - points[:-lag]) <= np.fmin(reach[lag:], reach[:-lag])
+        again[np.maximum(line[lag:], line[:-lag])[same]] = True
+    found[at] = again
     return found
