@@ -132,7 +132,7 @@ def test_the_calendar_makes_no_regimes(freq, period):
     cycle = np.arange(3000) % period < period / 2
     values = red(0, 3000, 3) + 7 * cycle[:, None]
     assert es.regimes(values).verdict == "regimes"
-    result = es.regimes(dated(values, freq))
+    result = es.regimes(dated(values, freq).rename(time="valid"))
     assert result["n_regimes"] == 1 and "follow the seasons" in result.summary
 
 

@@ -12,10 +12,11 @@ _ADVICE = 'Remove the cycle with anomaly="month" or, if that is done, analyse a 
 
 def seasons(sketch: Sketch) -> Array:
     """For each sample, a number for its calendar month and its hour; 0 without dates."""
-    times = xr.DataArray(sketch.coords.get("time", 0))
-    if not hasattr(times, "dt") or not hasattr(times.dt, "month"):
-        return np.zeros(sketch.n_samples, int)
-    return np.unique((24 * times.dt.month + times.dt.hour).fillna(0), return_inverse=True)[1]
+    for times in map(xr.DataArray, sketch.coords.values()):
+        if hasattr(times, "dt") and hasattr(times.dt, "month"):
+            hours = (24 * times.dt.month + times.dt.hour).fillna(0)
+            return np.unique(hours, return_inverse=True)[1]
+    return np.zeros(sketch.n_samples, int)
 
 
 def calendar_note(labels: Array, season: Array, valley_between_seasons: bool) -> str:

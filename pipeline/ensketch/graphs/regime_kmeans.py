@@ -45,7 +45,7 @@ def fit_clusters(
 ) -> Clusters:
     """`count` groups, with the evidence for that number and for each from 2 to `most`.
 
-    Without a `count`, it is the significant one that most exceeds the surrogates, or else 1.
+    Without a `count`, it is chosen among the significant ones, or is 1.
     """
     from ensketch.kernels import regime_kmeans  # scikit-learn is slow to import
 
@@ -72,10 +72,7 @@ def fit_clusters(
     with threadpool_limits(1, "openmp"):  # more would change the last bits
         scan = regime_kmeans.scan(scores, tested, counts, count is None, alpha, for_scan)
         significant = scan.p < alpha
-        if count is None:
-            tighter = (1 - scan.by_surrogates.mean(axis=0)) / (1 - scan.explained)
-            ranked = scan.counts[significant][np.argsort(-tighter[significant])]
-            count = int(ranked[0]) if len(ranked) else 1
+        count = count or scan.enough(significant)
         fitted = regime_kmeans.partition(z, deviations, count, for_partition)
     no_valleys = np.zeros((0, z.shape[1])), np.zeros(0)
     model = RegimeModel(screened.around(fitted.means), fitted, *no_valleys)

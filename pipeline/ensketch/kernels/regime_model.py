@@ -60,3 +60,13 @@ class Scan:
     p: Array
     between_starts: Array  # adjusted Rand indices
     between_halves: Array
+
+    def enough(self, allowed: Array) -> int:
+        """The first allowed count that the next does not clearly beat, or 1 if none is allowed.
+
+        This is the rule of the gap statistic, with the surrogates as its reference.
+        """
+        noise = np.log1p(-self.by_surrogates[:, allowed])
+        gaps = noise.mean(axis=0) - np.log1p(-self.explained[allowed])
+        beaten = np.diff(gaps) > noise.std(axis=0)[1:]
+        return int(self.counts[allowed][np.argmin([*beaten, False])]) if allowed.any() else 1

@@ -88,7 +88,8 @@ def _surrogates(axes: Axes, result: xr.Dataset) -> None:
     axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1))
     title = "Variance explained, beyond noise of the same spectrum"
     caption(axes, title, "number of groups", "percentage points")
-    legend(axes)
+    axes.margins(y=0.35)
+    axes.legend(loc="lower left", ncols=2, frameon=False, fontsize=9, borderaxespad=0)
 
 
 def _agreement(axes: Axes, result: xr.Dataset) -> None:
