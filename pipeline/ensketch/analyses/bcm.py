@@ -6,6 +6,7 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.admission import admitted
 from ensketch.analyses.arguments import analysing, require_result, whole_number
 from ensketch.analyses.bcm_statistics import (
     checked_network,
@@ -13,9 +14,9 @@ from ensketch.analyses.bcm_statistics import (
     moments,
 )
 from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.needs import bcm_need
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.saving import save_result
-from ensketch.analyses.source import reachable_source
 from ensketch.graphs.bcm import Schedule, random_start, train
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.rows import Rows, derived, held, selected, stacked, thinned
@@ -26,7 +27,6 @@ from ensketch.kernels.eigen import Array
 from ensketch.kernels.holdout import Holdout, hold_out
 from ensketch.kernels.shape_tests import Index
 from ensketch.kernels.whitening import Whitening
-from ensketch.projecting import as_sketch
 from ensketch_storage.errors import InputError
 
 _MOST_NEURONS = 1024
@@ -103,9 +103,9 @@ def bcm(
         raise InputError(f"n_neurons may be at most {_MOST_NEURONS}, not {count}.")
     network = checked_network(eta, sigma or ("linear" if raw else "tanh"), count)
     plan = _schedule(network, optimizer, tolerance, max_passes, rate, batch_size)
+    need = partial(bcm_need, neurons=count, axes=None if raw else n_axes)
     with analysing(workers, memory):
-        sketch = as_sketch(data)
-        ensemble = reachable_source(sketch, source) if patterns else None
+        sketch, ensemble = admitted(data, f"Training {count} neurons", need, source, patterns)
         rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
         split = Holdout(np.zeros(sketch.n_samples, bool), sketch.series, "nothing")
         if not raw if holdout is None else holdout:

@@ -6,14 +6,15 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.admission import admitted
 from ensketch.analyses.arguments import analysing, require_result, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.needs import regimes_need
 from ensketch.analyses.new_samples import fitted_on, new_rows
 from ensketch.analyses.regime_calendar import calendar_note, seasons
 from ensketch.analyses.regime_method import Method, clusters_instead
 from ensketch.analyses.regime_verdict import verdict
 from ensketch.analyses.saving import save_result
-from ensketch.analyses.source import reachable_source
 from ensketch.graphs.budget import Memory
 from ensketch.graphs.regime_kmeans import Clusters, fit_clusters
 from ensketch.graphs.regimes import fit_regimes
@@ -25,7 +26,6 @@ from ensketch.kernels.mixture import Mixture
 from ensketch.kernels.regime_model import RegimeModel, Screened
 from ensketch.kernels.screening import Screen
 from ensketch.kernels.whitening import Whitening
-from ensketch.projecting import as_sketch
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
 
@@ -86,13 +86,13 @@ def regimes(
         raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
     if method not in get_args(Method):
         raise InputError(f"method must be one of {get_args(Method)}, not {method!r}.")
+    need = partial(regimes_need, regimes=counts[1], axes=n_axes)
     with analysing(workers, memory):
-        sketch = as_sketch(data)
+        sketch, ensemble = admitted(data, "Finding regimes", need, source, patterns)
         if sketch.n_samples < 5:
             raise InputError(f"{sketch.n_samples} samples are too few to look for regimes.")
         if sketch.n_samples < 2 * counts[0]:
             raise InputError(f"{sketch.n_samples} samples are too few for {counts[0]} regimes.")
-        ensemble = reachable_source(sketch, source) if patterns else None
         rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
         holdout, season = hold_out(sketch.series, independent, rng), seasons(sketch)
         search = fit_regimes(matrix, holdout, season, counts, n_axes, alpha, rng)
