@@ -54,7 +54,7 @@ def test_k_means_out_of_core_is_stored_applied_and_drawn(overlapping, out_of_cor
     sketch = out_of_core.sketch(x, 500)
     es.regimes(sketch, 3)
     assert out_of_core.ran("screen", "whiten", "regime-labels")
-    stored = sketch.store.load("regimes")
+    stored = es.open_sketch(str(sketch.store.place)).load("regimes")
     np.testing.assert_array_equal(stored["label"], expected["label"])
     np.testing.assert_array_equal(es.apply_regimes(stored, x)["label"], expected["label"])
     figure = es.plot_regimes(stored)

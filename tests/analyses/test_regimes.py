@@ -176,7 +176,8 @@ def test_only_the_fitted_sketch_transforms_new_samples(fit, apply):
 )
 def test_a_grid_may_use_the_names_of_a_result(fit, dims):
     x = np.random.default_rng(0).normal(size=(200, 3, 4))
-    result = fit(xr.DataArray(x, {dims[0]: [0, 90, 180]}, ("time", *dims), "u"))
+    data = xr.DataArray(x, {dims[0]: [0, 90, 180]}, ("time", *dims), "u")
+    result = fit(es.open_ensemble(data, sample_dims="time"))
     assert result["patterns"].dims[1:] == tuple(f"{dim}_u" for dim in dims)
 
 
