@@ -41,7 +41,7 @@ _MISSING = {
     "masked_cells": "cells that never have data",
     "dropped_cells": "cells dropped for missing at some times",
     "filled_cells": "cells with gaps filled by their mean",
-    "unweighted_cells": "cells dropped for lack of an area or a latitude",
+    "unweighted_cells": "cells that repeat others, or lack an area or a latitude",
     "invalid_values": "values outside the declared valid range",
     "undeclared_fills": "values taken for undeclared fills",
     "absent_chunks": "absent chunks",
@@ -177,7 +177,8 @@ class Sketch(Table):
 
     def _labelled(self, rows: Any, coords: Mapping[Any, Any]) -> xr.DataArray:
         attrs = {ATTRIBUTE: str(self.identity)}
-        return xr.DataArray(rows, coords, ("sample", "component"), "projection", attrs)
+        bare = xr.DataArray(rows, None, ("sample", "component"), "projection", attrs)
+        return bare.assign_coords(coords)  # the constructor would copy every date
 
     @property
     def series(self) -> NDArray[np.int64]:
@@ -275,9 +276,9 @@ class Sketch(Table):
         self, new: Any, *, workers: int | None = None, memory: Memory = None
     ) -> xr.DataArray:
         """New samples, even one, in the space of the sketch: same weights, climatology and R."""
-        ensemble = self.conform(new)
-        design = self.design(ensemble)
         with limits(workers, memory):
+            ensemble = self.conform(new)
+            design = self.design(ensemble)
             values, census = project_in_memory(
                 ensemble.matrix, self.operator.rule, design, self.arrays.get("climatology")
             )

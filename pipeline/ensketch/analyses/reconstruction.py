@@ -12,9 +12,9 @@ from ensketch.analyses.eof import sketch_for
 from ensketch.analyses.mssa import centred_on
 from ensketch.analyses.saving import require_found_from
 from ensketch.ensemble.times import decoded
-from ensketch.graphs.budget import Memory, budget
+from ensketch.graphs.budget import Memory
+from ensketch.graphs.memory import require
 from ensketch.graphs.products import scores_of
-from ensketch.graphs.progress import format_size
 from ensketch.identity import ATTRIBUTE
 from ensketch.kernels.eigen import Array
 from ensketch.kernels.lagged import Windows
@@ -123,12 +123,8 @@ def mssa_reconstruction(
         sketch = as_sketch(training)
         require_found_from(result, sketch, in_its_space=False)
         terms = chosen.sizes["mode"] * result.attrs["window"]
-        needed, free = 32 * terms * (sketch.operator.d + sketch.n_samples), budget().free
-        if needed > free:
-            raise InputError(
-                f"Rebuilding {chosen.sizes['mode']} modes needs {format_size(needed)} of memory, "
-                f"and {format_size(free)} is free; choose fewer at a time."
-            )
+        needed = 32 * terms * (sketch.operator.d + sketch.n_samples)
+        require(needed, f"Rebuilding {chosen.sizes['mode']} modes", "choose fewer at a time")
         used = chosen["reconstructed"].notnull().values[:, 0]
         windows = Windows.within(sketch.segments[used], result.attrs["window"])
         scores = chosen["scores"].values[used][windows.starts]

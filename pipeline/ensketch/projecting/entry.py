@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ensketch.ensemble.opening import as_ensemble
-from ensketch.graphs.budget import Memory, budget, limits, scratch_folder
+from ensketch.graphs.budget import Memory, limits, scratch_folder
+from ensketch.graphs.memory import EXACT_SKETCH
 from ensketch.graphs.progress import show_progress
 from ensketch.kernels.operators import EXACT
 from ensketch.planning import Plan, Request, plan_for
@@ -95,7 +96,7 @@ def as_sketch(data: Any) -> Sketch:
 
         return open_sketch(data)
     ensemble = as_ensemble(data)
-    if ensemble.nbytes <= budget().free // 4:
+    if EXACT_SKETCH.holds(ensemble.nbytes):
         return project(ensemble, kind=EXACT, audit=False)
     folder = scratch_folder()
     return replace(project(ensemble, kind=EXACT, audit=False, store=folder.name), scratch=folder)

@@ -11,8 +11,9 @@ import numpy as np
 from ensketch.ensemble.options import Options
 from ensketch.graphs.budget import budget
 from ensketch.graphs.finishing import Finishing
-from ensketch.graphs.layout import Layout, TooLargeError, choose_tiling
+from ensketch.graphs.layout import Layout, choose_tiling
 from ensketch.graphs.lazy import read_rows
+from ensketch.graphs.memory import TooLargeError
 from ensketch.graphs.projection import PRODUCT, Projection, projection_demand
 from ensketch.graphs.runtime import map_tasks
 from ensketch.graphs.shelved import Shelved

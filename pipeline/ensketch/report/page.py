@@ -72,7 +72,8 @@ _TOPICS = {
         "Regimes",
         plot_regimes,
         "Regimes show as a valley in a neuron's responses. Each p-value comes from samples that "
-        "the neuron was not trained on.",
+        "the neuron was not trained on. Groups from k-means may overlap, and are compared with "
+        "noise of the same spectrum instead.",
     ),
 }
 
