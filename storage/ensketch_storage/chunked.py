@@ -1,7 +1,7 @@
 """Arrays stored in chunks, read straight into the caller's memory."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -63,6 +63,10 @@ class ChunkedArray:
     def start_of(self, axis: int, chunk: int) -> int:
         return chunk * self.chunks[axis]
 
+    def holder_of(self, stored: tuple[int, ...]) -> tuple[int, ...]:
+        """The chunk of this array that a stored chunk goes into, where the two differ."""
+        return stored
+
     def read(self, index: Sequence[Index], out: NDArray[Any], reading: Reading) -> None:
         """Fill `out` with the outer product of the indexes, decoding each chunk once."""
         index = list(index)
@@ -114,7 +118,7 @@ class ChunkedArray:
                     f"Chunk {chunk} of {self.name} is absent and would read as {self.fill or 0}; "
                     "if the data is sparse on purpose, pass sparse=True (--sparse)."
                 )
-            reading.absent.add(f"{self.name} {chunk}")
+            reading.absent.add(f"{self.name} {','.join(map(str, chunk))}")
             out[...] = self.fill or 0
         elif not (whole and values.flags.c_contiguous and np.may_share_memory(values, out)):
             slices: Any = (*(s if isinstance(s, slice) else slice(None) for s in source), ...)
@@ -126,6 +130,15 @@ class ChunkedArray:
 
     def damaged(self, chunk: tuple[int, ...], cause: object) -> DamagedError:
         return DamagedError(f"Chunk {chunk} of {self.name} is truncated or corrupt ({cause}).")
+
+
+def absent_chunks(notes: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:
+    """From what `read` leaves in `Reading.absent`: the chunks, in order, for each array's name."""
+    found: dict[str, list[tuple[int, ...]]] = {}
+    for note in notes:
+        name, _, numbers = note.rpartition(" ")
+        found.setdefault(name, []).append(tuple(map(int, filter(None, numbers.split(",")))))
+    return {name: sorted(chunks) for name, chunks in found.items()}
 
 
 def _copy(values: NDArray[Any], out: NDArray[Any]) -> None:

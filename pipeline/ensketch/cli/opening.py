@@ -39,6 +39,10 @@ class Opening:
     """Which of two values for one time step to keep."""
     sparse: Switch = False
     """Absent chunks hold the fill value on purpose."""
+    fill_value: Repeatable = None
+    """A stored number that stands for no value; or none, if what looks like one is real."""
+    valid_range: Literal["apply", "ignore"] | None = None
+    """What to do with the range that the files declare, where the data contradicts it."""
 
     def open(self, source: list[str]) -> "Ensemble":
         from ensketch.ensemble.opening import open_ensemble

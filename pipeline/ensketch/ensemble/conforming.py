@@ -33,6 +33,10 @@ def conform(
         options = Options(
             duplicates=AS_GIVEN if one_object else trained.duplicates, sparse=trained.sparse
         )
+    fill_value = sorted({*(options.fill_value or ()), *(trained.fill_value or ())}) or None
+    options = replace(
+        options, fill_value=fill_value, valid_range=options.valid_range or trained.valid_range
+    )
     parts = []
     for field in fields:
         offered = {name for each in sources for name in conventions.data_variables(each)}

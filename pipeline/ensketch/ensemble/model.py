@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.ensemble.climatology import Climatology
+from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.options import Options, choice_text
 from ensketch.ensemble.samples import Samples
@@ -101,10 +102,14 @@ class Ensemble(Table):
 
     def complete_rows(self, census: Census) -> NDArray[np.int64]:
         """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
+        require_plain_values(self, census)
         kept = census.rows_with_data(len(self.samples))
         holes = split_cells(self.fields, assemble(self.matrix, census.holes))
-        for each, counts in zip(self.fields, holes, strict=True):
-            lacking = int((each.used & (counts > len(self.samples) - len(kept))).sum())
+        empty = len(self.samples) - len(kept)
+        gaps = [(counts - empty) * f.used for f, counts in zip(self.fields, holes, strict=True)]
+        require_no_lost_chunk(self, census, gaps)
+        for each, counts in zip(self.fields, gaps, strict=True):
+            lacking = np.count_nonzero(counts)
             if not len(kept) or (lacking and each.fill is None):
                 raise InputError(
                     f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "

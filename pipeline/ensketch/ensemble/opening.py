@@ -14,8 +14,8 @@ from ensketch.ensemble.gathering import gathered
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.nesting import in_group
-from ensketch.ensemble.options import Options, choices, names, period
-from ensketch.ensemble.packing import float_type
+from ensketch.ensemble.options import Options, choices, fills, names, period
+from ensketch.ensemble.packing import amended, float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.stacking import stack
@@ -40,6 +40,8 @@ def open_ensemble(
     missing: str = "drop",
     duplicates: str = "agree",
     sparse: bool = False,
+    fill_value: float | str | Sequence[float | str] | None = None,
+    valid_range: str | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Ensemble:
     """See climate data as one matrix of samples × features, without loading it.
@@ -76,6 +78,12 @@ def open_ensemble(
         For a repeated time step: the values must "agree", or keep the "first" or the "last".
     sparse
         Absent chunks hold the fill value on purpose.
+    fill_value
+        Stored numbers that stand for no value, beyond those that the files declare; or "none" if
+        what looks like an undeclared fill is real.
+    valid_range
+        "apply" or "ignore" the range that the files declare. By default it is applied, and it is
+        an error if the values outside it look like data.
     storage_options
         Passed to fsspec for URLs. Never stored.
     """
@@ -91,6 +99,8 @@ def open_ensemble(
         missing=missing,
         duplicates=duplicates,
         sparse=bool(sparse),
+        fill_value=fills(fill_value),
+        valid_range=valid_range,
     )
     ensemble = from_options(source, options, weights, storage_options, as_listed=True)
     for each in () if options.sample_dims else ensemble.fields:
@@ -140,6 +150,7 @@ def assembled(
     fields: Sequence[Field], parts: Sequence[Sequence[Part]], options: Options
 ) -> Ensemble:
     """Each field's parts, on its grid and in its units, as one matrix."""
+    parts = [[replace(p, variable=amended(p.variable, options)) for p in own] for own in parts]
     for each, own in zip(fields, parts, strict=True):
         _require_units(each.attrs.get("units", ""), each.grid, own)
     stacks = [stack(own, each.grid, options) for each, own in zip(fields, parts, strict=True)]

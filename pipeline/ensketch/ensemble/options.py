@@ -12,6 +12,7 @@ from ensketch_storage.errors import InputError
 
 ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
 AS_GIVEN = "as given"  # a value of `duplicates` for new samples: none is dropped or moved
+NONE = "none"  # a value of `fill_value`: what looks like an undeclared fill is real
 _TIME_OF_DAY = re.compile(r"\d-\d\d?[T _]\d\d?(:\d\d(?![\d-])){0,2}")  # whose colons mark no range
 
 Choice = dict[str, Any]
@@ -31,11 +32,15 @@ class Options:
     missing: str = "drop"
     duplicates: str = "agree"
     sparse: bool = False
+    fill_value: list[str] | None = None
+    valid_range: str | None = None
 
     def __post_init__(self) -> None:
         for step in self.anomaly:
             _check("anomaly", step, ANOMALIES)
         _check("missing", self.missing, ("drop", "mean"))
+        if self.valid_range is not None:
+            _check("valid_range", self.valid_range, ("apply", "ignore"))
         if self.duplicates != AS_GIVEN:
             _check("duplicates", self.duplicates, ("agree", "first", "last"))
         for name in ("var", "sample_dims", "anomaly"):
@@ -55,6 +60,16 @@ def names(given: str | Iterable[str] | None, separators: str = ",") -> list[str]
     items = [] if given is None else [given] if isinstance(given, str) else list(given)
     parts = (part.strip() for item in items for part in re.split(f"[{separators}]", str(item)))
     return [part for part in parts if part]
+
+
+def fills(given: object) -> list[str] | None:
+    """Numbers, and perhaps NONE, each as one text, however they were given."""
+    items = np.ravel(np.array(given, object))
+    words = names(str(item).lower() for item in items if item is not None)
+    try:
+        return sorted({word if word == NONE else repr(float(word)) for word in words}) or None
+    except ValueError:
+        raise InputError(f'fill_value must be numbers or "{NONE}", not {given!r}.') from None
 
 
 def choice(given: Any) -> Choice:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch.graphs.moments import column_sums, column_variances
@@ -69,9 +70,15 @@ def kept_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
 
 def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     """The ensemble without its empty samples, and with the mask that a pass found."""
+    require_plain_values(ensemble, census)
     n, kept = len(ensemble.samples), kept_rows(ensemble, census)
     fields, never, partial = list(ensemble.fields), 0, 0
     holes = split_cells(fields, assemble(ensemble.matrix, census.holes)) if census.holes else []
+    gaps = [
+        (counts - (n - len(kept))) * ((counts < n) & field.used)
+        for counts, field in zip(holes if census.absent else [], fields, strict=False)
+    ]
+    require_no_lost_chunk(ensemble, census, gaps)
     for number, counts in enumerate(holes):
         field = fields[number]
         ever, gappy = counts < n, (counts < n) & (counts > n - len(kept))
@@ -91,6 +98,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     empty = np.setdiff1d(np.arange(n), kept, assume_unique=True) if len(kept) < n else kept[:0]
     unused = sum(field.grid.size - field.n_used for field in fields)
     dropped = 0 if ensemble.options.missing == "mean" else partial
+    oddities = census.oddities.values()
     findings = {
         "n_empty_samples": len(empty),
         "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
@@ -98,6 +106,8 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         "filled_cells" if ensemble.options.missing == "mean" else "dropped_cells": partial,
         "unweighted_cells": max(0, unused - never - dropped),
         "absent_chunks": len(census.absent),
+        "invalid_values": sum(each.invalid.count for each in oddities),
+        "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
     }
     return replace(ensemble.keeping(kept), fields=tuple(fields), findings=findings)
 

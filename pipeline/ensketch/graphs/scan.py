@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ensketch.graphs.matrix import Box, Columns, Piece, batches
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
+from ensketch.kernels.oddities import Oddities
 from ensketch_storage.reading import Reading
 
 K = TypeVar("K")
@@ -66,21 +67,25 @@ class Census:
     absent: frozenset[str] = frozenset()
     digest: tuple[int, ...] = (0, 0, 0)
     """A checksum of X that does not depend on how X was cut."""
+    oddities: Mapping[int, Oddities] = field(default_factory=dict)
+    """For each variable."""
 
     def rows_with_data(self, n_rows: int) -> NDArray[np.int64]:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
 
     def as_arrays(self) -> dict[str, NDArray[Any]]:
         """The census of one tile, in a form that a shelf can keep."""
-        facts = json.dumps([self.digest, sorted(self.absent)]).encode()
+        odd = [(variable, each.as_lists()) for variable, each in self.oddities.items()]
+        facts = json.dumps([self.digest, sorted(self.absent), odd]).encode()
         holes = {str(place): counts for place, counts in self.holes.items()}
         return {"facts": np.frombuffer(facts, np.uint8), "with_data": self.with_data[0], **holes}
 
     @classmethod
     def from_arrays(cls, tile: Tile, arrays: Mapping[str, NDArray[Any]]) -> "Census":
-        digest, absent = json.loads(arrays["facts"].tobytes())
+        digest, absent, odd = json.loads(arrays["facts"].tobytes())
         holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
-        return cls(holes, (arrays["with_data"],), frozenset(absent), tuple(digest))
+        oddities = {variable: Oddities.from_lists(*lists) for variable, lists in odd}
+        return cls(holes, (arrays["with_data"],), frozenset(absent), tuple(digest), oddities)
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
@@ -88,6 +93,7 @@ class Census:
             self.with_data + other.with_data,
             self.absent | other.absent,
             added(self.digest, other.digest),
+            merged(self.oddities, other.oddities),
         )
 
 
@@ -113,13 +119,19 @@ class Scan:
         self.present = np.zeros(len(self.rows), bool)
         self.digest = tile.digest(self.rows, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
+        self.oddities = Oddities()
 
     def __iter__(self) -> Iterator["Strip"]:
         return (Strip(self, place) for place in self.tile.places)
 
     def census(self) -> Census:
-        absent = frozenset(self.reading.absent)
-        return Census(self.holes, (self.rows[self.present],), absent, self.digest.total())
+        return Census(
+            self.holes,
+            (self.rows[self.present],),
+            frozenset(self.reading.absent),
+            self.digest.total(),
+            {self.tile.places[0][0]: self.oddities},
+        )
 
 
 class Strip:
@@ -145,9 +157,15 @@ class Strip:
         starts = (columns.offset + int(np.ravel_multi_index(at, columns.shape)) for at in corners)
         return [(start, slice(i * length, (i + 1) * length)) for i, start in enumerate(starts)]
 
+    def _cell_of(self, column: int) -> int:
+        """Its place in the variable's flattened grid."""
+        start, span = self.runs[column // self.runs[0][1].stop]
+        return start + column - int(span.start) - self.scan.tile.columns.offset
+
     def __iter__(self) -> Iterator[Block]:
         scan, tile = self.scan, self.scan.tile
-        cleaner = Cleaner(self.width)
+        # Sketches of format 1 were made without regard to valid ranges.
+        cleaner = Cleaner(self.width, scan.oddities, self._cell_of, tile.digest is Digest)
         fill = (
             None
             if tile.columns.fill is None
@@ -165,7 +183,7 @@ class Strip:
                 target = values[own].reshape(part.rows.shape + self.shape)
                 in_order = target.transpose(np.argsort(part.axes).tolist())
                 part.array.read(part.in_array_order(self.box), in_order, scan.reading)
-                for band, cells, bad in cleaner.clean(values[own], part.packing):
+                for band, cells, bad in cleaner.clean(values[own], part.packing, part.rows.ravel()):
                     patch, first = values[own][band, cells], top + row
                     rows = slice(first + band.start, first + band.stop)
                     scan.digest.add(patch, bad, rows, cells)

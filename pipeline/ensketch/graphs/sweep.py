@@ -15,7 +15,8 @@ from ensketch.graphs.layout import Demand, Tiling, choose_tiling, typical_piece
 from ensketch.graphs.matrix import Box, Matrix, Piece, batches
 from ensketch.graphs.runtime import Needs, reduce_tasks
 from ensketch.graphs.scan import Census, Place, Scan, Tile, box_of
-from ensketch.kernels.digest import kind_of
+from ensketch.kernels.digest import FirstDigest, kind_of
+from ensketch.kernels.missing import SENTINELS
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Reading
@@ -82,13 +83,29 @@ def sweep_tiles(
             partial(_combine_both, combine),
             [tile.nbytes for tile in tiles],
         )
-    if only is None and matrix.digest not in (None, census.digest):
+    if only is None and matrix.digest is not None:
+        _require_unchanged(matrix, census)
+    return result, census
+
+
+def _require_unchanged(matrix: Matrix, census: Census) -> None:
+    name, same = matrix.pieces[0][0].array.name, matrix.digest == census.digest
+    if kind_of(matrix.digest) is FirstDigest:
+        known = np.array(SENTINELS, matrix.dtype).tolist()
+        for found in census.oddities.values():
+            flagged = found.invalid.count and found.invalid.flags_only
+            filled = found.absurd.count or set(found.guessed.values) - set(known)
+            if flagged or (filled and not same):
+                raise InputError(
+                    f"The source ({name}) is now read differently: the version of ensketch that "
+                    "sketched it took some of its missing values for data. Project it again."
+                )
+    if not same:
         raise InputError(
             matrix.if_changed
-            or f"The values of the source ({matrix.pieces[0][0].array.name}) have changed since it "
-            "was sketched; project it again."
+            or f"The values of the source ({name}) have changed since it was sketched; "
+            "project it again."
         )
-    return result, census
 
 
 def assemble(

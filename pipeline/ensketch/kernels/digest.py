@@ -53,13 +53,12 @@ class Digest:
         self._columns = _keys(numbers.ravel()).reshape(-1, self._words)
 
     def add(self, values: "Array", bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
-        """Take in a part of the rows and columns. Its values are zero where they are `bad`."""
+        """Take in some rows and columns. They are zero where `bad`, whose one row may serve all."""
         down, across = self._rows[rows], self._columns[span]
         self._values += _weighted(down, values.view(np.uint32), across.ravel())
         if bad is not None:
-            self._count += int(np.count_nonzero(bad))
-            if (bad == bad[0]).all():  # a fixed mask is summed once
-                down, bad = down.sum(keepdims=True), bad[:1]
+            self._count += int(np.count_nonzero(bad)) * (len(values) // len(bad))
+            down = down if len(bad) > 1 else down.sum(keepdims=True)
             self._gaps += _weighted(down, bad, across[:, 0])
 
     def add_filled(self, values: "Array", rows: slice) -> None:
