@@ -45,6 +45,8 @@ class Ensemble(Table):
     findings: Mapping[str, Any] = field(default_factory=dict)
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
+    last_fit: list[tuple[object, "Anomaly"]] = field(default_factory=list)
+    """Shared with the copies that `replace` makes, since a long record's fit is large."""
     lone: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The rows dropped because a term of their anomaly has only one sample to be fitted from."""
 
@@ -98,7 +100,10 @@ class Ensemble(Table):
         """The map from X to its anomalies, on all rows. Rows that are not kept take no part."""
         if self.climatology is None:
             return None
-        return self.climatology.fit(self.samples, self.kept, self.options)
+        key = (self.samples, self.climatology, self.options.base_period, fingerprint([self.kept]))
+        if not self.last_fit or self.last_fit[0][0] != key:
+            self.last_fit[:] = [(key, self.climatology.fit(self.samples, self.kept, self.options))]
+        return self.last_fit[0][1]
 
     def complete_rows(self, census: Census) -> NDArray[np.int64]:
         """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
