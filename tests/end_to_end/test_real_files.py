@@ -60,3 +60,31 @@ def test_ambiguous_files_name_an_option_that_works(
         es.open_ensemble(real_data / files, **given, **remedy), store=tmp_path / "s.zarr"
     )
     assert (sketch.n_samples, sketch.n_features) == shape
+
+
+@pytest.mark.parametrize(
+    ("name", "var", "origin"),
+    [
+        ("triangular_grid_ICON.nc", "S", "vertices"),
+        ("camse_unstructured_grid.nc", "T850", "Voronoi"),
+    ],
+)
+def test_polar_caps_have_their_share_of_the_globe(real_data, name, var, origin):
+    file = xr.open_dataset(real_data / "geocat" / name, decode_times=False)
+    file = file.isel(time=0, depth=0, missing_dims="ignore", drop=True)
+    file[var] = file[var].expand_dims(member=2)
+    field = es.open_ensemble(file, var).fields[0]
+    lat = field.grid.named("latitude")
+    polar = abs(lat.values) > (np.pi / 3 if lat.attrs["units"] == "radian" else 60)
+    assert origin in field.weighting
+    assert np.average(polar, weights=field.weights**2) == pytest.approx(1 - 0.75**0.5, abs=0.002)
+
+
+def test_nemo_without_areas_counts_each_sea_cell_once(real_data):
+    file = xr.open_dataset(real_data / "geocat/ctorca.nc", decode_times=False)
+    sketch = es.project(real_data / "geocat/ctorca.nc", k=4, audit=False)
+    places = np.c_[file["nav_lat"].values.ravel(), file["nav_lon"].values.ravel()]
+    sea = np.isfinite(file["sosstsst"].values[0].ravel())
+    assert sketch.n_features == len(np.unique(places[sea].round(3), axis=0))
+    # The sea between 30°S and 30°N is a little over half of all.
+    assert 0.5 < np.average(abs(places[:, 0]) < 30, weights=sketch.weights**2) < 0.55

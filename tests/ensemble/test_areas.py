@@ -412,3 +412,15 @@ def test_a_selection_reaches_an_area_on_other_dimensions():
     sel = {"lat": EVEN[11], "lon": slice(5, 15)}
     np.testing.assert_allclose(areas_of([file[["v"]], area], sel=sel)[0], SIZE[1, 1:4])
     np.testing.assert_allclose(areas_of(file[["v"]], weights=area, sel=sel)[0], SIZE[1, 1:4])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_sizes_that_are_stored_at_every_step(lazy):
+    file = sized(areacello=(SIZE,))
+    file = xr.concat([file, file], "time", data_vars="all")
+    file = file.chunk(time=2) if lazy else file
+    np.testing.assert_allclose(areas_of(file)[0], SIZE)
+    growing = file["areacello"] * xr.Variable("time", np.linspace(1, 1.01, 6))
+    assert areas_of(file.assign(areacello=growing))[1] == "√cos(latitude)"
+    deep = file.drop_vars("areacello").assign(volcello=2 * growing)
+    np.testing.assert_allclose(areas_of(deep)[0], 2 * SIZE)

@@ -14,6 +14,7 @@ from ensketch.ensemble.grid import Grid, read_grid
 from ensketch.ensemble.measures import is_area, is_volume, may_be_size, staggering
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.parts import Part
+from ensketch.ensemble.positions import values_at
 from ensketch.kernels.sphere import Floats
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
@@ -105,7 +106,8 @@ def _candidates(
                 continue
             if not (named or may_be_size(each)):
                 continue
-            size = without_time(each, part.grid, home)
+            # A layer's volume follows the sea's surface, by little.
+            size = at_first_sample(each, part, home, each.name in declared or is_volume(each))
             varying = any(role_of(d, home) in SAMPLE_ROLES for d in {*size.dims} - {*part.cells})
             profile = not named and all(role_of(dim, home) == "level" for dim in size.dims)
             if size.dims and not (varying or profile):
@@ -115,12 +117,26 @@ def _candidates(
     return [(not rank[0], ranked[rank]) for rank in sorted(ranked)]
 
 
-def without_time(size: Variable, grid: Grid, source: Source) -> Variable:
-    """Mesh files give their constants one time step."""
-    if (
-        size.shape[:1] != (1,)
-        or size.dims[0] in grid.dims
-        or role_of(size.dims[0], source) != "time"
-    ):
-        return size
-    return replace(size, dims=size.dims[1:], shape=size.shape[1:], load=lambda: size.values[0])
+def at_first_sample(variable: Variable, part: Part, source: Source, drifting: bool) -> Variable:
+    """Without its sample dimensions, which xarray adds when it joins files.
+
+    It stays as it is if it ends otherwise than it began, unless it may be `drifting`.
+    """
+    sizes = dict(zip(variable.dims, variable.shape, strict=True))
+    outer = [
+        dim
+        for dim in sizes
+        if dim not in part.cells
+        and (dim in part.variable.dims or role_of(dim, source) in SAMPLE_ROLES)
+    ]
+    own = {dim: size for dim, size in sizes.items() if dim not in outer}
+    if not (outer and own and all(variable.shape)):
+        return variable
+    first, last = (
+        values_at(variable, [range(n)[end] if d in outer else range(n) for d, n in sizes.items()])
+        for end in (slice(1), slice(-1, None))
+    )
+    if not (drifting or np.array_equal(first, last, equal_nan=True)):
+        return variable
+    first = first.reshape(tuple(own.values()))
+    return replace(variable, dims=tuple(own), shape=first.shape, load=first.copy)

@@ -16,7 +16,7 @@ from ensketch.ensemble.grid_files import placed_by, with_positions
 from ensketch.ensemble.measures import has_size_units, is_area, is_volume
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.parts import Part
-from ensketch.ensemble.sizes import Cells, stored_sizes, without_time
+from ensketch.ensemble.sizes import Cells, at_first_sample, stored_sizes
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import is_xarray
@@ -89,7 +89,9 @@ def _given(cells: Cells, source: Source, chosen: object) -> Weights:
         raise InputError(
             f"{source.name} must hold one variable of weights, and holds {len(found)}."
         )
-    variable = without_time(variables[found[0]], grid, source)
+    variable = at_first_sample(
+        variables[found[0]], cells.part, source, is_volume(variables[found[0]])
+    )
     if variable.name == "data" and source.location:  # a .npy file
         return _factors(grid, variable.values)
     values = _checked(cells.values_of(variable, source), source.name)
