@@ -15,6 +15,8 @@ from ensketch.ensemble.selection import select_times
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from ensketch.kernels.anomaly import Anomaly
 
 Rows = NDArray[np.int64]
@@ -68,7 +70,12 @@ class Climatology:
                 terms.append((["trend offset", "trend slope"], design))
             else:
                 names, codes = self._groups(step, samples)
-                entries = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+                index = sparse.get_index_dtype(maxval=len(codes) + 1)
+                entries = (
+                    np.ones(len(codes)),
+                    codes.astype(index),
+                    np.arange(len(codes) + 1, dtype=index),
+                )
                 terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
         return terms
 
@@ -134,14 +141,18 @@ class Climatology:
 
         from ensketch.kernels.anomaly import Anomaly, Step
 
-        present = np.zeros(len(samples))
-        present[kept] = 1
+        def only(rows: NDArray[np.bool_], design: "csr_array") -> "csr_array":
+            """The very same matrix where all rows are marked, which spares a long record a copy."""
+            if rows.all():
+                return design
+            return sparse.diags_array(rows.astype(float), format="csr") @ design
+
+        present = np.zeros(len(samples), bool)
+        present[kept] = True
         steps = []
         for step, (names, design) in zip(self.steps, self.terms(samples), strict=True):
-            base = present if step == "ensemble-mean" else present * _in_base(samples, options)
-            design, basis = (
-                sparse.diags_array(rows, format="csr") @ design for rows in (present, base)
-            )
+            design = only(present, design)
+            basis = design if step == "ensemble-mean" else only(_in_base(samples, options), design)
             needed, counts = (abs(each).sum(axis=0) for each in (design, basis))
             if (
                 options.base_period
@@ -171,7 +182,7 @@ class Climatology:
         else:  # each member in its own calendar
             days = [times.day_of_year(each.keys, str(each.calendar)) for each in samples.clocks]
             keys = np.concatenate(days)[samples.steps]
-        distinct, codes = np.unique(keys, return_inverse=True)
+        distinct, codes = _numbered(keys)
         return [f"{step} {key}" for key in distinct], codes
 
     def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
@@ -193,12 +204,16 @@ class Climatology:
             "".join(f" {each[run]}" for each in others) for run in range(samples.runs[-1] + 1)
         ]
         starts, start = np.unique(of_run, return_inverse=True)
-        pairs, codes = np.unique(
-            start[samples.runs] * len(text) + moment[samples.steps], return_inverse=True
-        )
+        pairs, codes = _numbered(start[samples.runs] * len(text) + moment[samples.steps])
         return [
             f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs
         ], codes
+
+
+def _numbered(keys: Rows) -> tuple[Rows, NDArray[np.intp]]:
+    """The distinct keys and each row's place among them, in half the memory of `return_inverse`."""
+    distinct = np.unique(keys)
+    return distinct, np.searchsorted(distinct, keys)
 
 
 def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:

@@ -310,6 +310,15 @@ def encoded_dates(dim: str, stamps: Stamps, calendar: str | None) -> xr.Variable
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
+    """The dataset with its CF numbers as dates. Samples of one date share one object."""
+    distinct, places = dataset.copy(), {}
+    for name, each in dataset.variables.items():
+        if each.dims == ("sample",) and " since " in str(each.attrs.get("units")):
+            numbers, places[name] = np.unique(each.values, return_inverse=True)
+            distinct[name] = xr.Variable(f"distinct {name}", numbers, each.attrs)
     # xarray warns of dates that need cftime.
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
-        return xr.decode_cf(dataset, decode_timedelta=False).load().drop_encoding()
+        found = xr.decode_cf(distinct, decode_timedelta=False).load().drop_encoding()
+    for name, place in places.items():
+        found[name] = found.variables[name][xr.Variable("sample", place)]
+    return found

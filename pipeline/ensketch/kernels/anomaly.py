@@ -41,7 +41,9 @@ class Anomaly:
 
     @cached_property
     def design(self) -> Any:
-        return sparse.hstack([step.design for step in self.steps], format="csr").sorted_indices()
+        design = sparse.hstack([step.design for step in self.steps], format="csr")
+        design.sort_indices()
+        return design
 
     def remove(self, values: NDArray[Any]) -> NDArray[Any]:
         """A·values, for samples × anything."""
