@@ -253,6 +253,15 @@ def test_dates_beside_the_axis(tmp_path, model, form):
     assert found == ["2000-02-01", "2000-03-01", "2000-04-01"]
 
 
+def test_mpas_names_its_calendar_for_the_whole_file(tmp_path):
+    days = pd.to_datetime(["2000-02-27", "2000-02-28", "2000-03-01", "2000-03-02"])
+    fields = {"v": (("Time", "nCells"), np.ones((4, 3))), "xtime": text("%F_%T", days, 64)}
+    xr.Dataset(fields, attrs={"config_calendar_type": "gregorian_noleap"}).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    assert not exactly(tmp_path / "a.nc").segments.any()
+
+
 def test_a_dimension_that_only_a_coordinate_beside_it_dates():
     file = means(ENDS).swap_dims(time="record")
     file["v"] = file["v"].expand_dims(y=2, axis=1)
@@ -300,6 +309,7 @@ IRI_STARTS = np.arange(480.0, 504), {"units": "months since 1960-01-01", "calend
             {"init": (FIRSTS.strftime("%Y%m%d").astype(int),), "leadtime_hour": ([0, 720, 1440],)},
             IN_DAYS,
         ),
+        ("member", {"init": (np.arange(24),), "lead": ([1, 2, 3],)}, LATER),
     ],
 )
 def test_forecasts_are_dated_by_start_and_lead(member, coords, valid):

@@ -136,3 +136,10 @@ def test_a_month_that_the_base_period_has_once_is_dropped(tmp_path):
     assert_audited(es.audit(sketch), as_matrix(expected, False), 1e-6)
     with pytest.raises(es.InputError, match="no two samples of the base period"):
         es.open_ensemble(run, anomaly="month", base_period="2000:2000")
+
+
+def test_the_audit_leaves_out_samples_that_turn_out_to_be_lone():
+    data = temperatures(3, 120, (2, 3), "f8")
+    data[1:, :12] = np.nan
+    sketch = es.project(es.open_ensemble(data, anomaly="month+ensemble-mean", weights=None), k=4)
+    assert_audited(sketch.audit, as_matrix((data - data.mean("member"))[:, 12:], False), 1e-6)

@@ -243,5 +243,5 @@ def _as_stored(time: Variable) -> tuple[Stamps, Stamps] | None:
     for each in origin.variables.values():  # the axis may have been renamed since
         if each.text("bounds") == time.text("bounds") and (stamps := _stamps(each)) is not None:
             clock = sample_clock(origin, each, [])
-            return clock and (stamps, clock.keys)
+            return (stamps, clock.keys) if clock else None
     return None

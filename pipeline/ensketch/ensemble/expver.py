@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.conventions import plain_values
 from ensketch.ensemble.packing import packing_of
-from ensketch.kernels.missing import SENTINELS
 from ensketch_storage.chunked import ChunkedArray, Index
 from ensketch_storage.objects import DaskArray, MemoryArray, from_array
 from ensketch_storage.reading import Reading
@@ -24,7 +23,8 @@ def merged_versions(variable: Variable, source: Source) -> Variable:
     axis = variable.dims.index(EXPVER)
     labels = source.variables.get(EXPVER)
     order = np.argsort(plain_values(labels)) if labels else np.arange(variable.shape[axis])
-    markers = np.array([*packing_of(variable).fills, *SENTINELS])
+    packing = packing_of(variable)
+    markers = np.array([*packing.fills, *packing.guesses])
     return replace(
         variable,
         dims=_without(variable.dims, axis),
@@ -53,6 +53,9 @@ class _Merged(ChunkedArray):
     @property
     def codec_names(self) -> Sequence[str | None]:
         return self.whole.codec_names
+
+    def holder_of(self, stored: tuple[int, ...]) -> tuple[int, ...]:
+        return _without(stored, self.axis)
 
     def stamp(self) -> str | None:
         return self.whole.stamp()
