@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -67,10 +68,15 @@ def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | Non
         )
     files = {key: value.to_bytes() for key, value in held.items()}
     root = json.loads(files.pop(METADATA))
-    sums = {key: checksum(data) for key, data in sorted(files.items())}
+    sums: dict[str, str | int] = {key: _hash(data) for key, data in sorted(files.items())}
     sums[METADATA] = _attribute_checksum(root["attributes"], sums)
     root["attributes"][_CHECKSUMS] = json.dumps(sums)
     return files | {METADATA: consolidated(root, files)}
+
+
+def _hash(data: bytes, like: str | int = "") -> str | int:
+    """Not the CRC-32C of format 1, which is the same for all chunks that end in their own."""
+    return checksum(data) if isinstance(like, int) else sha256(data).hexdigest()[:16]
 
 
 def _encoding(variable: Any) -> dict[str, Any]:
@@ -80,7 +86,7 @@ def _encoding(variable: Any) -> dict[str, Any]:
     return {"chunks": tuple(chunks), "compressors": [ZstdCodec(level=1), Crc32cCodec()]}
 
 
-def _attribute_checksum(attributes: Mapping[str, Any], sums: Mapping[str, int]) -> int:
+def _attribute_checksum(attributes: Mapping[str, Any], sums: Mapping[str, object]) -> int:
     return checksum(json.dumps([attributes, sums], sort_keys=True).encode())
 
 
@@ -130,7 +136,7 @@ def read(place: Location, ending: str = "") -> Files:
         if key != METADATA and key.endswith(ending):
             with suppress(FileNotFoundError):
                 files[key] = (place / key).read()
-            if key not in files or checksum(files[key]) != expected:
+            if key not in files or _hash(files[key], like=expected) != expected:
                 raise _damaged(place, key)
     return files | {METADATA: consolidated({"attributes": stored}, files)}
 

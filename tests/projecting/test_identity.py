@@ -86,15 +86,20 @@ def test_an_open_sketch_never_reads_its_replacement(tmp_path, reopened):
     assert "eof" not in old.results
 
 
-@pytest.mark.parametrize("part", ["projection", "climatology"])
+@pytest.mark.parametrize(
+    "part", ["projection", "climatology", "audit/error/c", "field_0/cell_fill/c"]
+)
 def test_a_half_copied_store_is_refused_and_repaired(tmp_path, part):
-    expected = sketch_of(store=tmp_path / "a").projection.values
-    sketch_of(standardize=True, store=tmp_path / "b")
+    expected = sketch_of(missing="mean", store=tmp_path / "a")
+    expected = expected.projection.load(), expected.audit
+    sketch_of(2 * GAPPY, missing="mean", seed=1, store=tmp_path / "b")
     shutil.copytree(tmp_path / "b" / part, tmp_path / "a" / part, dirs_exist_ok=True)
-    with pytest.raises(es.InputError, match="not this sketch's"):
-        es.open_sketch(tmp_path / "a")
-    es.project(es.open_ensemble(GAPPY, anomaly="month"), k=8, store=tmp_path / "a")
-    np.testing.assert_array_equal(es.open_sketch(tmp_path / "a").projection, expected)
+    with pytest.raises(es.InputError, match=r"not this sketch's|damaged"):
+        es.open_sketch(tmp_path / "a").load("audit")
+    es.project(es.open_ensemble(GAPPY, anomaly="month", missing="mean"), k=8, store=tmp_path / "a")
+    repaired = es.open_sketch(tmp_path / "a")
+    xr.testing.assert_identical(repaired.projection, expected[0])
+    xr.testing.assert_allclose(repaired.audit, expected[1])
 
 
 def test_a_result_left_by_another_sketch_is_not_shown_and_gives_way(tmp_path):
