@@ -46,10 +46,12 @@ class Encoding:
     ) -> NDArray[Any]:
         """Zarr reads the bytes as the only chunk of an array in memory."""
         import zarr
-        from zarr.buffer.cpu import Buffer
+        from zarr.abc.buffer import Buffer
+        from zarr.buffer import cpu
         from zarr.storage import MemoryStore, StorePath
+        from zarr.types import AnyArray
 
-        def make() -> tuple[dict[str, Buffer], "zarr.AnyArray"]:
+        def make() -> tuple[dict[str, Buffer], AnyArray]:
             layout: Document = {"chunks": shape, "dimension_separator": "."}
             if metadata["zarr_format"] == 3:
                 layout = {"chunk_grid": regular_grid(shape), "chunk_key_encoding": {"name": "v2"}}
@@ -59,7 +61,7 @@ class Encoding:
 
         files, array = reading.keep((self, shape), make)
         key = ".".join("0" * len(shape))
-        files[key] = Buffer.from_bytes(data.tobytes())
+        files[key] = cpu.Buffer.from_bytes(data.tobytes())
         try:
             return np.asarray(array[...])
         finally:

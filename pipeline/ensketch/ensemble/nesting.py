@@ -24,7 +24,7 @@ def in_group(source: Source, wanted: Sequence[str]) -> Source:
     homes = {name: _home(name, groups) for name in wanted}
     paths = {path for path in homes.values() if path is not None} if wanted else _with_data(groups)
     variables: dict[str, Variable] = {}
-    attrs = {}
+    attrs: dict[str, object] = {}
     for path in sorted(paths):
         view = _view(path, groups)
         attrs |= view.attrs
