@@ -46,7 +46,13 @@ def _described(file: Location) -> Iterator[h5py.File]:
 
 def _group(file: Location, root: h5py.File, path: str) -> Source:
     group = root[path or "/"]
-    items = dict(group.items())
+    # Away from a disk, HDF5 would look for the target of a link to another file in this one.
+    own = (
+        k
+        for k in group
+        if file.local or group.get(k, getlink=True, getclass=True) is not h5py.ExternalLink
+    )
+    items = {key: group.get(key) for key in own}
     datasets = {
         k: v for k, v in items.items() if isinstance(v, h5py.Dataset) and v.shape is not None
     }

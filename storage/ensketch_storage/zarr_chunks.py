@@ -78,10 +78,14 @@ class ZarrArray(ChunkedArray):
         data = self.stored(chunk, reading)
         if data is None:
             return None
+        shape = tuple(map(Cuts.size, self.cuts, chunk))
         try:
-            return self.encoding.decode(
-                data, tuple(map(Cuts.size, self.cuts, chunk)), into, reading
-            )
+            values = self.encoding.decode(data, shape, into, reading)
+            if self.allow_absent or not (other := self.encoding.with_other_fill):
+                return values
+            inside = tuple(map(slice, np.subtract(self.shape, self._corner(chunk))))
+            again = other.decode(data, shape, into, reading)
+            return values if values[inside].tobytes() == again[inside].tobytes() else None
         except codecs.DECODING_ERRORS as error:
             raise self.damaged(chunk, error) from None
 
@@ -103,7 +107,7 @@ class ZarrArray(ChunkedArray):
         """The chunk's bytes, or None if it is absent."""
         if self.shards is None:
             return self._fetch(chunk, 0, None, reading)
-        cuts, corner = self.shards.cuts, list(map(Cuts.start, self.cuts, chunk))
+        cuts, corner = self.shards.cuts, self._corner(chunk)
         shard = tuple(map(Cuts.number, cuts, corner))
         index = reading.keep((self.name, shard), lambda: self._shard_index(shard, chunk, reading))
         if index is None:
@@ -111,6 +115,9 @@ class ZarrArray(ChunkedArray):
         within = np.subtract(corner, list(map(Cuts.start, cuts, shard))) // self.chunks
         start, size = index[tuple(within)].tolist()
         return None if start == _NO_CHUNK else self._fetch(shard, start, size, reading)
+
+    def _corner(self, chunk: tuple[int, ...]) -> list[int]:
+        return list(map(Cuts.start, self.cuts, chunk))
 
     def _shard_index(
         self, shard: tuple[int, ...], chunk: tuple[int, ...], reading: Reading

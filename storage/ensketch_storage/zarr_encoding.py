@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -25,6 +26,15 @@ class Encoding:
     order: tuple[int, ...] | None = None
     foreign: Document | None = None
     """The metadata of an array whose codecs, which only Zarr can undo, come after the chain."""
+
+    @cached_property
+    def with_other_fill(self) -> "Encoding | None":
+        """Zarr fills the absent chunks of a shard silently; a second fill shows where they are."""
+        metadata = self.foreign or {}
+        sharded = any(step["name"] == "sharding_indexed" for step in metadata.get("codecs", ()))
+        if not (sharded and self.dtype.kind in "iuf"):
+            return None
+        return replace(self, foreign={**metadata, "fill_value": int(metadata["fill_value"] != 1)})
 
     def decode(
         self, data: Bytes, shape: tuple[int, ...], into: Bytes, reading: Reading

@@ -44,6 +44,10 @@ RULES = {
     "a member that lacks its second stretch": [
         *[("a_hist", 2000, 2004, "a"), ("a_ssp", 2005, 2009, "a"), ("b_hist", 2000, 2004, "b")]
     ],
+    "a member that lacks a file": [
+        *[("a_x", 2000, 2001, "a"), ("a_y", 2002, 2003, "a"), ("a_z", 2004, 2005, "a")],
+        *[("b_x", 2000, 2001, "b"), ("b_z", 2004, 2005, "b")],
+    ],
     "two words about time": [
         *[("hist_part1", 2000, 2001, "0"), ("hist_part2", 2002, 2003, "0")],
         *[("ssp_part1", 2004, 2005, "0"), ("ssp_part2", 2006, 2007, "0")],

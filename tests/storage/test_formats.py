@@ -285,6 +285,16 @@ def test_zarr_gets_the_codecs_that_we_do_not_know(tmp_path, options, by_zarr):
     assert_reads(tmp_path)
 
 
+def test_an_absent_chunk_in_a_shard_that_zarr_reads(tmp_path):
+    values = VALUES.copy()
+    values[2] = 0
+    nested = shards(codecs=[ShardingCodec(chunk_shape=(1, 3, 2))])
+    zarr.create_array(tmp_path, data=values, compressors=None, **nested)
+    with pytest.raises(es.InputError, match="sparse=True"):
+        exactly(tmp_path)
+    assert_reads(tmp_path, values, sparse=True)
+
+
 def test_truncation_behind_a_foreign_codec(tmp_path):
     steps = {"filters": [numcodecs.AsType("f8", "f4")], "compressors": numcodecs.Blosc()}
     zarr.create_array(tmp_path, data=VALUES, chunks=VALUES.shape, zarr_format=2, **steps)

@@ -93,6 +93,15 @@ def test_a_virtual_dataset_with_a_gap(tmp_path):
     assert_reads(path, X * (np.arange(7) != 3)[:, None], sparse=True)
 
 
+@pytest.mark.parametrize("shape", [(3, 10), (2, 10)])
+def test_a_virtual_dataset_of_a_run_that_was_cut_off(tmp_path, shape):
+    path = virtual(tmp_path, [slice(4), slice(4, 7)])
+    with h5py.File(tmp_path / "1.h5", "w") as file:
+        file.create_dataset("x", shape, X.dtype, chunks=(1, 10))[:2] = X[4:6]
+    with pytest.raises(es.InputError, match=r"never written|truncated"):
+        exactly(path)
+
+
 def test_external_storage(tmp_path):
     (tmp_path / "raw").write_bytes(b"head" + X.tobytes())
     with h5py.File(tmp_path / "a.h5", "w") as file:

@@ -106,9 +106,13 @@ def run_names(files: Sequence[Naming]) -> list[Words]:
         following: set[tuple[int, Word]] = set()
         telling: set[tuple[int, Word]] = set()
         for (before, _, _), spans in alike.items():
-            if len(spans) > 1:
-                verdict = following if _one_run(spans) else telling
-                verdict.update((len(before), word) for word in spans if word.text)
+            if len(spans) == 1:
+                continue
+            differing = {(len(before), word) for word in spans if word.text}
+            if _are_members(spans):
+                telling |= differing
+            elif _unbroken(spans.values()):  # a gap proves nothing: a file may be missing
+                following |= differing
         if not (dropped := following - telling):
             return names
         place = max(at for at, _ in dropped)  # one at a time: the stretches then grow
@@ -118,17 +122,23 @@ def run_names(files: Sequence[Naming]) -> list[Words]:
         ]
 
 
-def _one_run(spans: Mapping[Word, Span]) -> bool:
-    """Whether stretches that differ in just these words follow on from one another."""
+def _are_members(spans: Mapping[Word, Span]) -> bool:
+    """Whether stretches that differ in just these words are plainly different runs."""
     if any(word.member and not word.date for word in spans):
-        return False
-    step = max(span[2] for span in spans.values())
+        return True
     for (earlier, a), (later, b) in pairwise(sorted(spans.items(), key=lambda pair: pair[1])):
         # Some histories are run on past the start of their scenario.
         branches = _HISTORY.search(earlier.text) and _SCENARIO.search(later.text) and a[0] < b[0]
-        if (step and b[0] - a[1] > 5 * step) or (_side_by_side([a, b]) and not branches):
-            return False
-    return True
+        if _side_by_side([a, b]) and not branches:
+            return True
+    return False
+
+
+def _unbroken(spans: Iterable[Span]) -> bool:
+    """Whether each follows on from the last, within a few steps."""
+    ordered = sorted(spans)
+    step = max(span[2] for span in ordered)
+    return not step or all(b[0] - a[1] <= 5 * step for a, b in pairwise(ordered))
 
 
 def _side_by_side(spans: Iterable[Span]) -> bool:
