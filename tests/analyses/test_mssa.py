@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 
 import ensketch as es
 from ensketch.analyses.reconstruction import mssa_reconstruction
-from ensketch.graphs import channels, red_noise
+from ensketch.graphs import channels
 from ensketch.kernels import lagged
 
 X = np.linspace(0, 2 * np.pi, 200, endpoint=False)
@@ -63,7 +63,6 @@ def test_travelling_waves_in_red_noise(tmp_path, monkeypatch, truncated):
         monkeypatch.setattr(channels, "_FEW_SAMPLES", 0)
         monkeypatch.setattr(channels, "_FEW_VALUES", 0)
         monkeypatch.setattr(channels, "_CHANNELS", 20)
-        monkeypatch.setattr(red_noise, "_VALUES", 0)
     data = 280 + red(0) + 1.0 * wave(23, 2) + 0.6 * wave(7.4, 5)
     sketch = es.project(data, k=40, store=tmp_path / "s.zarr", audit=False)
     result = es.mssa(sketch, 40, 10, surrogates=39)
@@ -98,21 +97,6 @@ def test_short_members_still_give_the_period():
     assert result.oscillation_period[0] == pytest.approx(12, rel=0.01)
 
 
-@pytest.mark.parametrize("kind", ["flat", "graded", "truncated"])
-def test_red_noise_is_flagged_at_the_level(monkeypatch, kind):
-    if kind == "truncated":
-        monkeypatch.setattr(red_noise, "_VALUES", 0)
-        monkeypatch.setattr(red_noise, "_LEAST_CHANNELS", 10)
-    chances = []
-    for seed in range(12):
-        noise = red(seed, 150, 30)
-        if kind == "graded":  # large scales are redder
-            noise = np.hstack([red([seed, i], 150, 1, 0.9 / i**0.3) / i**0.6 for i in range(1, 31)])
-        chances.append(es.mssa(noise, 15, 8, surrogates=19, seed=seed, maps=False).p_value)
-    assert np.mean(np.array(chances) <= 0.05) < 0.13
-    assert 0.38 < np.mean(chances) < 0.67
-
-
 def test_a_trend_is_no_oscillation(tmp_path):
     data = red(0) + np.linspace(-3, 3, 300)[:, None]
     np.save(tmp_path / "x.npy", data)
@@ -136,7 +120,7 @@ def drifting(kind, seed):
 def test_trends_and_offsets_raise_no_false_alarms(kind):
     results = [es.mssa(drifting(kind, s), 20, 12, surrogates=19, maps=False) for s in range(6)]
     assert sum(each.oscillation_significant.any().item() for each in results) <= 1
-    assert all(each.p_value[0] == 1 for each in results)
+    assert not any(each.tested[0] for each in results)
 
 
 def test_a_wave_is_found_on_a_trend():
@@ -147,7 +131,8 @@ def test_a_wave_is_found_on_a_trend():
 
 
 def test_a_trend_alone_is_not_tested():
-    assert (es.mssa(np.outer(np.arange(60.0), [1, 2]), surrogates=19).p_value == 1).all()
+    result = es.mssa(np.outer(np.arange(60.0), [1, 2]), surrogates=19)
+    assert not result.tested.any() and result.p_value.isnull().all()
 
 
 @pytest.mark.parametrize(

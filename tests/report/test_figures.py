@@ -56,7 +56,7 @@ def test_the_mssa_spectrum_has_its_band_and_names_the_oscillation(analysed):
     result = analysed.load("mssa")
     figure = es.plot_mssa(result)
     tops = [bar.get_y() + bar.get_height() for bar in panel(figure, "MSSA spectrum").patches]
-    assert tops == pytest.approx(100 * result["red_noise_high"].values)
+    assert tops == pytest.approx(100 * result["red_noise_high"].values, nan_ok=True)
     assert "The 12-month oscillation through half a cycle" in words(figure)
     with pytest.raises(es.InputError, match="no oscillation 9"):
         es.plot_mssa(result, 9)

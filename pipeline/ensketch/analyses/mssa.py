@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.admission import admitted
 from ensketch.analyses.arguments import analysing, whole_number
 from ensketch.analyses.labelling import Variables, labelled, with_maps
+from ensketch.analyses.mssa_verdict import summary, tested, verdict
+from ensketch.analyses.needs import mssa_need
 from ensketch.analyses.saving import identity, save_result
 from ensketch.analyses.source import source_reader
 from ensketch.graphs.budget import Memory
-from ensketch.graphs.channels import channels_of, corrected, require_memory
-from ensketch.graphs.red_noise import Trial, trial
+from ensketch.graphs.channels import channels_of, corrected, impartial
 from ensketch.graphs.rows import add_up, held
 from ensketch.kernels.bounds import check_fraction
 from ensketch.kernels.eigen import Array, signs
 from ensketch.kernels.lagged import Windows, decompose, filtered
 from ensketch.kernels.oscillations import LaggedModes, phases
-from ensketch.kernels.red_noise import p_values, pair_p_values
-from ensketch.projecting import as_sketch
+from ensketch.kernels.peaks import MonteCarlo
 from ensketch.sketch import Sketch
 from ensketch_storage.errors import InputError
 
+_LONGEST_DEFAULT = 60  # window
 _PHASES = np.arange(0, 360, 45)
 
 
@@ -42,7 +44,8 @@ def mssa(
 ) -> xr.Dataset:
     """The leading space-time modes of lagged windows, and the oscillations among them.
 
-    A window never crosses from one member to the next, or over a gap in time.
+    A window never crosses from one member to the next, or over a gap in time. `attrs["verdict"]` is
+    "oscillations", "no oscillation", "too short" (to be tested) or "not tested".
 
     Parameters
     ----------
@@ -52,9 +55,9 @@ def mssa(
         Time steps in a window; about the longest period sought. By default a third of the longest
         run, and at most 60.
     surrogates
-        Red-noise series for the Monte Carlo test, drawn from `seed`. 0 skips the test.
+        Spectra of noise for the Monte Carlo test, drawn from `seed`. 0 skips the test.
     level
-        The share of the modes of red noise that the test should flag.
+        The chance that noise without a spectral peak yields any significant mode.
     refine
         Read the source once, to correct the sketch's leading components. Without, the modes come
         from the sketch alone, as in Seitola, Silén and Järvinen (2015).
@@ -69,13 +72,15 @@ def mssa(
     if surrogates and level * (surrogates + 1) < 1:
         least = int(np.ceil(1 / level)) - 1
         raise InputError(f"level={level} needs at least {least} surrogates, not {surrogates}.")
+    length = _LONGEST_DEFAULT if window is None else whole_number("window", window, 2)
+    need = partial(mssa_need, window=length, modes=n_modes, refine=refine)
     with analysing(workers, memory):
-        sketch = as_sketch(data)
+        what = f"Finding {n_modes} lagged modes"
+        sketch, ensemble = admitted(data, what, need, source, maps or refine)
         used, windows = _windows(sketch, window)
-        require_memory(windows, min(n_modes, len(windows.starts)), sketch.k)
         refine = refine and not sketch.exact
-        reader = source_reader(sketch, source) if maps or refine else None
-        gone = (maps or refine) and reader is None
+        reader = source_reader(sketch, ensemble) if ensemble and refine else None
+        gone = (maps or refine) and ensemble is None
         matrix = held(sketch.matrix if used.all() else sketch.matrix[used])
         rough = channels_of(matrix)
         channels = corrected(rough, reader, used) if refine and reader else rough
@@ -84,16 +89,15 @@ def mssa(
         modes = LaggedModes(series, windows, vectors * signs(vectors))
         pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
         variables = _variables(modes, variances, total, pairs, sketch, used)
-        if surrogates:
-            test = trial(
-                matrix, rough.series, windows, sketch.segments[used], vectors, surrogates, seed
-            )
-            variables |= _test_variables(test, variances / total, pairs, level)
         result = _dataset(variables, sketch)
+        if surrogates:
+            test = MonteCarlo(surrogates, level, seed)
+            result = tested(result, impartial(rough, matrix), modes, sketch, used, test)
         if maps and not gone and len(pairs):
-            result = _with_composites(result, modes, sketch, used, source)
+            result = _with_composites(result, modes, sketch, used, ensemble)
         result.attrs = {
-            "summary": _verdict(result, level, int((~used).sum()), gone),
+            "summary": summary(result, level, int((~used).sum()), gone),
+            "verdict": verdict(result),
             "window": windows.length,
             "windows": len(windows.starts),
             "channels": series.shape[1],
@@ -111,7 +115,9 @@ def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
     """Which samples lie in a run that holds a window, and the windows over those samples."""
     _, run, lengths = np.unique(sketch.segments, return_inverse=True, return_counts=True)
     longest = int(lengths.max())
-    length = whole_number("window", max(2, min(60, longest // 3)) if window is None else window, 2)
+    length = whole_number(
+        "window", max(2, min(_LONGEST_DEFAULT, longest // 3)) if window is None else window, 2
+    )
     used = lengths[run] >= length
     if np.maximum(lengths - length + 1, 0).sum() < 2:
         raise InputError(
@@ -135,8 +141,8 @@ def _variables(
 
     belongs = np.zeros(count, int)
     belongs[pairs] = 1 + np.arange(len(pairs))[:, None]
-    pair_periods = np.array([modes.period(pair) for pair in pairs], float)
-    periods = np.array([modes.period([mode]) for mode in range(count)])
+    pair_periods = step * np.array([modes.periods(pair) for pair in pairs]).reshape(-1, 3)
+    periods = step * modes.own_periods
     periods[pairs] = pair_periods[:, None]
     scores = by_sample(
         list((modes.vectors * np.sqrt(variances * len(windows.starts))).T), windows.starts
@@ -148,11 +154,11 @@ def _variables(
     return {
         "explained_variance": ("mode", variances / windows.length, "variance per time step"),
         "explained_variance_ratio": ("mode", shares, "share of the variance"),
-        "period": ("mode", step * periods, "period; NaN if longer than a run"),
+        **_periods("period", "mode", periods),
         "pair": ("mode", belongs, "the oscillation that the mode belongs to, or 0"),
         "scores": (("sample", "mode"), scores, "score of the window that starts at the sample"),
         "reconstructed": (("sample", "mode"), singles, "reconstruction along its main pattern"),
-        "oscillation_period": ("oscillation", step * pair_periods, "period"),
+        **_periods("oscillation_period", "oscillation", pair_periods),
         "oscillation_variance_ratio": (
             "oscillation",
             shares[pairs].sum(1),
@@ -163,28 +169,17 @@ def _variables(
     }
 
 
-def _test_variables(test: Trial, shares: Array, pairs: Array, level: float) -> Variables:
-    observed, surrogates = test.observed[test.rank], test.surrogates[:, test.rank]
-    trend = test.rank < 0
-    chance = np.where(trend, 1.0, p_values(observed, surrogates))
-    joint = pair_p_values(test.observed, test.surrogates, test.rank[pairs])
-    joint[trend[pairs].any(axis=1)] = 1
-    scale = shares / np.where((observed > 0) & ~trend, observed, np.nan)
-    noise = np.sort(surrogates, axis=0) * scale
-    tail = int(level * (len(noise) + 1) + 1e-9)
+def _periods(name: str, dim: str, periods: Array) -> Variables:
     return {
-        "p_value": ("mode", chance, "chance that red noise does as well at this rank"),
-        "significant": ("mode", chance <= level, "stands above red noise"),
-        "red_noise_low": ("mode", noise[tail - 1], "share of the variance that red noise exceeds"),
-        "red_noise_high": ("mode", noise[-tail], "share of the variance needed for significance"),
-        "oscillation_p_value": ("oscillation", joint, "chance that red noise has any such pair"),
-        "oscillation_significant": ("oscillation", joint <= level, "stands above red noise"),
+        name: (dim, periods[:, 0], "period; NaN if longer than a run"),
+        f"{name}_low": (dim, periods[:, 1], "period with 5% of the power at shorter ones"),
+        f"{name}_high": (dim, periods[:, 2], "period with 5% of the power at longer ones"),
     }
 
 
 def _dataset(variables: Variables, sketch: Sketch) -> xr.Dataset:
     result = labelled(variables, sketch.coords)
-    for name in ("period", "oscillation_period"):
+    for name in (name for name in variables if "period" in name):
         result[name].attrs["units"] = sketch.time_step[1] if sketch.time_step else "steps"
     return result.assign_coords(
         {dim: 1 + np.arange(result.sizes[dim]) for dim in ("mode", "oscillation")}
@@ -214,28 +209,3 @@ def centred_on(coefficients: Array, used: Array) -> Array:
     full = np.zeros((len(used), coefficients.shape[1]))
     full[used] = coefficients - coefficients.mean(axis=0)
     return full
-
-
-def _verdict(result: xr.Dataset, level: float, skipped: int, gone: bool) -> str:
-    tested = "oscillation_significant" in result
-    found = result[["oscillation_period", "oscillation_variance_ratio"]]
-    found = found.isel(oscillation=result["oscillation_significant"].values) if tested else found
-    units = result["period"].attrs["units"]
-    listed = ", ".join(
-        f"{period:.3g} {units} ({share:.1%} of the variance)"
-        for period, share in zip(*(each.values for each in found.values()), strict=True)
-    )
-    against = f"red noise at the {100 * level:g}% level"
-    if tested:
-        text = (
-            f"Oscillations above {against}: {listed}."
-            if listed
-            else f"No oscillation stands above {against}."
-        )
-    else:
-        text = f"Oscillatory pairs, not tested against noise: {listed or 'none'}."
-    if skipped:
-        text += f" {skipped:,} samples in runs shorter than the window were left out."
-    return text + (
-        " The source is missing: this is from the sketch alone, with no maps." if gone else ""
-    )

@@ -6,9 +6,11 @@ from ensketch.cli.mode_table import by_mode, mode_table
 
 _COLUMNS = {
     "explained_variance_ratio": ("variance", ".2%"),
-    "red_noise_high": ("red noise", ".2%"),
+    "red_noise_high": ("needed", ".2%"),
     "p_value": ("p", ".2f"),
     "period": ("period", ".4g"),
+    "period_low": ("from", ".4g"),
+    "period_high": ("to", ".4g"),
     "pair": ("pair", "d"),
 }
 
@@ -40,9 +42,9 @@ def mssa(
     n_modes
         Modes to find. An oscillation takes two.
     surrogates
-        Red-noise series for the Monte Carlo test; 0 skips it.
+        Spectra of noise for the Monte Carlo test; 0 skips it.
     level
-        Level of that test.
+        The chance that noise without a spectral peak yields any significant mode.
     seed
         Seed of the surrogates.
     refine

@@ -1,21 +1,22 @@
 """The channels of a lagged analysis: taken from a sketch, and corrected against its source."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ensketch.graphs.budget import budget
+from ensketch.graphs.memory import CHANNEL_MAPS
 from ensketch.graphs.principal import ROUGH_STEPS, principal_axes, principal_scores
-from ensketch.graphs.progress import format_size
 from ensketch.graphs.refining import Reader
-from ensketch.graphs.rows import Rows
+from ensketch.graphs.rows import Rows, stacked
 from ensketch.kernels.eigen import Array, inner
 from ensketch.kernels.lagged import Windows
 from ensketch_storage.errors import InputError
 
 _FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
 _CHANNELS = 128
-_MAP_BYTES = 256_000_000
+_MIXTURES = 128
+_ROUND_OFF = 1e-6  # of the sum of squares
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,6 @@ class Channels:
     def window_variance(self, windows: Windows) -> float:
         kept = windows.cover() @ np.vecdot(self.series, self.series) / len(windows.starts)
         return float(kept + windows.length * self.lost / windows.n)
-
-
-def require_memory(windows: Windows, count: int, k: int) -> None:
-    n, length = windows.n, windows.length
-    channels = min(k, n) if n <= _FEW_SAMPLES else k if n * k <= _FEW_VALUES else min(k, _CHANNELS)
-    allowed = budget()
-    for_each_task = 2 * length * (n + 2 * length) + 6 * count * n
-    needed = 8 * (3 * n * channels + count * length * channels + allowed.threads * for_each_task)
-    if needed > allowed.free:
-        raise InputError(
-            f"{count} modes with window={length} need {format_size(needed)} of memory, and "
-            f"{format_size(allowed.free)} is free."
-        )
 
 
 def channels_of(matrix: Rows) -> Channels:
@@ -56,12 +44,29 @@ def channels_of(matrix: Rows) -> Channels:
     return Channels(series, lost)
 
 
+def impartial(channels: Channels, matrix: Rows) -> Array:
+    """Centred series with the spectrum of `matrix`: its channels if whole, else random mixtures.
+
+    Leading components would not do, since red noise gives those some frequencies and not others.
+    """
+    if channels.lost <= _ROUND_OFF * np.vecdot(channels.series, channels.series).sum():
+        return channels.series
+    mixing = np.random.default_rng(0).standard_normal((matrix.shape[1], _MIXTURES))
+    series = stacked("mixtures", partial(_mixed, mixing), matrix)
+    series -= series.mean(axis=0)
+    return series
+
+
+def _mixed(mixing: Array, block: Array) -> Array:
+    return np.asarray(block @ mixing)
+
+
 def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
     """The same, with the covariances of the leading components taken from one read of the source.
 
     A sketch finds the span of those components far better than it finds their lengths and angles.
     """
-    affordable = min(_MAP_BYTES, budget().free // 12) // (8 * reader.matrix.n_columns)
+    affordable = CHANNEL_MAPS.bytes() // (8 * (reader.matrix.n_columns + len(used)))
     principal = principal_axes(
         channels.series, max(8, min(_CHANNELS, affordable)), steps=ROUGH_STEPS
     )

@@ -1,6 +1,7 @@
 """Periods of lagged modes, the pairs among them that oscillate, and their phases."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 import scipy.fft
@@ -10,6 +11,8 @@ from ensketch.kernels.lagged import Windows, filtered, pattern
 
 _IN_QUADRATURE = 2 / 3  # least correlation of one mode with its partner a quarter cycle later
 _ALIKE = 0.5  # least ratio of their variances
+_APART, _RATIO = 0.6, 1.6  # the most between their frequencies: cycles in a window, and as a ratio
+_TAIL = 0.05  # of the power, on each side of a period's range
 _FREQUENCIES = 1 << 16
 
 
@@ -43,15 +46,29 @@ class LaggedModes:
         self._run = windows.starts - np.arange(len(windows.starts))  # constant within a segment
         self.longest = windows.length - 1 + max(map(len, _runs(self._run, self._run)))
 
-    def period(self, modes: Sequence[int]) -> float:
-        """In steps, where these modes' joint spectrum peaks. NaN for less than a cycle a run."""
+    def periods(self, modes: Sequence[int]) -> Array:
+        """In steps: where these modes' joint spectrum peaks, and the range with 90% of its power.
+
+        The range is the shortest period and then the longest. All are NaN for less than a cycle a
+        run.
+        """
         size = max(_FREQUENCIES, 1 << (4 * self.longest).bit_length())
         in_time = _power(_runs(self.vectors[:, modes], self._run), size)
-        peak = int(np.argmax(in_time * _power(self.patterns[list(modes)], size)))
-        return size / peak if peak * self.longest >= size else np.nan
+        power = in_time * _power(self.patterns[list(modes)], size)
+        peak = int(np.argmax(power))
+        if peak * self.longest < size:
+            return np.full(3, np.nan)
+        slow, fast = np.searchsorted(np.cumsum(power) / power.sum(), [_TAIL, 1 - _TAIL])
+        cycles = [peak, max(fast, peak), np.clip(slow, size / self.longest, peak)]
+        return np.asarray(size / np.array(cycles))
+
+    @cached_property
+    def own_periods(self) -> Array:
+        """mode × 3: `periods` of each mode alone."""
+        return np.array([self.periods([mode]) for mode in range(self.vectors.shape[1])])
 
     def pairs(self, variances: Array) -> list[tuple[int, int]]:
-        """Modes of like variance that lie a quarter cycle apart, and turn at least twice."""
+        """Modes of like variance and frequency, a quarter cycle apart, that turn at least twice."""
         count = len(variances)
         in_time = sum(run.T @ _quarter_turn(run) for run in _runs(self.vectors, self._run))
         flat = self.patterns.reshape(count, -1)
@@ -59,11 +76,14 @@ class LaggedModes:
         # Whichever is longer, the window or the run of windows, shows the quadrature best.
         fit = np.triu(np.maximum(np.abs(in_time), np.abs(in_lag)), 1)
         fit[variances < _ALIKE * variances[:, None]] = 0
+        own = 1 / self.own_periods[:, 0]
+        slower, faster = np.minimum.outer(own, own), np.maximum.outer(own, own)
+        fit *= (faster - slower <= _APART / self.windows.length) & (faster <= _RATIO * slower)
         found = []
         while fit.max() >= _IN_QUADRATURE:
             first, second = divmod(int(fit.argmax()), count)
             fit[[first, second]] = fit[:, [first, second]] = 0
-            if self.period([first, second]) <= self.longest / 2:
+            if self.periods([first, second])[0] <= self.longest / 2:
                 found.append((first, second))
         return sorted(found)
 

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ensketch.kernels.eigen import Array
 from ensketch.report.maps import Gallery, pattern_sets
 from ensketch.report.sheet import (
     BLUE,
@@ -25,9 +26,9 @@ _PHASES = [0, 45, 90, 135]  # the other half of a cycle mirrors these
 
 
 def plot_mssa(result: xr.Dataset, oscillation: int | None = None) -> Figure:
-    """The spectrum with its red-noise band, then one oscillation's index and maps.
+    """The spectrum with its band of noise, then one oscillation's index and maps.
 
-    By default that is the strongest one that stands above red noise, if any does.
+    By default that is the strongest one that stands above noise, if any does.
     """
     require(result, "oscillation_period", "mssa")
     numbers = result["oscillation"].values
@@ -63,26 +64,36 @@ def _period(oscillation: xr.Dataset) -> str:
     return f"{float(period):.3g}-{literal(period.attrs['units']).removesuffix('s')}"
 
 
+def _outcomes(result: xr.Dataset) -> list[tuple[str, Array, str, str]]:
+    """For each outcome of the test: its label, the modes that have it, and its two colours."""
+    none = xr.zeros_like(result["pair"], bool)
+    above, seasonal = (result.get(name, none).values for name in ("significant", "seasonal"))
+    tested = (result["red_noise_high"].notnull() if "significant" in result else none).values
+    paired = result["pair"].values > 0
+    return [
+        ("oscillation above noise", above & paired & ~seasonal, ORANGE, ORANGE),
+        ("single mode above noise", above & ~paired & ~seasonal, ORANGE, "white"),
+        ("seasonal cycle, or its remnant", seasonal, BLUE, BLUE),
+        ("not significant", tested & ~above & ~seasonal, GREY, GREY),
+        ("not tested against noise", ~tested, GREY, "white"),
+    ]
+
+
 def _spectrum(axes: Axes, result: xr.Dataset) -> None:
     modes, shares = result["mode"].values, 100 * result["explained_variance_ratio"].values
     if "significant" in result:
-        above = result["significant"].values
         low, high = (100 * result[name].values for name in ("red_noise_low", "red_noise_high"))
-        level = 100 * result.attrs["level"]
-        label = f"red noise, {level:g}% to {100 - level:g}%"
-        axes.bar(modes, high - low, 1, low, color="#CCD4DB", label=label)
-        for some, colour, label in (
-            (above, ORANGE, "above red noise"),
-            (~above, GREY, "not significant"),
-        ):
-            if some.any():
-                axes.plot(modes[some], shares[some], "o", color=colour, label=label)
-    else:
-        axes.plot(modes, shares, "o", color=BLUE, label="not tested against noise")
+        label = f"noise, at the {100 * result.attrs['level']:g}% level"
+        if np.isfinite(high).any():
+            axes.bar(modes, high - low, 1, low, color="#CCD4DB", label=label)
+    for label, some, colour, inside in _outcomes(result):
+        if some.any():
+            axes.plot(modes[some], shares[some], "o", label=label, color=colour, mfc=inside)
     for number in result["oscillation"].values:
         pair, each = result["pair"].values == number, result.sel(oscillation=number)
-        if each.get("oscillation_significant", True):
-            axes.plot(modes[pair], shares[pair], color=ORANGE, lw=1.2)
+        seasonal = each.get("oscillation_seasonal", False)
+        if seasonal or each.get("oscillation_significant", True):
+            axes.plot(modes[pair], shares[pair], color=BLUE if seasonal else ORANGE, lw=1.2)
             top = modes[pair].mean(), shares[pair].max()
             axes.annotate(_period(each), top, (0, 7), textcoords="offset points", ha="center")
     axes.set_yscale("log")
