@@ -12,6 +12,7 @@ import ensketch as es
 from ensketch.graphs.layout import Layout, Tiling
 from ensketch.graphs.scan import Scan
 from ensketch.graphs.sweep import digest_of, tiles_of
+from ensketch.kernels import digest as sums
 from ensketch.kernels import missing
 from ensketch_storage.reading import Reading
 
@@ -72,6 +73,7 @@ def matrix_of(x):
 def test_any_change_is_noticed_under_any_cut(seed, dtype, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(missing, "_PATCH_BYTES", int(rng.choice([2000, 1 << 21])))
+    monkeypatch.setattr(sums, "_CACHED", int(rng.choice([50, 1 << 15])))
     x = rng.standard_normal((12, 600)).astype(dtype)
     x = np.sign(x) if seed % 3 == 0 else x  # all differences are then in the top bit
     x[:, rng.random(600) < 0.05] = np.nan
@@ -94,23 +96,49 @@ def test_the_layout_and_the_marker_do_not_matter(tmp_path):
     assert len({digest_of(es.open_ensemble(each).matrix) for each in sources}) == 1
 
 
+def by_definition(x):
+    """The three sums as docs/store.md gives them, in Python's integers."""
+
+    def key(n):
+        z = n * 0x9E3779B97F4A7C15 % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        return z ^ z >> 31 | 1
+
+    words = np.nan_to_num(x).view("u4").astype(object)
+    across = [key(3 * (j // 1024) + 2) * key(3 * (j % 1024) + 3) for j in range(words.shape[1])]
+    keys = np.outer(np.array([key(3 * i + 1) for i in range(len(x))], object), np.array(across))
+    gaps = keys[:, :: x.itemsize // 4][np.isnan(x)]
+    return (keys * words).sum() % 2**64, gaps.sum() % 2**64, len(gaps)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("by_group", [False, True])
+def test_the_checksum_is_the_documented_one(dtype, by_group, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(missing, "_PATCH_BYTES", 30_000)
+    monkeypatch.setattr(sums, "_CACHED", 100 if by_group else 10**6)
+    x = rng.standard_normal((3, 7001)).astype(dtype)
+    x[:, 1000:1100] = x[1, 5000::7] = np.nan
+    for width in 7001, 4097, 1500:
+        (tile,) = tiles_of(
+            es.open_ensemble(x).matrix, Tiling([Layout(3, [width], 3, 1, 1, 0, 0)], 1, 0)
+        )
+        scan = Scan(tile, Reading())
+        assert [block for strip in scan for block in strip]
+        assert bool(len(scan.digest._columns)) != by_group
+        assert scan.census().digest == by_definition(x)
+
+
 @pytest.mark.parametrize(
-    ("dtype", "current", "first"),
-    [
-        ("f4", (15229704284356556289, 6501269882850084691, 655), (1187325887, 4045369733567330943)),
-        (
-            "f8",
-            (6417169173367906136, 13062169458523850909, 655),
-            (3405750910, 14054152182309488054),
-        ),
-    ],
+    ("dtype", "first"),
+    [("f4", (1187325887, 4045369733567330943)), ("f8", (3405750910, 14054152182309488054))],
 )
-def test_stored_checksums_keep_their_meaning(dtype, current, first):
+def test_the_checksum_of_format_1_keeps_its_meaning(dtype, first):
     """`first` is what version 0.1.0 computed."""
     x = (np.arange(7200) / 7).astype(dtype)
     x[::11] = np.nan
     matrix = matrix_of(x)
-    matrix = replace(matrix, columns=(replace(matrix.columns[0], fill=np.ones(SHAPE[1:])),))
-    assert digest_of(matrix) == current
-    assert digest(replace(matrix, digest=(0, 0)), np.random.default_rng(0)) == first
-    assert digest_of(replace(matrix, digest=(0, 0))) == first
+    filled = replace(matrix.columns[0], fill=np.ones(SHAPE[1:]))
+    matrix = replace(matrix, columns=(filled,), digest=(0, 0))
+    assert digest(matrix, np.random.default_rng(0)) == digest_of(matrix) == first

@@ -160,7 +160,7 @@ class Strip:
     def _cell_of(self, column: int) -> int:
         """Its place in the variable's flattened grid."""
         start, span = self.runs[column // self.runs[0][1].stop]
-        return start + column - int(span.start) - self.scan.tile.columns.offset
+        return int(start + column - span.start - self.scan.tile.columns.offset)
 
     def __iter__(self) -> Iterator[Block]:
         scan, tile = self.scan, self.scan.tile

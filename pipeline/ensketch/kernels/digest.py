@@ -1,6 +1,7 @@
 """Checksums of X that add up over its parts, however it is cut. docs/store.md defines them."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,20 +15,22 @@ Runs = Sequence[tuple[int, slice]]
 """Stretches of adjacent columns, all of one length: the first column in X, and the span here."""
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_CACHED = 1 << 15  # keys that are mixed at a time
+_GROUP = 1024  # words
+_CACHED = 1 << 15  # keys that are made at a time
 
 
-def _keys(numbers: Keys) -> Keys:
-    """In place, an odd factor for each number: its SplitMix64 output with the last bit set."""
-    for start in range(0, len(numbers), _CACHED):
-        part = numbers[start : start + _CACHED]
-        part *= _GOLDEN
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            part ^= part >> shift
-            part *= factor
-        part ^= part >> 31
-        part |= 1
-    return numbers
+def _keys(positions: NDArray[np.int64], stream: int) -> Keys:
+    """An odd factor for each: SplitMix64's output number 3·position + stream, its last bit set."""
+    keys: Keys = (3 * positions + stream).astype(np.uint64) * _GOLDEN
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> shift
+        keys *= factor
+    keys ^= keys >> 31
+    keys |= 1
+    return keys
+
+
+_IN_GROUP = _keys(np.arange(_GROUP), 3)
 
 
 def _weighted(rows: Keys, table: "Array", columns: Keys) -> int:
@@ -37,29 +40,51 @@ def _weighted(rows: Keys, table: "Array", columns: Keys) -> int:
 class Digest:
     """Three sums modulo 2^64: of words times keys, of the missing values' keys, and of their count.
 
-    A word has 32 bits and a key 64. So even changes in the top bit of words, such as flipped signs,
-    cancel each other only by a chance of about 2^-32, and the change of one word never does.
+    A word has 32 bits, and its key 64: the product of one for its row, one for its group of words
+    and one for its place in that. So a change of one word always shows, and changes of many, even
+    in their top bits alone as with flipped signs, cancel by a chance of under one in a million.
     """
 
     def __init__(self, rows: NDArray[np.int64], itemsize: int) -> None:
-        self._rows, self._words = _keys(2 * rows.astype(np.uint64) + 1), itemsize // 4
+        self._rows, self._words = _keys(rows, 1), itemsize // 4
         self._values = self._gaps = self._count = 0
 
     def begin(self, runs: Runs, n_columns: int) -> None:
         """Turn to these columns of a variable that has `n_columns`."""
-        starts = np.array([2 * self._words * start + 2 for start, _ in runs], np.uint64)
-        steps = np.arange(0, 2 * self._words * runs[0][1].stop, 2, dtype=np.uint64)
-        numbers = np.add(starts[:, None], steps, out=steps[None] if len(runs) == 1 else None)
-        self._columns = _keys(numbers.ravel()).reshape(-1, self._words)
+        starts = self._words * np.array([start for start, _ in runs])
+        length, self._first = self._words * runs[0][1].stop, int(starts[0])
+        self._groups = _keys(np.arange(starts[0] // _GROUP, (starts[-1] + length) // _GROUP + 1), 2)
+        # One long run is summed group by group; a key for each word would not stay in the cache.
+        long = len(runs) == 1 and length > _CACHED
+        self._columns = np.empty(0 if long else len(runs) * length, np.uint64)
+        for at in range(0, len(self._columns), _CACHED):
+            part = self._columns[at : at + _CACHED]
+            run, step = np.divmod(np.arange(at, at + len(part)), length)
+            group, place = np.divmod(starts[run] + step, _GROUP)
+            np.multiply(self._groups[group - self._first // _GROUP], _IN_GROUP[place], out=part)
 
     def add(self, values: "Array", bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
-        """Take in some rows and columns. They are zero where `bad`, whose one row may serve all."""
-        down, across = self._rows[rows], self._columns[span]
-        self._values += _weighted(down, values.view(np.uint32), across.ravel())
+        """Take in a patch. It is zero where `bad`, of which one row may serve for all."""
+        down, left = self._rows[rows], span.start * self._words
+        self._values += self._sum(down, values.view(np.uint32), left, 1)
         if bad is not None:
             self._count += int(np.count_nonzero(bad)) * (len(values) // len(bad))
             down = down if len(bad) > 1 else down.sum(keepdims=True)
-            self._gaps += _weighted(down, bad, across[:, 0])
+            self._gaps += self._sum(down, bad, left, self._words)
+
+    def _sum(self, down: Keys, table: "Array", left: int, step: int) -> int:
+        """Of a table whose columns stand for every `step`th word from `left` on."""
+        height, width = table.shape
+        if len(self._columns):
+            return _weighted(down, table, self._columns[left::step][:width])
+        size, at, total = _GROUP // step, (self._first % _GROUP + left) // step, 0
+        head = min(width, -at % size)
+        for low, high in pairwise(sorted({0, head, width - (width - head) % size, width})):
+            group, place = divmod(at + low, size)
+            part = table[:, low:high].reshape(height, -1, min(size, high - low))
+            sums = np.einsum("igj,j->ig", part, _IN_GROUP[::step][place:][: part.shape[2]])
+            total += int(down @ sums @ self._groups[group:][: part.shape[1]])
+        return total
 
     def add_filled(self, values: "Array", rows: slice) -> None:
         """Take in whole rows of the columns, once their gaps are filled."""
@@ -78,7 +103,8 @@ class FirstDigest(Digest):
     @staticmethod
     def _keys(positions: NDArray[np.int64]) -> Keys:
         mixed = (positions.astype(np.uint64) + np.uint64(1)) * _GOLDEN
-        return mixed ^ (mixed >> np.uint64(29)) | np.uint64(1)
+        keys: Keys = mixed ^ (mixed >> np.uint64(29)) | np.uint64(1)
+        return keys
 
     def begin(self, runs: Runs, n_columns: int) -> None:
         stride = min(61, 1 + n_columns // 256)

@@ -28,7 +28,7 @@ class Tally:
         return Tally(self.count + other.count, values[: _MOST_FLAGS + 1])
 
     def including(self, patch: "Array", where: NDArray[np.bool_]) -> "Tally":
-        count, new = int(np.count_nonzero(where)), []
+        count, new = int(np.count_nonzero(where)), list[float]()
         if count and self.flags_only:
             known = sum(np.count_nonzero(patch == value) for value in self.values if value)
             new = np.unique(patch[where])[: _MOST_FLAGS + 1].tolist() if known < count else []
