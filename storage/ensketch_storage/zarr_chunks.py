@@ -112,7 +112,8 @@ class ZarrArray(ChunkedArray):
         index = reading.keep((self.name, shard), lambda: self._shard_index(shard, chunk, reading))
         if index is None:
             return None
-        within = np.subtract(corner, list(map(Cuts.start, cuts, shard))) // self.chunks
+        starts = map(Cuts.start, cuts, shard)
+        within = ((at - s) // n for at, s, n in zip(corner, starts, self.chunks, strict=True))
         start, size = index[tuple(within)].tolist()
         return None if start == _NO_CHUNK else self._fetch(shard, start, size, reading)
 

@@ -130,6 +130,14 @@ def by_member(source, **options):
     return dict(zip(projection["member"].values.tolist(), projection.values[:, -1], strict=True))
 
 
+def test_objects_with_inherited_attributes():
+    def run(*args, **dates):
+        return constant(*args, **dates).to_dataset().assign_attrs(cmip6("historical"))
+
+    assert by_member([run(1), run(2)]) == {"0": 1, "1": 2}
+    assert by_member([run(1), run(2, start="2010")]) == {"r1i1p1f1": 2}
+
+
 def test_labels_follow_the_callers_order():
     write("warm.nc", constant(1))
     for year in ("2000", "2001"):

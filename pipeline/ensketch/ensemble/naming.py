@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ensketch.ensemble.times import DAY, MONTH, YEAR, Clock
 from ensketch_storage.source import Source
@@ -59,7 +59,8 @@ def namings(
 
 
 def _naming(source: Source, path: str, clock: Clock | None, variable: str) -> Naming:
-    model, driver, experiment, variant = stated = _stated_run(source)
+    model, driver, experiment, variant = _stated_run(source)
+    stated = (driver, experiment, variant, model) if driver else (model, experiment, variant)
     complete = bool(model and experiment and variant)
     path = _ENDING.sub("", path)
     base = path.rpartition("/")[2]
@@ -78,10 +79,13 @@ def _naming(source: Source, path: str, clock: Clock | None, variable: str) -> Na
             name, dates = _without_periods(name, clock)
     cmip = named and base.count("_") > 3
     in_path = _VARIANT.search(source.name)
+    words = _words(name, r"([_/])([^_/]+)" if cmip else r"([\W_])([^\W_]+)", dates)
+    if complete and source.location is None:  # objects inherit the attributes of their parents
+        words = tuple(replace(word, member=True) for word in words)
     return Naming(
         (model, driver, variant),
         tuple(Word(text) for text in stated if text and complete),
-        _words(name, r"([_/])([^_/]+)" if cmip else r"([\W_])([^\W_]+)", dates),
+        words,
         versions[-1] if versions else "",
         span,
         in_path[0] if in_path and not complete else variant * complete,
