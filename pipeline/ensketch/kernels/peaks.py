@@ -53,7 +53,7 @@ class _Search:
         self.discount = 1 / (1 + _SLACK * (1 - self.scatter))
         # The level goes mostly to the bands where the leading modes of noise would lie.
         squares = self.background.power**2
-        self.weights = bands.total(squares) / squares.sum()
+        self.weights = bands.total(squares) / squares[bands.edges[1].min() :].sum()
 
     def draw(self, rng: np.random.Generator) -> Array:
         """The power of noise: flat, which makes peaks most easily, if the fit does not hold."""

@@ -15,6 +15,7 @@ _SLAB_VALUES = 1_000_000
 _ROUND_OFF = 1e-12  # of the mean power
 _FOLDS, _STEPS = 4, 10  # of the search for the leading pattern
 _GROUPS, _WIDTHS, _ROUNDS = 200, 30, 15  # of a fit
+_FAINT = 1e-3  # a bell that has fallen below this at every usable entry cannot be fitted
 _RISES = 1, 10, 100
 
 
@@ -99,6 +100,7 @@ class Periodogram:
         fall = np.tan(np.pi * (1 + np.arange(len(self.power))) / self.length) ** 2
         bells = bell(fall[:, None] / np.r_[np.geomspace(fall[0] / 4, 10, _WIDTHS), np.inf])
         bells = np.c_[bells, fall[:, None] / (fall[:, None] + _RISES)]
+        bells = bells[:, bells[usable].max(axis=0) > _FAINT]
         edges = np.unique(np.geomspace(1, usable.sum() + 1, _GROUPS).round().astype(int))[:-1] - 1
         weights = self.scatter[usable] ** -2
         counts = np.add.reduceat(weights, edges)
@@ -107,7 +109,7 @@ class Periodogram:
         heights, curve = np.zeros(bells.shape[1]), np.maximum.accumulate(seen[::-1])[::-1]
         for number in range(_ROUNDS):  # Whittle's likelihood, by reweighted least squares
             design = basis * (np.sqrt(counts) / curve)[:, None]
-            norms = np.linalg.norm(design, axis=0) + 1e-100
+            norms = np.linalg.norm(design, axis=0)
             best = nnls(design / norms, seen * np.sqrt(counts) / curve, maxiter=100 * _WIDTHS)[0]
             heights += (0.6 if number else 1) * (best / norms - heights)
             curve = basis @ heights + _ROUND_OFF
