@@ -76,7 +76,7 @@ def open_netcdf3(file: Location) -> Source:
             shape, strides = (records, *shape[1:]), (record_size, *strides[1:])
         array = ContiguousArray.at(file, name, shape, dtype, entry["offset"], strides).require(size)
         variable = contiguous_variable(name, entry["dims"], entry["attrs"], array)
-        variables[name] = replace(variable, default_fill=dtype.itemsize > 1)
+        variables[name] = replace(variable, default_fill=True)
     return Source(str(file), variables, attrs, file)
 
 

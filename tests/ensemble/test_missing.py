@@ -123,14 +123,15 @@ def test_flags_are_missing_and_counted(tmp_path, kind, flag, attrs, counted_as):
     assert counts == {name: 2 * (name == counted_as) for name in counts}
 
 
-def test_the_default_fill_is_a_value_outside_netcdf_or_on_request(tmp_path):
-    values = small("u1", 255) * np.uint8(5) - np.uint8(1)
-    values[3, 1, 2] = 255
+@pytest.mark.parametrize(("kind", "cells"), [("u1", 30), ("u2", 28)])
+def test_the_default_fill_may_be_a_value(tmp_path, kind, cells):
+    most = np.iinfo(kind).max
+    values = most - small(kind, 0)
+    values[7] = most
     path = write(tmp_path / "a.nc", values, {})
-    assert exactly(path).n_features == 29
-    assert exactly(path, fill_value="none").n_features == 30
+    assert exactly(path).projection.shape == (7, cells)
+    assert exactly(path, fill_value="none").projection.shape == (8, 30)
     assert exactly(values).n_features == 30
-    assert exactly(write(tmp_path / "b.nc", values, {}, fill_value=False)).n_features == 30
 
 
 @pytest.mark.parametrize(
@@ -201,6 +202,12 @@ def test_one_fill_does_not_hide_another():
     with pytest.raises(es.InputError, match="holds -999"):
         exactly(values, fill_value=-888)
     assert exactly(values, fill_value=[-888, -999]).n_features == 25
+
+
+@pytest.mark.parametrize("named", [-999, -99.9])
+def test_a_fill_of_packed_data_is_named_either_way(tmp_path, named):
+    path = write(tmp_path / "a.nc", small("i2", -999), {"scale_factor": 0.1})
+    assert exactly(path, fill_value=named).n_features == 28
 
 
 def test_heavy_tails_are_data():
@@ -300,6 +307,16 @@ def test_absent_chunks_that_cost_no_cell(tmp_path, form):
     data[:4] = data[:, :3, :4] = data[9, 5, 7] = np.nan
     sketch = exactly(chunked(tmp_path, form, data))
     assert (*sketch.projection.shape, sketch.facts["findings"]["absent_chunks"]) == (8, 35, 6)
+
+
+def test_absent_chunks_are_expected_among_clouds(tmp_path):
+    data = RUN.where(np.random.default_rng(0).random(RUN.shape) > 0.2)
+    data[:, 3:, 4:] = RUN[:, 3:, 4:]
+    data[8:, 3:, 4:] = np.nan
+    path = chunked(tmp_path, "zarr", data)
+    with pytest.raises(es.InputError, match='missing="mean"'):
+        exactly(path)
+    assert exactly(path, missing="mean").facts["findings"]["absent_chunks"] == 1
 
 
 def test_an_absent_chunk_of_new_or_turned_samples(tmp_path):

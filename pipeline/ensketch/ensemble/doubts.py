@@ -86,15 +86,16 @@ def require_no_lost_chunk(
 ) -> None:
     """Raise if absent chunks are all that keeps some cell from being complete.
 
-    `gaps` has, for each field and each cell, how many samples with data lack it, and zero for
-    the cells that are not in use.
+    `gaps` has, for each field and each cell, how many samples with data lack it, and NaN for the
+    cells that are not in use. Where most cells have gaps within stored chunks, as under clouds,
+    chunks with no value at all are to be expected.
     """
     if ensemble.options.sparse or not census.absent:
         return
     absent, with_data = absent_chunks(census.absent), np.zeros(len(ensemble.samples), bool)
     with_data[census.rows_with_data(len(with_data))] = True
     for pieces, own in zip(ensemble.pieces, gaps, strict=False):
-        if not own.any():
+        if not (own > 0).any():
             continue
         boxes = [
             box
@@ -104,6 +105,8 @@ def require_no_lost_chunk(
         unexplained = own.copy()
         for _, cells, samples in boxes:
             unexplained[cells] -= samples
+        if 2 * np.count_nonzero(unexplained > 0) > np.count_nonzero(own >= 0):
+            continue
         for chunk, cells, _ in boxes:
             if (unexplained[cells] == 0).any():
                 raise DamagedError(

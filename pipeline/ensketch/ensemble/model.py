@@ -111,10 +111,11 @@ class Ensemble(Table):
         kept = census.rows_with_data(len(self.samples))
         holes = split_cells(self.fields, assemble(self.matrix, census.holes))
         empty = len(self.samples) - len(kept)
-        gaps = [(counts - empty) * f.used for f, counts in zip(self.fields, holes, strict=True)]
+        pairs = zip(self.fields, holes, strict=True)
+        gaps = [np.where(each.used, counts - empty, np.nan) for each, counts in pairs]
         require_no_lost_chunk(self, census, gaps)
         for each, counts in zip(self.fields, gaps, strict=True):
-            lacking = np.count_nonzero(counts)
+            lacking = np.count_nonzero(counts > 0)
             if not len(kept) or (lacking and each.fill is None):
                 raise InputError(
                     f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "

@@ -31,13 +31,21 @@ _TRUSTED = "ensketch: no undeclared fills"
 def amended(variable: Variable, options: Options) -> Variable:
     """The variable with what the user says of its values among its attributes."""
     attrs, given = dict(variable.attrs), options.fill_value or []
-    if numbers := [float(each) for each in given if each != NONE]:
+    if numbers := [_stored(float(each), variable) for each in given if each != NONE]:
         attrs["missing_value"] = [*_numbers(variable, "missing_value"), *numbers]
     if NONE in given:
         attrs[_TRUSTED] = True
     if options.valid_range == "ignore":
         attrs = {name: value for name, value in attrs.items() if name not in _RANGE}
     return replace(variable, attrs=attrs) if given or options.valid_range else variable
+
+
+def _stored(fill: float, variable: Variable) -> float:
+    """The user's number; packed first, if the variable cannot hold it as it is."""
+    scale, offset = _scaling(variable)
+    if _forms(fill, variable) or (scale, offset) == (1, 0):
+        return fill
+    return float(np.round((fill - offset) / scale))
 
 
 def packing_of(variable: Variable) -> Packing:
@@ -48,9 +56,11 @@ def packing_of(variable: Variable) -> Packing:
     default = _DEFAULT_FILLS.get(variable.dtype.str[1:])
     unwritten = None
     if default and not trusted and "_FillValue" not in variable.attrs:
-        if variable.default_fill:
+        # In a byte, or outside NetCDF, it may well be a value.
+        wide = variable.dtype.itemsize > 1
+        if variable.default_fill and wide:
             guesses.append(default % wrap if wrap else default)
-        elif variable.dtype.itemsize > 1:  # perhaps converted from NetCDF, perhaps not
+        elif variable.default_fill or wide:
             unwritten = float(default)
     return Packing(
         tuple(fill for each in forms for fill in each[:1] if isfinite(fill)),
@@ -187,7 +197,7 @@ def _marked(values: "Array", packing: Packing) -> "Array":
 def unpacked(values: "Array", variable: Variable) -> "Array":
     """A coordinate's stored numbers as physical ones, with NaN where missing."""
     values = values.astype(values.dtype.newbyteorder("="))
-    packing = packing_of(replace(variable, default_fill=False))  # 255 is a fine label
+    packing = packing_of(replace(variable, default_fill=False))  # integer labels stay integers
     missing = _marked(values, packing)
     if packing.wrap:
         values = values.view(f"u{values.itemsize}")

@@ -75,7 +75,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     fields, never, partial = list(ensemble.fields), 0, 0
     holes = split_cells(fields, assemble(ensemble.matrix, census.holes)) if census.holes else []
     gaps = [
-        (counts - (n - len(kept))) * ((counts < n) & field.used)
+        np.where((counts < n) & field.used, counts - (n - len(kept)), np.nan)
         for counts, field in zip(holes if census.absent else [], fields, strict=False)
     ]
     require_no_lost_chunk(ensemble, census, gaps)

@@ -30,7 +30,7 @@ class Tally:
     def including(self, patch: "Array", where: NDArray[np.bool_]) -> "Tally":
         count, new = int(np.count_nonzero(where)), list[float]()
         if count and self.flags_only:
-            known = sum(np.count_nonzero(patch == value) for value in self.values if value)
+            known = sum(np.count_nonzero((patch == value) & where) for value in self.values)
             new = np.unique(patch[where])[: _MOST_FLAGS + 1].tolist() if known < count else []
         return self + Tally(count, new)
 
