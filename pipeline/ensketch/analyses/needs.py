@@ -13,7 +13,8 @@ from ensketch.graphs.rows import rows_need
 from ensketch.graphs.whitening import SAMPLE_ROWS
 from ensketch.planning import moment_terms
 
-_SPLIT_BYTES = 80  # for each sample, to hold some out and to count visits
+_SPLIT_BYTES = 100  # for each sample, to hold some out and to count visits
+_K_MEANS_BYTES = 40_000_000  # to import scikit-learn
 _PROBE_VALUES = 10_000_000
 
 
@@ -56,7 +57,7 @@ def bcm_need(shape: Shape, neurons: int, axes: int | None) -> Need:
     training = rows_need(n, k, shape.itemsize) + Need(8 * 40 * inputs * neurons)
     if axes:
         training |= principal_need(min(n, SAMPLE_ROWS), k, shape.itemsize, axes)
-    scoring = rows_need(n, k, shape.itemsize) + Need(8 * n * (4 * neurons + 8))
+    scoring = rows_need(n, k, shape.itemsize) + Need(8 * n * (5 * neurons + 8))
     mapping = shape.maps_need(neurons) + Need(24 * n * neurons)
     need = training | scoring | mapping | shape.result_need(neurons + 2, neurons + 1, neurons)
     return need + Need(_SPLIT_BYTES * n + 8 * k * min(inputs, axes or 0))
@@ -64,11 +65,11 @@ def bcm_need(shape: Shape, neurons: int, axes: int | None) -> Need:
 
 def regimes_need(shape: Shape, regimes: int, axes: int) -> Need:
     n, k = shape.n, shape.k
-    axes, drawn = min(axes, k, max(2, n // 8)), min(n, 2 * SAMPLE_ROWS)
+    axes, drawn = min(axes, k, n), min(n, 2 * SAMPLE_ROWS)
     probes = 3 * shape.itemsize * min(n * k, 400 * k, max(_PROBE_VALUES, 15 * k))
     fitting = principal_need(drawn, k, shape.itemsize, axes) | Need(probes)
     fitting |= Need(32 * drawn * axes, 3000 * drawn)
     labelling = rows_need(n, k, shape.itemsize) + Need(8 * n * (2 * regimes + 3))
     mapping = shape.maps_need(regimes) + Need(8 * n * (2 * regimes + 2))
     need = fitting | labelling | mapping | shape.result_need(regimes + 2, axes + regimes, regimes)
-    return need + Need(_SPLIT_BYTES * n + 16 * k * axes)
+    return need + Need(_SPLIT_BYTES * n + 16 * k * axes + _K_MEANS_BYTES)

@@ -48,10 +48,6 @@ class Budget:
         return max(0, self.memory - self.held)
 
     @property
-    def per_task(self) -> int:
-        return self.free // self.threads
-
-    @property
     def fewest_threads(self) -> int:
         """A cluster's threads are not ours to idle."""
         return self.threads if self.remote else 1

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 from ensketch.graphs.budget import Budget, reserved
 from ensketch.graphs.matrix import Matrix, Piece, box_shape
 from ensketch.graphs.memory import LIBRARY_BYTES, Need, require
-from ensketch.graphs.memory import TooLargeError as TooLargeError
 from ensketch_storage.codecs import decoding_cost
 from ensketch_storage.objects import DaskArray
 
@@ -113,7 +112,10 @@ def choose_tiling(
 def fitting_tiling(
     matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
 ) -> Tiling | None:
-    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does."""
+    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does.
+
+    None if only cuts fit that are slower than the frugal one.
+    """
     free = budget.free - LIBRARY_BYTES - _shared(matrix, demand)
 
     def threads(layout: Layout) -> int:
@@ -129,27 +131,29 @@ def fitting_tiling(
         if earlier and threads(earlier[variable]) >= budget.fewest_threads:
             layouts.append(earlier[variable])
             continue
-        options = _options(matrix, variable, demand)
+        options = list(_options(matrix, variable, demand))
         fitting = [each for each in options if threads(each) >= budget.fewest_threads]
-        if not fitting:
-            return None
+        if len(fitting) < len(options):
+            slowest = _frugal(matrix, variable, demand).nanoseconds
+            if not any(each.nanoseconds <= slowest for each in fitting):
+                return None
         layouts.append(min(fitting, key=burden))
     return _tiling(matrix, demand, budget, layouts, min(map(threads, layouts)))
 
 
 def _frugal_layouts(matrix: Matrix, demand: Demand) -> list[Layout]:
-    """For each variable, the quickest of the cuts that take little more memory than any must."""
+    return [_frugal(matrix, variable, demand) for variable in range(len(matrix.columns))]
+
+
+def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
+    """The quickest of the cuts that take little more memory than any must."""
 
     def size(layout: Layout) -> int:
         return _task(demand, layout) + _held(matrix, demand, layout)
 
-    layouts = []
-    for variable in range(len(matrix.columns)):
-        options = list(_options(matrix, variable, demand, _COARSE))
-        most = min(map(size, options)) + _ELBOW_BYTES
-        lean = (each for each in options if size(each) <= most)
-        layouts.append(min(lean, key=lambda layout: layout.nanoseconds))
-    return layouts
+    options = list(_options(matrix, variable, demand, _COARSE))
+    most = min(map(size, options)) + _ELBOW_BYTES
+    return min((each for each in options if size(each) <= most), key=lambda each: each.nanoseconds)
 
 
 def _tiling(

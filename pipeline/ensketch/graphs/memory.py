@@ -7,7 +7,7 @@ refusal. Whatever merely makes it faster takes a `Share` of what the need leaves
 from dataclasses import dataclass
 from math import ceil, floor, inf, log10
 
-from ensketch.graphs.budget import budget, reserve, reserved, return_freed_memory
+from ensketch.graphs.budget import budget, local_threads, reserve, reserved, return_freed_memory
 from ensketch.graphs.progress import format_size
 from ensketch_storage.errors import InputError
 
@@ -59,6 +59,11 @@ def require(need: Need | float, what: str, otherwise: str = "") -> None:
     reserve(int(shared + threads * need.per_task), threads if threads < allowed.threads else None)
 
 
+def tasks_that_fit(size: float) -> int:
+    """How many of this process's threads may each hold so many bytes now; at least one."""
+    return int(max(1, min(local_threads(), budget().free // max(size, 1))))
+
+
 def tidy(wanted: float | None = None) -> None:
     """Between stages: give freed memory back, if the rest is near what is `wanted` or set aside."""
     if budget().free < 2 * (wanted or reserved() or 0):
@@ -82,6 +87,9 @@ class Share:
         spare = max(0, budget().free - (reserved() or 0))
         return int(min(self.most, self.fraction * spare))
 
+    def for_each_task(self) -> int:
+        return self.bytes() // budget().threads
+
     def holds(self, size: float) -> bool:
         return size <= self.bytes()
 
@@ -101,5 +109,7 @@ AUDITED_ROWS = Share(1 / 8)
 WHOLE_SOURCE = Share(1 / 6)
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
 CHANNEL_MAPS = Share(1 / 12, 256e6)
+TASK_ROWS = Share(1 / 2)  # those that all running tasks work on
+SEARCH_VECTORS = Share(1 / 2)  # else a few long rows are held whole, which takes less
 PANELS = Share(1 / 6, 450e6)
 LAGGED_ROWS = Share(1 / 4, 256e6)

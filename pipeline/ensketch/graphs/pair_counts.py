@@ -8,8 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from ensketch.graphs.budget import budget
-from ensketch.graphs.memory import LAGGED_ROWS, PANELS, Need
+from ensketch.graphs.memory import LAGGED_ROWS, PANELS, TASK_ROWS, Need
 from ensketch.graphs.projection import CHUNK_BYTES
 from ensketch.graphs.rows import Rows
 from ensketch.graphs.runtime import Needs, compute, reduce_tasks
@@ -36,9 +35,8 @@ def pair_counts(
     With `share` < 1, every pair has that chance of being counted.
     """
     n, row_bytes = matrix.shape[0], matrix.shape[1] * matrix.dtype.itemsize
-    allowed = budget()
     # A task holds two panels twice over, and about 16 bytes for each of their pairs.
-    room = max(allowed.per_task // 2, _LEAST_ROOM)
+    room = max(TASK_ROWS.for_each_task(), _LEAST_ROOM)
     rows = min(_PANEL_ROWS / share**0.5, (room / 32 / share) ** 0.5)
     rows = max(2, min(rows, min(_PANEL_BYTES, room // 8) // row_bytes))
     count = int(np.ceil(n / rows))

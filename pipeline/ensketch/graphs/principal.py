@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ensketch.graphs.budget import budget, reserved
-from ensketch.graphs.memory import KEPT_ROWS, STREAMED_ROWS, Need, Share, require
+from ensketch.graphs.budget import reserved
+from ensketch.graphs.memory import KEPT_ROWS, SEARCH_VECTORS, STREAMED_ROWS, Need, Share, require
 from ensketch.graphs.rows import Rows, add_up, gathered, held, loaded, rows_need, stacked
 from ensketch.kernels.eigen import Array, Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
@@ -109,7 +109,7 @@ def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
 def _held_unless_streamed(matrix: Rows, q: int) -> Rows:
     (n, k), width = matrix.shape, _search_width(min(q, *matrix.shape))
     search = _search_need(n, k, width)
-    no_room = search.shared + budget().threads * search.per_task > budget().free / 2
+    no_room = not SEARCH_VECTORS.holds(search.shared + search.per_task)
     if no_room and _cheaper_whole(n, k, matrix.dtype.itemsize, width):
         return loaded(matrix)
     return held(matrix, _share_for(matrix))

@@ -11,8 +11,16 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
-from ensketch.graphs.budget import budget, limits, local_threads
-from ensketch.graphs.memory import DERIVED_ROWS, HELD_ROWS, KEPT_ROWS, Need, Share
+from ensketch.graphs.budget import limits, local_threads
+from ensketch.graphs.memory import (
+    DERIVED_ROWS,
+    HELD_ROWS,
+    KEPT_ROWS,
+    TASK_ROWS,
+    Need,
+    Share,
+    tasks_that_fit,
+)
 from ensketch.graphs.projection import CHUNK_BYTES
 from ensketch.graphs.runtime import Needs, compute, map_tasks, reduce_tasks
 from ensketch.graphs.scheduler import active_client, on_driver
@@ -28,8 +36,6 @@ SLAB_ROWS = 64  # the fewest that a thread takes
 _SLAB_VALUES = 2_000_000
 _TASK_BYTES, _TASK_ROWS = 64_000_000, 2000
 _READ_BYTES = 2_000_000
-_HELD_BYTES = 0  # unused
-KEPT_BYTES = KEPT_ROWS
 
 
 def rows_need(n: int, k: int, itemsize: int) -> Need:
@@ -82,10 +88,11 @@ def add_up(
     items: list[Any]
     if isinstance(matrix, da.Array):
         items = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
-        summed, threads = _sum_of_slabs, max(1, budget().free // (2 * _TASK_BYTES))
+        task = rows_need(*matrix.shape, matrix.dtype.itemsize).per_task
+        summed, threads = _sum_of_slabs, tasks_that_fit(task)
     else:
         items, summed, threads = _stored_bands(matrix), _sum_over, local_threads()
-    with limits(workers=min(threads, local_threads())):
+    with limits(workers=threads):
         total: T = reduce_tasks(name, partial(summed, function, combine), items, combine)
     return total
 
@@ -93,7 +100,7 @@ def add_up(
 def _stored_bands(matrix: ChunkedArray) -> list["_Stored"]:
     # Whole chunks, unless a band of them across the matrix is more than a task may hold.
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
-    tallest = max(1, budget().per_task // (2 * row_bytes))
+    tallest = max(1, TASK_ROWS.for_each_task() // row_bytes)
     band = min(tallest, matrix.chunks[0] * -(-_READ_BYTES // (matrix.chunks[0] * row_bytes)))
     every, step = range(matrix.shape[0]), band * max(1, _TASK_BYTES // (band * row_bytes))
     return [_Stored(matrix, every[start : start + step], band) for start in every[::step]]
