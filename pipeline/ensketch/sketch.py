@@ -263,7 +263,17 @@ class Sketch(Table):
 
     def conform(self, new: Any) -> Ensemble:
         """New samples on the sketch's grid, with its mask, weights and fill."""
-        return conform(new, self.fields, Options(**self.recipe["options"]), self.storage_options)
+        options = Options(**self.recipe["options"])
+        return conform(new, self.fields, options, self.storage_options, self._fitted_by_stamps())
+
+    def _fitted_by_stamps(self) -> bool:
+        """Format 1 took a mean stamped on 1 February for February's, in its climatology too."""
+        if not (self.format_1 and self.facts["climatology"]):
+            return False
+        if self.time_step != (1, "months"):
+            return True
+        dated = (xr.DataArray(each[:1]) for each in self.coords.values())
+        return all(each.dt.day == 1 for each in dated if hasattr(getattr(each, "dt", 0), "day"))
 
     def design(self, new: Ensemble) -> Any:
         """Sparse samples × terms: what each new sample takes from the training climatology."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.buffer.cpu import Buffer
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 from ensketch_storage.codecs import checksum

@@ -75,3 +75,14 @@ def test_an_open_sketch_never_reads_its_replacement(folder):
     es.project(training(folder), k=9, store=store, overwrite=True)
     with pytest.raises(es.InputError, match="not this sketch's"):
         old.projection.load()
+
+
+def test_means_stamped_at_their_end_meet_the_climatology_that_was_fitted_to_such_stamps(folder):
+    sketch, data = es.open_sketch(folder / "exact.zarr"), xr.load_dataset(folder / "source.nc")
+    ends = data.indexes["time"]
+    data["time_bnds"] = ("time", "side"), np.c_[ends.shift(-1, "MS"), ends]
+    data["time"].attrs["bounds"] = "time_bnds"
+    data.to_netcdf(folder / "cesm.nc")
+    xr.testing.assert_allclose(sketch.transform(folder / "cesm.nc"), sketch.projection, atol=1e-4)
+    with pytest.raises(es.InputError, match="now read differently"):
+        es.audit(sketch, source=folder / "cesm.nc")

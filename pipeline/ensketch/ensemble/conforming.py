@@ -21,8 +21,13 @@ from ensketch_storage.source import Source
 
 
 def conform(
-    new: Any, fields: Sequence[Field], trained: Options, storage_options: dict[str, Any] | None
+    new: Any,
+    fields: Sequence[Field],
+    trained: Options,
+    storage_options: dict[str, Any] | None,
+    as_stamped: bool = False,
 ) -> Ensemble:
+    """`as_stamped` dates means by their stamps, wherever in their intervals those lie."""
     if isinstance(new, Ensemble):
         options = replace(new.options, anomaly=[], base_period=None, standardize=False)
         sources = new.sources
@@ -33,6 +38,7 @@ def conform(
         options = Options(
             duplicates=AS_GIVEN if one_object else trained.duplicates, sparse=trained.sparse
         )
+    sources = [_instantaneous(each) if as_stamped else each for each in sources]
     fill_value = sorted({*(options.fill_value or ()), *(trained.fill_value or ())}) or None
     options = replace(
         options, fill_value=fill_value, valid_range=options.valid_range or trained.valid_range
@@ -48,6 +54,14 @@ def conform(
         parts.append(sharing_coordinates(own))
     parts, options, _ = gathered(sources, parts, options, as_listed=False)
     return assembled(fields, parts, options)
+
+
+def _instantaneous(source: Source) -> Source:
+    marked = {
+        name: replace(each, attrs={**each.attrs, "cell_methods": "time: point"})
+        for name, each in source.variables.items()
+    }
+    return replace(source, variables=marked)
 
 
 def _part(source: Source, name: str, field: Field, options: Options, trained: Options) -> Part:

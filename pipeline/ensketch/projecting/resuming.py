@@ -137,13 +137,15 @@ def _repaired(
     _require_same_recipe(sketch.recipe, recipe, store)
     sketch = replace(sketch, source=sketch.ensemble(plan.ensemble))
     changed = _first_change(sketch.recipe["stamps"], recipe["stamps"])
-    if changed and digest_of(sketch.ensemble().matrix) != sketch.ensemble().digest:
+    damaged = {name: _damaged_chunks(array) for name, array in sketch.arrays.items()}
+    # A chunk must not be redone from values that an earlier ensketch read differently.
+    doubtful = changed or (sketch.format_1 and damaged["projection"])
+    if doubtful and digest_of(sketch.ensemble().matrix) != sketch.ensemble().digest:
         changed = f"{changed} has changed since {store.place} was made; {_REPLACE}."
         raise InputError(sketch.if_read_differently(plan.ensemble) or changed)
     if store.started_recipe() != sketch.recipe:  # damaged, or left by an overwrite that stopped
         store.start(sketch.recipe)
         store.tidy()
-    damaged = {name: _damaged_chunks(array) for name, array in sketch.arrays.items()}
     if damaged.get("climatology"):
         return None
     if damaged["projection"]:
