@@ -5,7 +5,7 @@ from scipy.signal import butter, lfilter
 
 import ensketch as es
 from ensketch.graphs import channels
-from ensketch.kernels.periodogram import Periodogram, equal_pieces
+from ensketch.kernels.periodogram import equal_pieces, periodograms
 
 
 def noise(seed, steps, cells, top=(1,), bottom=(1,)):
@@ -83,11 +83,17 @@ def test_noise_gains_nothing_from_a_wave_and_a_weak_wave_loses_nothing():
     assert result.period_high[0] / result.period_low[0] < 1.15
 
 
+def test_a_weak_wave_is_found_on_a_slope():
+    reds = (noise(seed, 400, 50, (0.71,), (1, -0.7)) for seed in range(4))
+    results = [quick(red + 0.25 * wave(17.3, 400, 50), 40) for red in reds]
+    assert all(found(each) == pytest.approx([17.3], rel=0.03) for each in results)
+
+
 def test_members_that_move_together_count_once():
     apart = noise(0, 4000, 1)
     pieces = equal_pieces(np.repeat(np.arange(10), 400))
     for series, scatter in (apart, 10**-0.5), (np.tile(apart[:400], (10, 1)), 1):
-        assert Periodogram.total(series, pieces).scatter.mean() == pytest.approx(scatter, rel=0.1)
+        assert periodograms(series, pieces)[0].scatter.mean() == pytest.approx(scatter, rel=0.1)
 
 
 def test_too_short_a_record_gets_no_verdict():

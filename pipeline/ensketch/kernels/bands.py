@@ -56,16 +56,16 @@ class Bands:
         flanks = (_sums(power * self.usable, self.edges) / self.counts)[::2]
         return np.asarray(self.total(power) / self.counts[1] / flanks.clip(1e-14 * power.mean()))
 
-    def heights(self, ratios: Array, scatter: Array) -> Array:
+    def heights(self, ratios: Array, scatter: Array, shape: Array) -> Array:
         """In standard deviations, how far each band stands above the higher of its flanks.
 
-        This is the root of the likelihood ratio for the means of two sets of exponentials.
+        This is the root of the likelihood ratio for the means of two sets of gamma variables.
         """
-        rise = np.maximum(1 + (ratios - 1) / scatter, 1e-9)
+        rise = np.maximum(1 + (ratios - 1) / (scatter * np.sqrt(shape)), 1e-9)
         inside, beside = self.counts[1], self.counts[::2]
         both = inside + beside
         deviance = 2 * (both * np.log((inside * rise + beside) / both) - inside * np.log(rise))
-        return np.asarray(np.copysign(np.sqrt(np.abs(deviance)), rise - 1).min(axis=0))
+        return np.asarray(np.copysign(np.sqrt(shape * np.abs(deviance)), rise - 1).min(axis=0))
 
 
 def _sums(values: Array, edges: Array) -> Array:

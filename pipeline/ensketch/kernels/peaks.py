@@ -12,9 +12,10 @@ from scipy.special import log_ndtr, ndtri
 
 from ensketch.kernels.bands import Bands
 from ensketch.kernels.eigen import Array
-from ensketch.kernels.periodogram import Periodogram
+from ensketch.kernels.periodogram import Periodogram, periodograms
 
 _LEAST_HEIGHT = 1  # above both flanks, in standard deviations
+_MOST_GAIN = 1.5  # in height, from allowing for the background's slope
 _SLACK = 0.1  # a rise that anomalies and filters can leave, and that many cells would make certain
 _SHARP = 20  # the fall in deviance that shows a shoulder
 _BROAD = 2  # least ratio of a broad band's highest frequency to its lowest
@@ -47,23 +48,25 @@ class _Search:
 
     def __init__(self, seen: Periodogram, bands: Bands) -> None:
         self.seen, self.bands = seen, bands
-        self.background = seen.fit(bands.usable, _damped)
-        self.sharp = self.background.deviance - seen.fit(bands.usable, _shoulder).deviance > _SHARP
+        soft, sharp = seen.fit(bands.usable, _damped), seen.fit(bands.usable, _shoulder)
+        self.sharp = soft.deviance - sharp.deviance > _SHARP
+        self.background = sharp if self.sharp else soft
         self.scatter = np.sqrt(bands.total(seen.scatter**2) / bands.counts[1])
+        self.shape = bands.counts[1] / bands.total(1 / seen.shape)
         self.discount = 1 / (1 + _SLACK * (1 - self.scatter))
         # The level goes mostly to the bands where the leading modes of noise would lie.
         squares = self.background.power**2
         self.weights = bands.total(squares) / squares[bands.edges[1].min() :].sum()
 
     def draw(self, rng: np.random.Generator) -> Array:
-        """The power of noise: flat, which makes peaks most easily, if the fit does not hold."""
-        # No sum of squared normals with this scatter has a longer tail than an exponential.
-        noise = 1 + self.seen.scatter * (rng.standard_exponential(len(self.seen.power)) - 1)
-        return np.asarray(noise if self.sharp else noise * self.background.power)
+        """The power of noise that has the background for its spectrum."""
+        shape = self.seen.shape
+        noise = 1 + self.seen.scatter * (rng.standard_gamma(shape) - shape) / np.sqrt(shape)
+        return np.asarray(noise * self.background.power)
 
     def heights(self, power: Array, factor: Factor, at: Chosen) -> Array:
         bands = self.bands[at]
-        return bands.heights(factor * bands.ratios(power), self.scatter[at])
+        return bands.heights(factor * bands.ratios(power), self.scatter[at], self.shape[at])
 
     def scores(self, power: Array, factor: Factor = 1, at: Chosen = slice(None)) -> Array:
         """For the bands `at`, if each alone held `factor` times its power. −∞ for no peak."""
@@ -72,6 +75,9 @@ class _Search:
         return np.where(heights > _LEAST_HEIGHT, surprise, -np.inf)
 
     def _surprise(self, power: Array, factor: Factor, at: Chosen, heights: Array) -> Array:
+        # A slope hides part of a peak below its lower flank, but a poor fit must not make one.
+        levelled = self.heights(power / self.background.power, factor, at)
+        heights = np.minimum(levelled, _MOST_GAIN * heights)
         weights = _ANY_PEAK * (self.weights[at] + self.bands.counts[1, at] / len(power))
         return np.asarray(np.log(weights) - log_ndtr(-heights))
 
@@ -85,7 +91,7 @@ class _BroadSearch(_Search):
         self._left = np.maximum(1 - absorbed, 0.05)  # of a band's excess, by a new fit
 
     def _surprise(self, power: Array, factor: Factor, at: Chosen, heights: Array) -> Array:
-        if not self.sharp:
+        if not self.sharp:  # a cliff is never fitted well enough for that
             bands, freedom, left = self.bands[at], self.background.freedom, self._left[at]
             relative = power / self.background.power / self.seen.scatter
             excess = (relative - 1 / self.seen.scatter) * bands.usable
@@ -117,9 +123,10 @@ class Peaks:
         self, series: Array, pieces: Array, bands: Bands, slowest: float, test: MonteCarlo
     ) -> None:
         low, high = bands.cycles
-        searches = [_Search(Periodogram.total(series, pieces), bands)]
+        total, leading = periodograms(series, pieces)
+        searches = [_Search(total, bands)]
         if (broad := (high >= _BROAD * low) & (low * high >= slowest**2)).any():
-            searches.append(_BroadSearch(Periodogram.leading(series, pieces), bands[broad]))
+            searches.append(_BroadSearch(leading, bands[broad]))
         rng = np.random.default_rng(test.seed)
         self._noise = np.sort(
             [

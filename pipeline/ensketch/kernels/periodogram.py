@@ -1,7 +1,7 @@
 """The power of all runs by frequency, and smooth curves without a peak fitted to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.fft
@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from ensketch.kernels.eigen import Array
 
 _NEIGHBOURS = 3  # frequencies on one side with which each is compared
-_LEAST_REACH = 6  # frequencies on each side over which those comparisons are averaged
+_LEAST_REACH = 6  # frequencies on each side in a local mean
 _SLAB_VALUES = 1_000_000
 _ROUND_OFF = 1e-12  # of the mean power
 _FOLDS, _STEPS = 4, 10  # of the search for the leading pattern
@@ -55,41 +55,21 @@ class Periodogram:
     length: int
     power: Array
     scatter: Array  # of the power over its mean: 1 for one series, 1/√m for m independent ones
+    shape: Array  # of a gamma distribution with as long a tail; 1 is the longest that can occur
 
     @classmethod
-    def total(cls, series: Array, pieces: Array) -> "Periodogram":
-        """Of all columns together."""
-        step = max(1, _SLAB_VALUES // pieces.size)
-        slabs = (series[pieces, start : start + step] for start in range(0, series.shape[1], step))
-        return cls._from(len(pieces), np.asarray(sum(_products(_waves(each)) for each in slabs)))
-
-    @classmethod
-    def leading(cls, series: Array, pieces: Array) -> "Periodogram":
-        """Along the pattern that holds most variance.
-
-        A pattern picked from many cells of red noise has a peak, because it was picked for one. So
-        each frequency is seen along a pattern that was found without it.
-        """
-        length = len(pieces)
-        entries = np.arange((length - 1) // 2)
-        unseen = entries[:, None, None] % _FOLDS != np.arange(_FOLDS)
-        axes = np.random.default_rng(0).standard_normal((series.shape[1], _FOLDS))
-        scores = np.zeros((len(series), _FOLDS))
-        for _ in range(_STEPS):
-            waves = np.pad(unseen * _waves((series @ axes)[pieces]), [(1, 0), (0, 0), (0, 0)])
-            scores[pieces] = _untilted(scipy.fft.irfft(waves, length, axis=0))
-            axes = series.T @ (scores / (np.abs(scores).max() or 1))
-            axes /= np.linalg.norm(axes, axis=0).clip(np.finfo(float).tiny)
-        waves = _waves((series @ axes)[pieces])[entries, :, entries % _FOLDS]
-        return cls._from(length, _products(waves))
-
-    @classmethod
-    def _from(cls, length: int, products: Array) -> "Periodogram":
-        products = products / (products[0].real.mean() or 1)
+    def of(cls, products: Array, length: int) -> "Periodogram":
         power = products[0].real + _ROUND_OFF
+        # The maps of two frequencies meet at a squared cosine of 1/m on average. This counts
+        # members that move together once, as it does cells.
+        cosines = [
+            _nearby(np.abs(row[apart:]) ** 2 / power[apart:] / power[:-apart], len(power))
+            for apart, row in enumerate(products[1:], 1)
+        ]
+        scatter = np.sqrt(np.mean(cosines, axis=0).clip(1e-6, 1))
         # Even white noise loses some of its slowest waves with the trend.
         left = 1 - np.abs(scipy.fft.rfft(_line(length))[1 : len(power) + 1]) ** 2 / length
-        return cls(length, power / left, _scatter(products, power))
+        return cls(length, power / left, scatter, np.ones(len(power)))
 
     def fit(self, usable: Array, bell: Callable[[Array], Array]) -> "Background":
         """The likeliest sum of bells of any widths about frequency 0, over the `usable` entries.
@@ -126,6 +106,39 @@ class Background:
     freedom: Array  # orthonormal columns: the standardised departures that a new fit would absorb
 
 
+def periodograms(series: Array, pieces: Array) -> tuple[Periodogram, Periodogram]:
+    """Of all columns together, and along the pattern that holds most variance."""
+    step = max(1, _SLAB_VALUES // pieces.size)
+    slabs = (series[pieces, start : start + step] for start in range(0, series.shape[1], step))
+    products = np.asarray(sum(_products(_waves(each)) for each in slabs))
+    unit = products[0].real.mean() or 1
+    total = Periodogram.of(products / unit, len(pieces))
+    leading = Periodogram.of(_products(_leading_waves(series, pieces)) / unit, len(pieces))
+    # The strongest independent part sets the tail. Its share lies between scatter² and scatter, and
+    # is taken to be at least halfway, since it need not be the leading pattern at every frequency.
+    share = _nearby(leading.power / total.power, len(total.power)) * leading.scatter**2
+    strongest = share.clip(total.scatter**1.5, total.scatter)
+    return replace(total, shape=(total.scatter / strongest) ** 2), leading
+
+
+def _leading_waves(series: Array, pieces: Array) -> Array:
+    """entry × piece: Fourier coefficients along the leading pattern.
+
+    A pattern picked from many cells of red noise has a peak, because it was picked for one. So each
+    frequency is seen along a pattern that was found without it.
+    """
+    entries = np.arange((len(pieces) - 1) // 2)
+    unseen = entries[:, None, None] % _FOLDS != np.arange(_FOLDS)
+    axes = np.random.default_rng(0).standard_normal((series.shape[1], _FOLDS))
+    scores = np.zeros((len(series), _FOLDS))
+    for _ in range(_STEPS):
+        waves = np.pad(unseen * _waves((series @ axes)[pieces]), [(1, 0), (0, 0), (0, 0)])
+        scores[pieces] = _untilted(scipy.fft.irfft(waves, len(pieces), axis=0))
+        axes = series.T @ (scores / (np.abs(scores).max() or 1))
+        axes /= np.linalg.norm(axes, axis=0).clip(np.finfo(float).tiny)
+    return np.asarray(_waves((series @ axes)[pieces])[entries, :, entries % _FOLDS])
+
+
 def _products(waves: Array) -> Array:
     """distance × entry: inner products of each entry's coefficients with those of earlier ones."""
     waves = waves.reshape(len(waves), -1)
@@ -135,17 +148,9 @@ def _products(waves: Array) -> Array:
     return products
 
 
-def _scatter(products: Array, power: Array) -> Array:
-    """From the squared cosines between the maps of nearby frequencies, whose mean is 1/m.
-
-    This counts members that move together once, as it does cells.
-    """
-    sums, counts = np.zeros((2, len(power) + 1))
-    for apart in range(1, len(products)):
-        sums[1 + apart :] += np.abs(products[apart, apart:]) ** 2 / power[apart:] / power[:-apart]
-        counts[1 + apart :] += 1
-    sums, counts, place = sums.cumsum(), counts.cumsum(), np.arange(len(power))
+def _nearby(values: Array, size: int) -> Array:
+    """For each of `size` entries, the mean of the values at frequencies near its own."""
+    sums, place = np.r_[0, np.cumsum(values)], np.arange(size)
     reach = np.maximum(_LEAST_REACH, place // 3)
-    low, high = np.maximum(place - reach, 0), np.minimum(place + reach + 1, len(power))
-    mean = (sums[high] - sums[low]) / (counts[high] - counts[low])
-    return np.asarray(np.sqrt(mean.clip(1e-6, 1)))
+    low, high = np.maximum(place - reach, 0), np.minimum(place + reach + 1, len(values))
+    return np.asarray((sums[high] - sums[low]) / (high - low))
