@@ -29,10 +29,19 @@ class Channels:
         return float(kept + windows.length * self.lost / windows.n)
 
 
+def most_channels(n: int, k: int) -> int:
+    """How many series `channels_of` gives at most for an n × k matrix."""
+    return min(n, k) if _is_small(n, k) else min(k, _CHANNELS)
+
+
+def _is_small(n: int, k: int) -> bool:
+    return n <= _FEW_SAMPLES or n * k <= _FEW_VALUES
+
+
 def channels_of(matrix: Rows) -> Channels:
     """Series that stand for the matrix: all of it if it is small, else its leading components."""
     n, k = matrix.shape
-    whole = isinstance(matrix, np.ndarray) and (n <= _FEW_SAMPLES or n * k <= _FEW_VALUES)
+    whole = isinstance(matrix, np.ndarray) and _is_small(n, k)
     if whole and (k < n or n > _FEW_SAMPLES):
         series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
     else:

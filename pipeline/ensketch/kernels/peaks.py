@@ -6,6 +6,7 @@ any peak in the power of all channels, and one for a broad, low peak along the l
 """
 
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri
@@ -151,7 +152,7 @@ class Peaks:
             for band in np.flatnonzero(search.bands.holding(cycles))
             if not self._borrows(search.bands.cycles[:, band], scores[band], cycles)
         ]
-        score, _, search, band = max(own, key=lambda each: each[:2])
+        score, _, search, band = max(own, key=itemgetter(0, 1))
         chance = (1 + np.count_nonzero(self._noise >= score)) / (1 + len(self._noise))
         at, power = np.array([band]), search.seen.power
         below = search.heights(power, _FACTORS, at) <= ndtri(min(self._level, 0.5))
