@@ -157,7 +157,7 @@ class Peaks:
         at, power = np.array([band]), search.seen.power
         below = search.heights(power, _FACTORS, at) <= ndtri(min(self._level, 0.5))
         short = search.scores(power, _FACTORS * search.discount[at], at) <= self._to_beat
-        low, high = (_FACTORS[max(np.count_nonzero(each) - 1, 0)] for each in (below, short))
+        low, high = (_FACTORS[max(int(each.sum()) - 1, 0)] for each in (below, short))
         return Peak(score, chance, search.bands[at], min(low, high), high)
 
     def _borrows(self, span: Array, score: float, cycles: float) -> bool:
