@@ -184,7 +184,7 @@ def plan_for(
         rule = random_rule(kind, k, request.seed)
 
     demand = _demand(ensemble, rule, in_memory)
-    need = _need(ensemble, demand)
+    need = _need(ensemble, demand) | _audit_need(ensemble, demand)
     if reserved() is None:
         what = f"Projecting {ensemble.n_samples:,} samples to k={rule.k:,}"
         require(need, what, "pass store= to keep the sketch on disk" if in_memory else "")
@@ -195,7 +195,7 @@ def plan_for(
 
 
 def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
-    """For a sketch in a store, with the default operator or, with no k, exact."""
+    """For a sketch in a store without an audit, with the default operator or, with no k, exact."""
     rule = _exact_rule(ensemble) if k is None else random_rule("fourier", k, 0)
     return _need(ensemble, _demand(ensemble, rule, in_memory=False))
 
@@ -241,10 +241,15 @@ def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
     )
 
 
+def _audit_need(ensemble: Ensemble, demand: Demand) -> Need:
+    audited = min(AUDITED_SAMPLES, ensemble.matrix.n_rows)
+    projected = 4 * audited * demand.row_bytes  # as read, joined, and in float64
+    return distances_need(ensemble.matrix, audited) + Need(projected + demand.driver_bytes)
+
+
 def _need(ensemble: Ensemble, demand: Demand) -> Need:
     matrix, surveys = ensemble.matrix, survey_passes(ensemble)
-    audited = min(AUDITED_SAMPLES, matrix.n_rows)
-    other = distances_need(matrix, audited) + Need(4 * audited * demand.row_bytes)
+    other = Need()
     if "cell means" in surveys:
         other |= sums_need(matrix)
     if "variances" in surveys:

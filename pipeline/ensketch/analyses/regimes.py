@@ -86,7 +86,8 @@ def regimes(
         raise InputError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
     if method not in get_args(Method):
         raise InputError(f"method must be one of {get_args(Method)}, not {method!r}.")
-    need = partial(regimes_need, regimes=counts[1], axes=n_axes)
+    clustered = method == "kmeans" or asked is not None
+    need = partial(regimes_need, regimes=counts[1], axes=n_axes, k_means=clustered)
     with analysing(workers, memory):
         sketch, ensemble = admitted(data, "Finding regimes", need, source, patterns)
         if sketch.n_samples < 5:

@@ -82,10 +82,12 @@ class Share:
 
     fraction: float
     most: float = inf
+    least: float = 0
+    """Granted in any case, so the job's need must count it."""
 
     def bytes(self) -> int:
         spare = max(0, budget().free - (reserved() or 0))
-        return int(min(self.most, self.fraction * spare))
+        return int(min(self.most, max(self.least, self.fraction * spare)))
 
     def for_each_task(self) -> int:
         return self.bytes() // budget().threads
@@ -111,5 +113,5 @@ STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this siz
 CHANNEL_MAPS = Share(1 / 12, 256e6)
 TASK_ROWS = Share(1 / 2)  # those that all running tasks work on
 SEARCH_VECTORS = Share(1 / 2)  # else a few long rows are held whole, which takes less
-PANELS = Share(1 / 6, 450e6)
+PANELS = Share(1 / 6, 450e6, least=32e6)
 LAGGED_ROWS = Share(1 / 4, 256e6)

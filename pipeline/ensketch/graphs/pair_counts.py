@@ -17,14 +17,17 @@ from ensketch.kernels.pair_counts import PairCounts, count_pairs
 
 _PANEL_ROWS = 2048
 _PANEL_BYTES = 64_000_000
-_LEAST_ROOM = 8_000_000
+_LEAST_ROOM = 24_000_000
 _ANCHORS = 4, 256
 
 
 def pairs_need(n: int, row_bytes: int) -> Need:
     """For `decorrelation_lag` and `pair_counts`: the smallest panels, and their chunks."""
     lagged = 3 * _ANCHORS[0] * n.bit_length() * row_bytes
-    return Need(48 * n + lagged, max(2 * _LEAST_ROOM, 16 * row_bytes) + 4 * CHUNK_BYTES)
+    groups = 3 * min(PANELS.least, n * row_bytes)
+    return Need(
+        48 * n + max(lagged, groups), max(2 * _LEAST_ROOM, 16 * row_bytes) + 4 * CHUNK_BYTES
+    )
 
 
 def pair_counts(

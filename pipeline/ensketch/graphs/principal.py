@@ -42,6 +42,13 @@ def principal_need(n: int, k: int, itemsize: int, q: int) -> Need:
     return need + rows_need(n, k, itemsize) + Need(16 * n * q)
 
 
+def scores_need(n: int, k: int, itemsize: int, q: int) -> Need:
+    """For `principal_scores`."""
+    if not _cheaper_whole(n, k, itemsize, _search_width(min(q, n, k))):
+        return principal_need(n, k, itemsize, q)
+    return Need(n * k * itemsize) + _scatter_need(n) + rows_need(k, n, itemsize)
+
+
 def rough_need(n: int, k: int, itemsize: int, q: int) -> Need:
     """For `rough_scores`."""
     return _search_need(n, k, q) + rows_need(n, k, itemsize)
