@@ -42,6 +42,16 @@ def client(cluster):
         yield connected
 
 
+@pytest.fixture
+def scratch_folders(monkeypatch):
+    """The scratch folders that were made for work too large for memory."""
+    from ensketch.graphs import budget
+
+    made, real = [], budget.TemporaryDirectory
+    monkeypatch.setattr(budget, "TemporaryDirectory", lambda **how: made.append(how) or real(**how))
+    return made
+
+
 class OutOfCore:
     """Keeps rows out of memory, and lists the passes that ran over blocks of them."""
 

@@ -8,6 +8,7 @@ import ensketch as es
 from ensketch.analyses import eof as eof_module
 from ensketch.analyses.reconstruction import eof_reconstruction, eof_scores
 from ensketch.graphs import refining
+from ensketch.graphs.memory import Share
 
 LAT = np.linspace(-90, 90, 13)
 WEIGHTS = np.sqrt(np.clip(np.cos(np.radians(LAT)), 0, 1)).round(7)[:, None]
@@ -109,8 +110,9 @@ def test_an_anomaly_of_many_terms_costs_one_more_read(streamed, monkeypatch):
 
 
 @pytest.mark.parametrize("chunks", [(1, 10, 13, 24), (3, 60, 4, 8), (1, 20, 5, 12)])
-def test_raw_stores_and_the_count_of_reads(tmp_path, streamed, monkeypatch, chunks):
-    from ensketch.graphs.memory import Share
+def test_raw_stores_and_the_count_of_reads(
+    tmp_path, streamed, monkeypatch, scratch_folders, chunks
+):
     from ensketch.graphs.scan import Scan
 
     monkeypatch.setattr(eof_module, "_OWN_K", 32)
@@ -121,6 +123,7 @@ def test_raw_stores_and_the_count_of_reads(tmp_path, streamed, monkeypatch, chun
     result = es.eof(tmp_path / "in.zarr", 5)
     assert_exact(result, svd(rows(data)))
     assert result.reads == sum(seen) / data.nbytes <= 4
+    assert scratch_folders
 
 
 @pytest.mark.parametrize("route", ["rows", "columns"])

@@ -41,7 +41,7 @@ def test_any_number_of_pairs(count):
     assert_audited(audit, X.astype("f8"))
 
 
-def test_all_pairs_in_blocks_and_on_disk(monkeypatch):
+def test_all_pairs_in_blocks_and_on_disk(monkeypatch, scratch_folders):
     monkeypatch.setattr(pairs, "HEIGHT", 70)
     monkeypatch.setattr(auditing, "HEIGHT", 70)
     monkeypatch.setattr(pairs, "_SEGMENT_VALUES", 50_000)
@@ -49,6 +49,7 @@ def test_all_pairs_in_blocks_and_on_disk(monkeypatch):
     x = np.tile(X, 5)
     sketch = es.project(x, k=400)
     audit = es.audit(sketch, "all", eps=0.2, memory=budget().held + 120_000_000)
+    assert scratch_folders
     errors = abs(pdist(sketch.projection.values, "sqeuclidean") / (5 * pdist(X, "sqeuclidean")) - 1)
     assert (audit["pairs"], audit["violations"]) == (len(errors), (errors > 0.2).sum())
     assert audit["max_error"] == pytest.approx(errors.max())

@@ -88,7 +88,7 @@ def add_up(
     items: list[Any]
     if isinstance(matrix, da.Array):
         items = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
-        task = rows_need(*matrix.shape, matrix.dtype.itemsize).per_task
+        task = rows_need(matrix.shape[0], matrix.shape[1], matrix.dtype.itemsize).per_task
         summed, threads = _sum_of_slabs, tasks_that_fit(task)
     else:
         items, summed, threads = _stored_bands(matrix), _sum_over, local_threads()
