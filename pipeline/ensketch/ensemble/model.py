@@ -45,7 +45,7 @@ class Ensemble(Table):
     findings: Mapping[str, Any] = field(default_factory=dict)
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
-    last_fit: list[tuple[object, "Anomaly"]] = field(default_factory=list)
+    last_fit: list[tuple[object, NDArray[np.int64], "Anomaly"]] = field(default_factory=list)
     """Shared with the copies that `replace` makes, since a long record's fit is large."""
     lone: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The rows dropped because a term of their anomaly has only one sample to be fitted from."""
@@ -95,15 +95,18 @@ class Ensemble(Table):
         kept = self.climatology.supported(self.samples, rows, self.options)
         return replace(self, kept=kept, lone=np.setdiff1d(rows, kept, assume_unique=True))
 
-    @cached_property
+    @property
     def anomaly(self) -> "Anomaly | None":
         """The map from X to its anomalies, on all rows. Rows that are not kept take no part."""
         if self.climatology is None:
             return None
-        key = (self.samples, self.climatology, self.options.base_period, fingerprint([self.kept]))
-        if not self.last_fit or self.last_fit[0][0] != key:
-            self.last_fit[:] = [(key, self.climatology.fit(self.samples, self.kept, self.options))]
-        return self.last_fit[0][1]
+        key = (self.samples, self.climatology, self.options.base_period)
+        for fitted_for, kept, anomaly in self.last_fit:
+            if fitted_for == key and (kept is self.kept or np.array_equal(kept, self.kept)):
+                return anomaly
+        anomaly = self.climatology.fit(self.samples, self.kept, self.options)
+        self.last_fit[:] = [(key, self.kept, anomaly)]
+        return anomaly
 
     def complete_rows(self, census: Census) -> NDArray[np.int64]:
         """The rows of new data that are not empty. Raises if they miss a cell that is in use."""

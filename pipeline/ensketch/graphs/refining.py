@@ -70,7 +70,7 @@ def refining_need(matrix: Matrix, count: int, terms: int) -> Need:
 
 def _iteration_bytes(matrix: Matrix, width: int) -> int:
     """The basis of the iteration, its images and their successors."""
-    return width * (5 * matrix.dtype.itemsize * matrix.n_columns + 80 * matrix.n_rows)
+    return width * (6 * matrix.dtype.itemsize * matrix.n_columns + 80 * matrix.n_rows)
 
 
 class Reader:

@@ -45,13 +45,16 @@ class Sample:
 
     def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
         """The slots whose samples turned out to hold data; None if the sums were the wrong ones."""
-        if settled.anomaly and len(settled.kept) < len(settled.samples):
-            with_data = np.union1d(settled.kept, settled.lone)
-            needed = settled.anomaly.for_rows(self.rows)[1][with_data]
-            gathered = self.probe.sums[with_data]
-            if needed.shape != gathered.shape or abs(needed - gathered).max() > 1e-12:
+        kept = np.zeros(len(settled.samples), bool)
+        kept[settled.kept] = True
+        if settled.anomaly and not kept.all():
+            needed, gathered = settled.anomaly.for_rows(self.rows)[1], self.probe.sums
+            if needed.shape != gathered.shape:
                 return None
-        return np.flatnonzero(np.isin(self.rows, settled.kept))
+            differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
+            if kept[differing].any() or np.isin(differing, settled.lone).any():
+                return None
+        return np.flatnonzero(kept[self.rows])
 
 
 def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:

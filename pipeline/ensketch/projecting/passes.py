@@ -116,6 +116,7 @@ def make_sketch(
         arrays,
         source=ensemble,
     )
+    tidy()
     if done.sample:
         found = done.sample.among(ensemble)
         n = ensemble.n_samples
