@@ -68,12 +68,11 @@ def test_a_refusal_comes_before_any_read_and_names_a_budget_that_is_accepted(
 
 def test_a_run_reports_lack_of_memory_as_a_failure(inputs, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ensketch.cli.run_steps.ANALYSES", {"dimension": "correlation_dimension"})
     monkeypatch.setattr("ensketch.analyses.dimension.dimension_need", lambda _: Need(1e15))
     zarr.create_array("in.zarr", data=inputs["raw"])
-    assert main(["run", "in.zarr", "--out=out.zarr"]) == 2
+    assert main(["run", "in.zarr", "--out=out.zarr", "--no-report"]) == 2
     printed = capsys.readouterr()
-    assert "dimension failed" in printed.err and "Skipped" not in printed.out
+    assert "dimension failed" in printed.err and "of memory" not in printed.out
 
 
 @pytest.fixture
