@@ -56,8 +56,8 @@ def write_source(path, members, days, grid):
 def attempt(job, shape, folder, raw, memory):
     """The refusal's words, or None if the job finished; and whether any value was read."""
     import ensketch as es
-    from ensketch.graphs import lazy, scan
-    from ensketch.graphs.memory import TooLargeError
+    from ensketch.engine import lazy, scan
+    from ensketch.engine.memory import TooLargeError
 
     reads = set()
 

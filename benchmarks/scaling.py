@@ -19,7 +19,7 @@ import xarray as xr
 import zarr
 
 import ensketch as es
-import ensketch.projecting.resuming
+import ensketch.projection.resuming
 from harness import machine, measure, scratch, table
 from inputs import TALL, Input
 
@@ -107,7 +107,7 @@ def build_graph(path):
         raise Built(graph)
 
     with (
-        mock.patch("ensketch.graphs.runtime._run", intercept),
+        mock.patch("ensketch.engine.runtime._run", intercept),
         tempfile.TemporaryDirectory() as out,
     ):
         try:
@@ -118,7 +118,7 @@ def build_graph(path):
 
 def scheduler_seconds(tasks):
     """Processor time of the driver and its scheduler, for each task of a pass that does nothing."""
-    from ensketch.graphs.runtime import reduce_tasks
+    from ensketch.engine.runtime import reduce_tasks
 
     with es.connect("local", cores=2):
         reduce_tasks("warm-up", abs, [0, 0], max)

@@ -45,7 +45,7 @@ def client(cluster):
 @pytest.fixture
 def scratch_folders(monkeypatch):
     """The scratch folders that were made for work too large for memory."""
-    from ensketch.graphs import budget
+    from ensketch.engine import budget
 
     made, real = [], budget.TemporaryDirectory
     monkeypatch.setattr(budget, "TemporaryDirectory", lambda **how: made.append(how) or real(**how))
@@ -78,7 +78,8 @@ class OutOfCore:
 @pytest.fixture
 def out_of_core(monkeypatch, tmp_path):
     """No sketch counts as small enough for memory. The test fails unless some pass took blocks."""
-    from ensketch.graphs import memory, pair_counts, rows
+    from ensketch.analyses.dimension import panels as pair_counts
+    from ensketch.engine import memory, rows
 
     route = OutOfCore(monkeypatch, tmp_path)
     shares = memory.STREAMED_ROWS, memory.HELD_ROWS, memory.KEPT_ROWS, memory.DERIVED_ROWS

@@ -11,15 +11,15 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ensketch.analyses.bcm import apply_bcm, bcm, trained_neurons
-from ensketch.graphs.plain_projection import project_array, project_lazily
-from ensketch.graphs.scheduler import on_driver
-from ensketch.kernels.bcm import Sigma
-from ensketch.kernels.bcm_training import Optimizer
+from ensketch.analyses.bcm import bcm
+from ensketch.analyses.bcm.options import Optimizer, Sigma
+from ensketch.analyses.bcm.work import apply_bcm, trained_neurons
+from ensketch.engine.plain_projection import project_array, project_lazily
+from ensketch.engine.scheduler import on_driver
 from ensketch.kernels.bounds import default_dim
 from ensketch.kernels.operators import EXACT, Selection, random_rule
-from ensketch.planning import Request
-from ensketch.sketch import Operator
+from ensketch.sketch.model import Operator
+from ensketch.sketch.request import Request
 from ensketch_storage.errors import InputError
 
 __all__ = ["BCM", "RandomProjection"]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ensketch as es
-from ensketch.graphs import rows
+from ensketch.engine import rows
 from ensketch.kernels.planted import planted
 
 SIGMAS = {

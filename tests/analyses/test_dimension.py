@@ -5,8 +5,8 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import pdist
 
 import ensketch as es
-from ensketch.graphs import pair_counts
-from ensketch.graphs.memory import Share
+from ensketch.analyses.dimension import panels as pair_counts
+from ensketch.engine.memory import Share
 from ensketch.kernels.lorenz import lorenz63
 
 

@@ -5,10 +5,9 @@ import pytest
 import xarray as xr
 
 import ensketch as es
-from ensketch.analyses import eof as eof_module
-from ensketch.analyses.reconstruction import eof_reconstruction, eof_scores
-from ensketch.graphs import refining
-from ensketch.graphs.memory import Share
+from ensketch.analyses.eof.reconstruction import eof_reconstruction, eof_scores
+from ensketch.engine.memory import Share
+from ensketch.linalg import refining
 
 LAT = np.linspace(-90, 90, 13)
 WEIGHTS = np.sqrt(np.clip(np.cos(np.radians(LAT)), 0, 1)).round(7)[:, None]
@@ -113,10 +112,10 @@ def test_an_anomaly_of_many_terms_costs_one_more_read(streamed, monkeypatch):
 def test_raw_stores_and_the_count_of_reads(
     tmp_path, streamed, monkeypatch, scratch_folders, chunks
 ):
-    from ensketch.graphs.scan import Scan
+    from ensketch.engine.scan import Scan
 
-    monkeypatch.setattr(eof_module, "_OWN_K", 32)
-    monkeypatch.setattr(eof_module, "GUIDING_SKETCH", Share(0))
+    monkeypatch.setattr("ensketch.analyses.eof.GUIDING_K", 32)
+    monkeypatch.setattr("ensketch.framework.admission.GUIDING_SKETCH", Share(0))
     data, seen, census = fields(), [], Scan.census
     data.to_zarr(tmp_path / "in.zarr", encoding={"tas": {"chunks": chunks}}, consolidated=False)
     monkeypatch.setattr(Scan, "census", lambda scan: seen.append(scan.tile.nbytes) or census(scan))

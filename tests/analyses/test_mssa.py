@@ -4,9 +4,8 @@ import xarray as xr
 from scipy.signal import lfilter
 
 import ensketch as es
-from ensketch.analyses.reconstruction import mssa_reconstruction
-from ensketch.graphs import channels
-from ensketch.kernels import lagged
+from ensketch.analyses.mssa import channels, lagged
+from ensketch.analyses.mssa.reconstruction import mssa_reconstruction
 
 X = np.linspace(0, 2 * np.pi, 200, endpoint=False)
 

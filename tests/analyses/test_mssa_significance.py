@@ -4,8 +4,8 @@ import xarray as xr
 from scipy.signal import butter, lfilter
 
 import ensketch as es
-from ensketch.graphs import channels
-from ensketch.kernels.periodogram import equal_pieces, periodograms
+from ensketch.analyses.mssa import channels
+from ensketch.analyses.mssa.periodogram import equal_pieces, periodograms
 
 
 def noise(seed, steps, cells, top=(1,), bottom=(1,)):

@@ -10,7 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, confusion_matrix
 
 import ensketch as es
-from ensketch.kernels import regime_kmeans
+from ensketch.analyses.regimes import kmeans as regime_kmeans
 from ensketch.kernels.planted import planted
 
 

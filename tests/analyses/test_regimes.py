@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import ensketch as es
-from ensketch.graphs import regimes as fitting
+from ensketch.analyses.regimes import search as fitting
 from ensketch.kernels.planted import planted
 
 SMALL = {"members": 10, "steps": 400, "grid": (40,), "modes": 20, "separation": 10}
@@ -206,7 +206,7 @@ def test_a_stored_result_labels_new_members(tmp_path):
     es.project(tmp_path / "tas.nc", k=36, store=tmp_path / "s.zarr", audit=False)
     (tmp_path / "tas.nc").unlink()
     result = es.regimes(tmp_path / "s.zarr")
-    assert "patterns" not in result and "source is gone" in result.attrs["summary"]
+    assert "patterns" not in result and "source is missing" in result.attrs["summary"]
     sketch = es.open_sketch(tmp_path / "s.zarr")
     stored = sketch.load("regimes")
     np.testing.assert_array_equal(

@@ -7,8 +7,9 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 import ensketch as es
-from ensketch.graphs import principal, refining, rows
+from ensketch.engine import rows
 from ensketch.kernels.planted import planted
+from ensketch.linalg import principal, refining
 
 ANALYSES = {
     "audit": lambda sketch, **limits: es.audit(sketch, 20_000, **limits),

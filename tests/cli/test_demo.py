@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from ensketch.cli.app import _COMMANDS, main
+from ensketch.cli.app import main
+from ensketch.cli.commands import COMMANDS
 
 
 def test_the_demo_finds_regimes_that_eofs_miss(tmp_path, monkeypatch, capsys):
@@ -29,7 +30,7 @@ def test_the_demo_overwrites_nothing_that_is_not_its_own(tmp_path, name):
     assert mine.read_text() == "mine"
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_an_example(command, capsys):
     assert main([command, "--help"]) == 0
     assert re.search(rf"Example:\s+`?ensketch {command}", capsys.readouterr().out)
@@ -39,7 +40,7 @@ def test_help_imports_nothing_heavy():
     script = f"""
 import sys
 from ensketch.cli.app import main
-for words in [[], *([name] for name in {list(_COMMANDS)})]:
+for words in [[], *([name] for name in {list(COMMANDS)})]:
     main([*words, "--help"])
 assert not {{"numpy", "dask", "xarray", "matplotlib", "fsspec"}} & set(sys.modules)
 """

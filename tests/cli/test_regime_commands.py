@@ -35,8 +35,8 @@ def test_the_method_is_a_flag(store, capsys):
 
 
 def test_bcm_prints_and_saves(store, capsys):
-    flags = ["bcm", store, "--n-neurons", "2", "--eta", "0.1", "--n-axes", "8"]
-    assert main([*flags, "--json"]) == 0
+    flags = ["bcm", store, "--n-neurons", "2", "--eta", "0.1"]
+    assert main([*flags, "--n-axes", "8", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
     assert facts["converged"] is True
     assert facts["theta"] == pytest.approx(es.open_sketch(store).load("bcm")["theta"].values)

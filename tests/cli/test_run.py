@@ -137,7 +137,7 @@ STUCK = """
 import sys, time
 from ensketch.cli.app import main
 from ensketch.cli import stopping
-from ensketch.graphs.projection import Projection
+from ensketch.engine.projection import Projection
 stopping._GRACE_SECONDS = 0.3
 Projection._project = lambda *_: (print("reading", flush=True), time.sleep(600))
 sys.exit(main(["run", "--config=run.toml"]))

@@ -18,7 +18,7 @@ from distributed.comm import connect
 
 import ensketch as es
 from ensketch.cli.app import main
-from ensketch.graphs.runtime import compute, map_tasks, reduce_tasks
+from ensketch.engine.runtime import compute, map_tasks, reduce_tasks
 from ensketch_clusters import watchdog
 from ensketch_clusters.errors import ClusterError
 

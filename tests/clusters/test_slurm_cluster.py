@@ -10,7 +10,7 @@ import time
 import pytest
 
 import ensketch as es
-from ensketch.graphs.runtime import map_tasks
+from ensketch.engine.runtime import map_tasks
 from ensketch_clusters.errors import ClusterError
 from ensketch_clusters.systems import live_jobs
 

@@ -18,7 +18,7 @@ FLAGS = ["--k=64", "--anomaly=month", "--analyses=eof", "--option=eof.refine=fal
 # Each worker finishes one tile, then stops in the middle of its next until the test lets it go.
 HOLD = """
 import os, pathlib, time
-from ensketch.graphs.projection import Projection
+from ensketch.engine.projection import Projection
 
 def held(self, scan, crate, final, real=Projection._project, done=[]):
     while done and not os.path.exists("go"):

@@ -10,7 +10,7 @@ import xarray as xr
 
 import ensketch as es
 import grids
-from ensketch.kernels import healpix, scattered
+from ensketch.ensemble.geometry import healpix, scattered
 from grids import AROUND, MERCATOR, areas_of, listed, middles, on, part_of, zone_error
 
 CENTRES = "√area from the coordinates"

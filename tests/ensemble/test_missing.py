@@ -13,7 +13,7 @@ import zarr
 import ensketch as es
 from climate import exactly, temperatures
 from ensketch.cli.app import main
-from ensketch.graphs.sweep import digest_of, read_whole
+from ensketch.engine.sweep import digest_of, read_whole
 from ensketch.kernels import missing
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -15,7 +15,7 @@ from climate import (
     member_files,
     temperatures,
 )
-from ensketch.graphs.budget import budget
+from ensketch.engine.budget import budget
 
 SAMPLES = ["member", "time"]
 DATA = temperatures(3, 48)

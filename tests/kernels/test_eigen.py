@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensketch.kernels.eigen import iterate
+from ensketch.linalg.eigen import iterate
 
 
 @pytest.mark.parametrize("decay", [0.15, 0.3, 0.5])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from ensketch.kernels.pair_counts import count_pairs, squared_distances
+from ensketch.analyses.dimension.pair_counts import count_pairs, squared_distances
 
 
 @given(

@@ -12,7 +12,8 @@ import pytest
 
 import ensketch as es
 from climate import member_files, temperatures
-from ensketch.cli.app import _COMMANDS, app, main
+from ensketch.cli.app import main
+from ensketch.cli.commands import COMMANDS, app
 from ensketch.kernels.planted import planted
 
 ROOT = Path(__file__).parents[2]
@@ -64,7 +65,7 @@ def test_every_block_runs(page, scratch):
 @pytest.mark.slow
 def test_the_example_in_each_help_runs(scratch):
     make_sketch()
-    for command in sorted(_COMMANDS.keys() - {"demo"}):  # which has tests of its own
+    for command in sorted(COMMANDS.keys() - {"demo"}):  # which has tests of its own
         example = re.search("Example: `ensketch (.*)`", app[command].default_command.__doc__)[1]
         assert main(shlex.split(example.replace("submit", "submit --dry-run"))) == 0, example
 
@@ -93,7 +94,7 @@ def test_the_reference_has_every_public_name_keyword_and_flag():
             listed = re.search(rf"`{name}\(([^`]*)\)`", text)[1]
             found = set(re.findall(r"(?:^|, )(\w+)(?==|,|$)", listed))
             assert keywords - {"workers", "memory"} <= found <= keywords, name
-    for command in _COMMANDS:
+    for command in COMMANDS:
         assert f"`ensketch {command}" in text
         for argument in app[command].assemble_argument_collection():
             if argument.name.startswith("--") and not argument.children and not argument.required:

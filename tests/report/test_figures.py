@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import ensketch as es
+from ensketch.figures.timeline import Timeline
 from ensketch.kernels.lorenz import lorenz63
-from ensketch.report.timeline import Timeline
 
 
 def panel(figure, title):

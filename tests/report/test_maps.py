@@ -7,9 +7,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import ensketch as es
 import grids
-from ensketch.kernels import healpix
-from ensketch.report import views
-from ensketch.report.raster import cells_under_pixels
+from ensketch.ensemble.geometry import healpix
+from ensketch.figures import views
+from ensketch.figures.raster import cells_under_pixels
 
 
 def on_grid(lon, lat, values, dims, **attrs):

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -82,16 +80,3 @@ def test_the_command_writes_the_page_and_refuses_what_is_no_sketch(tmp_path, mon
     assert main(["report", "tas.zarr", "--json"]) == 0
     assert "48 samples" in (tmp_path / json.loads(capsys.readouterr().out)["report"]).read_text()
     assert main(["report", "absent.zarr"]) == 2
-
-
-def test_the_function_and_the_package_do_not_shadow_each_other():
-    script = """
-import inspect, ensketch as es
-first = es.report
-import ensketch.report.page as page
-from ensketch import report
-for each in (first, es.report, report):
-    assert inspect.signature(each) == inspect.signature(page.report)
-assert es.report.page is page
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import ensketch as es
-from ensketch.graphs import plain_projection
+from ensketch.engine import plain_projection
 from ensketch.kernels.operators import KINDS
 from ensketch.sklearn import BCM, RandomProjection
 

@@ -11,8 +11,8 @@ import xarray as xr
 import ensketch as es
 from climate import temperatures
 from ensketch.cli.app import main
-from ensketch.graphs import threads
-from ensketch.graphs.projection import Projection
+from ensketch.engine import threads
+from ensketch.engine.projection import Projection
 from ensketch_storage.store import SketchStore
 
 DATA = temperatures()

@@ -1,1 +1,13 @@
-"""Analyses: labelled data in, a Dataset out."""
+"""A package for each analysis. Commands and the report know only its `ANALYSIS`."""
+
+from importlib import import_module
+
+from ensketch.framework.analysis import Analysis
+from ensketch.framework.options import Options
+
+_PACKAGES = ("audit", "eof", "mssa", "dimension", "bcm", "regimes")
+
+
+def catalogue() -> list[Analysis[Options]]:
+    """Every analysis, in the order in which they are run and shown."""
+    return [import_module(f"{__name__}.{name}").ANALYSIS for name in _PACKAGES]

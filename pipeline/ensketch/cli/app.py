@@ -4,43 +4,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from cyclopts import App, ArgumentCollection, CycloptsError
+from cyclopts import CycloptsError
 
 from ensketch.cli import collector
+from ensketch.cli.commands import COMMANDS, app
 from ensketch.cli.stopping import Stopped, stoppable
 from ensketch_clusters.errors import ClusterError
 from ensketch_storage.errors import InputError
-
-_COMMANDS = {
-    "demo": "Run the whole pipeline on generated data.",
-    "plan": "Show what a projection would do and cost.",
-    "project": "Project an ensemble to a sketch, and audit it.",
-    "audit": "Check a sketch's distances against its source.",
-    "eof": "Find the leading EOFs.",
-    "mssa": "Find oscillations.",
-    "dimension": "Estimate the attractor's correlation dimension.",
-    "bcm": "Train BCM neurons.",
-    "regimes": "Test for regimes and label the samples.",
-    "report": "Write a sketch's results as one HTML page.",
-    "run": "Project, analyse and report in one go.",
-    "submit": "Run another command as a batch job.",
-}
-
-
-def _from_config_file(_: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
-    if commands == ("run",):
-        from ensketch.cli.run_file import fill_from_file
-
-        fill_from_file(arguments)
-
-
-app = App(
-    name="ensketch",
-    help="Sketch and analyse climate ensembles that do not fit in memory.",
-    config=_from_config_file,
-)
-for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
-    app.command(f"ensketch.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         with collector.paused():
             return main(sys.argv[1:])
-    if arguments and arguments[0] in _COMMANDS:
+    if arguments and arguments[0] in COMMANDS:
         app[arguments[0]].help = None  # the summary would hide the docstring and its example
     try:
         with stoppable(_how_to_resume(arguments)):

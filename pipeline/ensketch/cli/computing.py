@@ -37,8 +37,8 @@ class Computing:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Run the block on the resources that were asked for, showing progress."""
-        from ensketch.graphs.budget import limits
-        from ensketch.graphs.progress import show_progress
+        from ensketch.engine.budget import limits
+        from ensketch.engine.progress import show_progress
 
         collector.resume()
         with limits(self.workers, self.memory), show_progress(True), self._client():

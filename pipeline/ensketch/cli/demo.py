@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from ensketch.cli.audit import audit_status
 from ensketch.cli.computing import DEFAULTS, Computing
-from ensketch.cli.project import sketch_facts
+from ensketch.cli.project import sketch_facts, sketch_status
 
 _EPS = 0.25
 _MODES = 6
@@ -24,7 +23,7 @@ def demo(*, out: str = "ensketch-demo", computing: Computing = DEFAULTS) -> int:
     from sklearn.metrics import adjusted_rand_score
 
     import ensketch as es
-    from ensketch.report.page import checked_page, report
+    from ensketch.reporting.page import checked_page, report
 
     def tell(text: str) -> None:
         if not computing.json:
@@ -62,4 +61,4 @@ def demo(*, out: str = "ensketch-demo", computing: Computing = DEFAULTS) -> int:
         "report": str(page),
     }
     computing.show(facts, f"5. Open the report: {page}")
-    return audit_status(sketch.audit, sketch.recipe["eps"])
+    return sketch_status(sketch)

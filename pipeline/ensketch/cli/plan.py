@@ -23,7 +23,7 @@ def plan(
     source
         Files, globs, folders or URLs.
     """
-    from ensketch import planning
+    from ensketch.projection import plan as planning
 
     with computing.session():
         made = planning.plan(opening.open(source), **asdict(projecting))

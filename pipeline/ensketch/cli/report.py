@@ -19,7 +19,7 @@ def report(store: str, /, *, out: str = "report.html", json: Switch = False) -> 
     json
         Print one JSON object on stdout.
     """
-    from ensketch.report import page
+    from ensketch.reporting import page
 
     collector.resume()
     written = page.report(store, out)

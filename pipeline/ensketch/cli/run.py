@@ -5,17 +5,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ensketch.cli.audit import audit_status
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.flags import Repeatable, Switch
 from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting
-from ensketch.cli.project import sketch_facts
+from ensketch.cli.project import sketch_facts, sketch_status
 from ensketch.cli.run_file import as_toml
 from ensketch.cli.run_steps import Step, steps_of
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
-    from ensketch.sketch import Sketch
+    from ensketch.sketch.model import Sketch
 
 
 def run(
@@ -46,7 +45,7 @@ def run(
     config
         A TOML file whose keys are these flags, and `source`. Flags win over it.
     analyses
-        Some of eof, mssa, dimension, bcm and regimes, or none. Default: all that suit the data.
+        The commands of some analyses, or none. Default: all that suit the data.
     option
         A flag of one analysis, as in eof.n-modes=5. May be repeated.
     report
@@ -56,8 +55,8 @@ def run(
     overwrite
         Replace a sketch that was made in another way.
     """
-    from ensketch.projecting import entry
-    from ensketch.stored import open_sketch
+    from ensketch.projection import api as entry
+    from ensketch.sketch.format import open_sketch
     from ensketch_storage.location import Location, redact
 
     if report and no_report:
@@ -76,13 +75,13 @@ def run(
                 "analyses": analyses,
             }
             text = as_toml(
-                settings | {"weights": redact(opening.weights)}, {s.name: s.options for s in steps}
+                settings | {"weights": redact(opening.weights)}, {s.name: s.flags for s in steps}
             )
             if not sketch.store.keep_settings(text):
                 print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
-            done, failures = _analyse(steps, sketch, out, source)
+            done, failures = _analyse(steps, sketch)
             if page:
-                from ensketch.report.page import report as write_report
+                from ensketch.reporting.page import report as write_report
 
                 write_report(open_sketch(out), page)
 
@@ -95,12 +94,12 @@ def run(
     for name, each in done.items():
         if reason := each["facts"].get("not_saved"):
             raise OSError(f"{name} was not saved: {reason}.")
-    return audit_status(sketch.audit, sketch.recipe["eps"])
+    return sketch_status(sketch)
 
 
 def _page(report: str | None, out: str) -> Path:
     """A page for a remote store goes to the working folder."""
-    from ensketch.report.page import checked_page
+    from ensketch.reporting.page import checked_page
     from ensketch_storage.location import Location
 
     store = Location.of(out)
@@ -111,14 +110,12 @@ def _page(report: str | None, out: str) -> Path:
     return checked_page(report or beside.parent / name)
 
 
-def _analyse(
-    steps: list[Step], sketch: "Sketch", url: str, source: list[str]
-) -> tuple[dict[str, Any], list[str]]:
+def _analyse(steps: list[Step], sketch: "Sketch") -> tuple[dict[str, Any], list[str]]:
     """One that the data does not suit must not cost a batch job the others."""
     done, failures = {}, []
     for step in steps:
         try:
-            done[step.name] = step.run(sketch, url, source)
+            done[step.name] = step.run(sketch)
         except InputError as error:
             if step.asked_for or type(error) is not InputError:
                 failures.append(f"{step.name} failed: {error}")

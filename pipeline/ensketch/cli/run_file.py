@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import ArgumentCollection, Token
 
-from ensketch.cli.run_steps import ANALYSES
+from ensketch.cli.run_steps import ANALYSES, chosen
 from ensketch_storage.errors import InputError
 
 
@@ -24,14 +24,14 @@ def fill_from_file(arguments: ArgumentCollection) -> None:
     flagged = {key for key, argument in by_key.items() if argument.tokens}
     for either in ({"eps", "k"}, {"cluster", "scheduler"}, {"report", "no-report"}):
         flagged |= either if flagged & either else set()
-    settings, seen = [], set()
+    tables, seen = {}, set()
     for name, value in _read(path).items():
         key = name.replace("_", "-")
         if key in seen:
             raise InputError(f"{path} gives {key} twice.")
         seen.add(key)
         if key in ANALYSES and isinstance(value, dict):
-            settings += [f"{key}.{text}" for text in _words(value)]
+            tables[key] = _words(value)
         elif key not in by_key:
             raise InputError(f"Unknown key {name!r} in {path}{_suggestion(key, by_key)}")
         elif key not in flagged:
@@ -39,6 +39,9 @@ def fill_from_file(arguments: ArgumentCollection) -> None:
                 words = ["none"] if key == "analyses" else []
             for index, text in enumerate(words):
                 by_key[key].append(Token(keyword=name, value=text, source=path, index=index))
+    # A file may keep the tables of analyses that this run leaves out.
+    wanted = chosen([token.value for token in by_key["analyses"].tokens])
+    settings = [f"{name}.{text}" for name in tables if name in wanted for text in tables[name]]
     options.tokens[:0] = [Token(keyword="--option", value=text) for text in settings]
 
 

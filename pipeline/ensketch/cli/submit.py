@@ -111,7 +111,7 @@ def submit(
 
 def _computing_of(command: tuple[str, ...]) -> Computing | None:
     """Parse the command now, so that a mistake in it does not first wait in the queue."""
-    from ensketch.cli.app import app
+    from ensketch.cli.commands import app
     from ensketch_storage.location import redact
 
     if not command:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ensketch.kernels.sphere import Floats
+from ensketch.ensemble.geometry.sphere import Floats
 
 
 def in_radians(units: str) -> bool:

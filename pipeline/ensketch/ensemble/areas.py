@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.angles import radians
 from ensketch.ensemble.conventions import plain_values
+from ensketch.ensemble.geometry import lattice, spacing
+from ensketch.ensemble.geometry.sphere import Floats, length, polygons, unit_vectors
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on
-from ensketch.kernels import lattice, spacing
-from ensketch.kernels.sphere import Floats, length, polygons, unit_vectors
 from ensketch_storage.source import Source
 
 Measured = tuple[xr.Variable, str]
@@ -221,7 +221,7 @@ def _from_centres(lat: Floats, lon: Floats) -> tuple[Floats | None, str]:
             return areas, ""
     if not placed.any():
         return None, ""
-    from ensketch.kernels.scattered import list_areas
+    from ensketch.ensemble.geometry.scattered import list_areas
 
     found, method = list_areas(lat[placed], lon[placed])
     areas = np.full(lat.shape, np.nan)

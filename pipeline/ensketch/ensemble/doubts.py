@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Piece
+from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.options import NONE
-from ensketch.graphs.matrix import Piece
-from ensketch.graphs.scan import Census
 from ensketch.kernels.oddities import Oddities, Tally
 from ensketch_storage.chunked import absent_chunks
 from ensketch_storage.errors import DamagedError, InputError

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Columns
 from ensketch.ensemble.grid import Grid
-from ensketch.graphs.matrix import Columns
 
 
 @dataclass(frozen=True, eq=False)

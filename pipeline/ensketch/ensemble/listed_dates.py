@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from ensketch.engine.matrix import Piece
 from ensketch.ensemble.conventions import linked, role_of
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.times import Clock, common_calendar, read_clock
-from ensketch.graphs.matrix import Piece
 from ensketch_storage.errors import InputError
 
 

@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from ensketch.ensemble.conventions import plain_values, role_of
+from ensketch.ensemble.geometry import healpix
+from ensketch.ensemble.geometry.sphere import Floats
 from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on
-from ensketch.kernels import healpix
-from ensketch.kernels.sphere import Floats
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import from_array
 from ensketch_storage.source import Source, Variable

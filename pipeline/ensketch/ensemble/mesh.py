@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ensketch.ensemble.angles import radians
 from ensketch.ensemble.conventions import linked, plain_values, role_of
-from ensketch.kernels.sphere import Floats, polygons
+from ensketch.ensemble.geometry.sphere import Floats, polygons
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 

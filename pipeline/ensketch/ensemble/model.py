@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Matrix, Piece
+from ensketch.engine.progress import format_size
+from ensketch.engine.scan import Census
+from ensketch.engine.sweep import assemble
 from ensketch.ensemble.climatology import Climatology
 from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.options import Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.table import Table, abridged
-from ensketch.graphs.matrix import Matrix, Piece
-from ensketch.graphs.progress import format_size
-from ensketch.graphs.scan import Census
-from ensketch.graphs.sweep import assemble
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source

@@ -12,7 +12,7 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.source import Variable
 
 if TYPE_CHECKING:
-    from ensketch.kernels.eigen import Array
+    from ensketch.array_types import Array
 
 _DEFAULT_FILLS = {
     "i1": -127,

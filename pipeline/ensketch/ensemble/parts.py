@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Piece
 from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import plain_values, role_of
 from ensketch.ensemble.dating import dates_along, sample_clock
@@ -20,7 +21,6 @@ from ensketch.ensemble.options import Options
 from ensketch.ensemble.packing import is_missing, packing_of
 from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.times import Clock, decoded, encoded_dates
-from ensketch.graphs.matrix import Piece
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable

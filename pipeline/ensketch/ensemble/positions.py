@@ -8,8 +8,8 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
+from ensketch.engine.runtime import compute
 from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
-from ensketch.graphs.runtime import compute
 from ensketch_storage.chunked import Index
 from ensketch_storage.objects import DaskArray
 from ensketch_storage.reading import Reading

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Columns, Matrix
+from ensketch.engine.scheduler import on_driver
+from ensketch.engine.sweep import read_whole
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.packing import packing_of
 from ensketch.ensemble.parts import Part
-from ensketch.graphs.matrix import Columns, Matrix
-from ensketch.graphs.scheduler import on_driver
-from ensketch.graphs.sweep import read_whole
 from ensketch_storage.errors import InputError
 
 _BATCH_VALUES = 2_000_000

@@ -10,12 +10,12 @@ import xarray as xr
 
 from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import SAMPLE_ROLES, linked, plain_values, role_of
+from ensketch.ensemble.geometry.sphere import Floats
 from ensketch.ensemble.grid import Grid, read_grid
 from ensketch.ensemble.measures import is_area, is_volume, may_be_size, staggering
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.positions import values_at
-from ensketch.kernels.sphere import Floats
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 

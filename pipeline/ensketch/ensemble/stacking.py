@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.engine.matrix import Piece
 from ensketch.ensemble.choosing import wanted_parts
 from ensketch.ensemble.frequency import require_one_frequency
 from ensketch.ensemble.gathering import rule_for
@@ -21,7 +22,6 @@ from ensketch.ensemble.prestacked import prestacked
 from ensketch.ensemble.repeats import partly_repeated, require_agreement
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.times import DAY, MONTH, Clock
-from ensketch.graphs.matrix import Piece
 from ensketch_storage.discovery import natural_key
 from ensketch_storage.errors import InputError
 

@@ -2,10 +2,11 @@
 
 import math
 from bisect import bisect_left
-from numbers import Integral, Real
+from numbers import Integral
 
 from scipy.special import chdtr, chdtrc
 
+from ensketch import checks
 from ensketch.kernels.fourier import smooth_length
 from ensketch_storage.errors import InputError
 
@@ -24,12 +25,12 @@ def min_dim(
     >>> [min_dim(2000, 0.1, bound) for bound in BOUNDS]
     [6516, 7331, 7027]
     """
-    check_fraction("eps", eps)
+    checks.fraction("eps", eps)
     if eps < _LEAST_EPS:
         raise InputError(
             f"eps={eps:g} needs more dimensions than any data has; the least is {_LEAST_EPS:g}."
         )
-    check_fraction("confidence", confidence)
+    checks.fraction("confidence", confidence)
     if not isinstance(n, Integral) or n < 2:
         raise InputError(f"Distances need at least 2 samples, not {n!r}.")
     if bound == "dasgupta-gupta":
@@ -55,12 +56,6 @@ def expected_eps(n: int, k: int) -> float:
 def outside_probability(k: int, eps: float) -> float:
     """The chance that one pair's squared distance changes by more than ε, for a Gaussian R."""
     return float(chdtr(k, k * max(0.0, 1 - eps)) + chdtrc(k, k * (1 + eps)))
-
-
-def check_fraction(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
-    return float(value)
 
 
 def _holds(n: int, k: int, eps: float, confidence: float) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ensketch.kernels.eigen import Array
+    from ensketch.array_types import Array
 
 Keys = NDArray[np.uint64]
 Runs = Sequence[tuple[int, slice]]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
-from ensketch.kernels.eigen import Array
+from ensketch.array_types import Array
 
 FEWEST_BLOCKS = 5
 
 _MOST_BLOCKS = 64
 _BLOCK_TIMES = 3  # a block lasts at least this many integrated autocorrelation times
 _FEWEST_MEMBERS = 10  # to hold out whole ones
+SPLIT_BYTES = 80  # for each sample, to hold some out and to count visits
 
 
 @dataclass(frozen=True)

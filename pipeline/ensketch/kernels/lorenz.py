@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.integrate import odeint
 
-from ensketch.kernels.eigen import Array
+from ensketch.array_types import Array
 from ensketch_storage.errors import InputError
 
 _SPIN_UP = 30.0  # time units, many Lyapunov times for either system

@@ -12,7 +12,7 @@ from ensketch.kernels.oddities import Oddities, Suspect, Tally
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
-    from ensketch.kernels.eigen import Array
+    from ensketch.array_types import Array
 
 Mask = NDArray[np.bool_]
 

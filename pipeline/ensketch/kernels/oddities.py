@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ensketch.kernels.eigen import Array
+    from ensketch.array_types import Array
 
 _MOST_FLAGS = 16
 _MOST_FRACTIONAL_FLAGS = 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 
 from ensketch.kernels.dense import Dense
 from ensketch.kernels.fourier import Fourier
-from ensketch_storage.errors import InputError
 
 KINDS = ("fourier", "gaussian", "unit-gaussian", "rademacher")
 EXACT = "exact"
@@ -62,11 +60,6 @@ class Selection:
 
 def random_rule(kind: str, k: int, seed: int) -> Rule:
     return Fourier(k, seed) if kind == "fourier" else Dense(kind, k, seed)
-
-
-def check_seed(seed: object) -> None:
-    if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
-        raise InputError(f"seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
 
 
 def witness(rule: Rule, d: int) -> list[float]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensketch.kernels.eigen import Array
+from ensketch.array_types import Array
 
 
 def persistence(series: Array, follows: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from ensketch.kernels.eigen import Array
+from ensketch.array_types import Array
 from ensketch.kernels.holdout import FEWEST_BLOCKS, blocks
 
 _BIN, _REACH = 0.05, 10.0  # in standard deviations

@@ -1,0 +1,48 @@
+"""The audit: do a sketch's distances hold?"""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.audit.options import AuditOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[AuditOptions]:
+    from ensketch.analyses.audit import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.audit.figure import plot_audit
+
+    return plot_audit(result)
+
+
+def _exit_status(result: "xr.Dataset") -> int:
+    from ensketch.projection.verdict import exit_status
+
+    return exit_status(result, None)
+
+
+ANALYSIS = Analysis(
+    name="audit",
+    command="audit",
+    options=AuditOptions,
+    work=_work,
+    figure=_figure,
+    example="--pairs all",
+    table=Table(),
+    title="Distances",
+    guide="How the projection changed the squared distance of each audited pair of samples. "
+    "The shaded band is the tolerance ε; the curve is theory for a Gaussian random matrix.",
+    in_run=False,
+    takes_raw_data=False,
+    worth_saving=lambda result: "known_error" not in result.attrs,
+    exit_status=_exit_status,
+)
+audit = public_function(ANALYSIS, AuditOptions, __name__)

@@ -1,0 +1,47 @@
+"""BCM neurons as projection pursuit."""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.bcm.options import BcmOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[BcmOptions]:
+    from ensketch.analyses.bcm import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.bcm.figure import plot_bcm
+
+    return plot_bcm(result)
+
+
+ANALYSIS = Analysis(
+    name="bcm",
+    command="bcm",
+    options=BcmOptions,
+    work=_work,
+    figure=_figure,
+    example="--n-neurons 3 --eta 0.1",
+    table=Table(
+        "neuron",
+        {
+            "risk": ("risk", ".4g"),
+            "training_index": ("training index", ".2f"),
+            "held_out_index": ("held out", ".2f"),
+            "gaussian_index": ("if Gaussian", ".2f"),
+            "p_value": ("p", ".2g"),
+        },
+    ),
+    title="BCM neurons",
+    guide="Neurons seek directions in which the samples fall into groups. Noise can be fitted too, "
+    "so compare the held-out index with the Gaussian one.",
+)
+bcm = public_function(ANALYSIS, BcmOptions, __name__)

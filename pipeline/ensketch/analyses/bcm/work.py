@@ -1,0 +1,236 @@
+"""BCM neurons as projection pursuit: train them, score them on held-out samples, and map them."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from ensketch.aliases import Memory
+from ensketch.analyses.bcm.network import Network, Neurons
+from ensketch.analyses.bcm.options import BcmOptions
+from ensketch.analyses.bcm.passes import Schedule, random_start, train
+from ensketch.analyses.bcm.statistics import (
+    checked_weights,
+    moments,
+)
+from ensketch.analyses.bcm.training import Training
+from ensketch.array_types import Array
+from ensketch.engine.memory import Need
+from ensketch.engine.rows import Rows, derived, held, rows_need, selected, stacked, thinned
+from ensketch.framework.admission import Shape
+from ensketch.framework.job import Job
+from ensketch.framework.labelling import Variables, labelled, with_maps, with_samples
+from ensketch.framework.new_samples import new_rows
+from ensketch.framework.runner import analysing
+from ensketch.framework.saving import require_result
+from ensketch.kernels.holdout import SPLIT_BYTES, Holdout, hold_out
+from ensketch.kernels.shape_tests import Index
+from ensketch.linalg.principal import principal_need
+from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening, fit_whitening
+
+_ROWS_PER_AXIS = 20
+_SCORED_ROWS = 200_000
+_ALIKE = 0.8  # a correlation between responses
+
+
+def need(shape: Shape, options: BcmOptions) -> Need:
+    neurons, axes = options.n_neurons, None if options.raw else options.n_axes
+    n, k = shape.n, shape.k
+    axes = axes and min(axes, k, max(2, n // 20))
+    inputs = axes or k
+    training = rows_need(n, k, shape.itemsize) + Need(8 * 40 * inputs * neurons)
+    if axes:
+        training |= principal_need(min(n, SAMPLE_ROWS), k, shape.itemsize, axes)
+    scoring = rows_need(n, k, shape.itemsize) + Need(8 * n * (5 * neurons + 8))
+    mapping = shape.maps_need(neurons) + Need(24 * n * neurons)
+    need = training | scoring | mapping | shape.result_need(neurons + 2, neurons + 1, neurons)
+    return need + Need(SPLIT_BYTES * n + 8 * k * (axes or 0))
+
+
+def compute(job: Job, options: BcmOptions) -> xr.Dataset:
+    sketch, count, raw, bias = job.sketch, options.n_neurons, options.raw, options.bias
+    network = Network(options.eta, options.sigma or ("linear" if raw else "tanh"))
+    rng, matrix = np.random.default_rng(options.seed), held(sketch.matrix)
+    split = Holdout(np.zeros(sketch.n_samples, bool), sketch.series, "nothing")
+    if not raw if options.holdout is None else options.holdout:
+        split = hold_out(sketch.series, options.independent, rng)
+    whitening = None if raw else _whitening(matrix, ~split.held, options.n_axes, rng)
+    inputs = selected(matrix, ~split.held)
+    if whitening or bias:
+        inputs = derived("bcm-inputs", partial(_inputs, whitening, bias), inputs)
+
+    initial = options.initial
+    if initial is None:
+        initial = random_start(network, inputs, count, rng)
+    start = checked_weights(initial, inputs.shape[1], count)
+    training = train(network, inputs, start, _schedule(network, options), rng)
+    del inputs
+
+    neurons = _on_components(network, training.weights, whitening, bias)
+    drive = stacked("bcm-responses", neurons.drive, matrix)
+    if not raw and len(kept := _distinct(network.respond(drive), training.best.risk)) < count:
+        # The others' inhibition goes into the weights, so that the responses stay as they are.
+        training.keep(kept, network.inhibited(training.weights))
+        network, drive = Network(0.0, network.sigma), drive[:, kept]
+        neurons = _on_components(network, training.weights, whitening, bias)
+    scores = _scores(network, drive, split, rng)
+    response = network.respond(drive)
+    del drive
+    variables = moments(*_moments(response)) | scores
+    variables |= _variables(neurons, training, response, split)
+    if whitening:
+        leading = stacked("scores", Whitening(neurons.centre, whitening.matrix[:, :2]), matrix)
+        variables["scores"] = ("sample", "pc"), leading, "leading principal components"
+    result = labelled(variables, neuron=np.arange(response.shape[1]))
+    if job.source:
+        spread = response.std(axis=0)
+        standard = (response - response.mean(axis=0)) / np.where(spread > 0, spread, 1)
+        result = with_maps(
+            result,
+            sketch.maps(standard / len(response), "patterns", "neuron", job.source),
+            "neuron",
+        )
+    result.attrs = {
+        "summary": _summary(result, training, count),
+        "eta": network.eta,
+        "sigma": network.sigma,
+        "optimizer": options.optimizer,
+        "held_out": split.description,
+        "seed": options.seed,
+    }
+    return result
+
+
+def apply_bcm(
+    result: xr.Dataset,
+    new: object,
+    *,
+    sketch: object = None,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.DataArray:
+    """The neurons' responses to new samples.
+
+    `new` holds rows like the sketch's own, as from `sketch.transform`. Or give raw data, and as
+    `sketch` whatever `bcm` was given.
+    """
+    require_result(result, "bcm", "input_weights")
+    with analysing(workers, memory):
+        rows, coords = new_rows(result, new, sketch)
+        response = stacked("bcm-responses", trained_neurons(result).respond, rows)
+    found = xr.DataArray(response, {"neuron": result["neuron"]}, ("sample", "neuron"), "response")
+    return with_samples(found, coords)
+
+
+def trained_neurons(result: xr.Dataset) -> Neurons:
+    network = Network(result.attrs["eta"], result.attrs["sigma"])
+    return Neurons(network, *(result[name].values for name in ("centre", "weights", "bias")))
+
+
+def _schedule(network: Network, options: BcmOptions) -> Schedule:
+    stochastic = options.optimizer == "stochastic"
+    tolerance = options.tolerance or (0.01 if stochastic or network.sigma == "relu" else 1e-6)
+    rate = options.rate or (0.02 if stochastic else 0.2)
+    return Schedule(options.optimizer, tolerance, options.max_passes, rate, options.batch_size)
+
+
+def _whitening(matrix: Rows, rows: Array, n_axes: int, rng: np.random.Generator) -> Whitening:
+    n_axes = min(n_axes, max(2, int(rows.sum()) // _ROWS_PER_AXIS))
+    return fit_whitening(held(selected(matrix, thinned(rows, SAMPLE_ROWS, rng))), n_axes)
+
+
+def _inputs(whitening: Whitening | None, bias: bool, rows: Array) -> Array:
+    z = whitening(rows) if whitening else rows
+    return np.column_stack([z, np.ones(len(z), z.dtype)]) if bias else z
+
+
+def _on_components(
+    network: Network, trained: Array, whitening: Whitening | None, bias: bool
+) -> Neurons:
+    weights, biases = (trained[:-1], trained[-1]) if bias else (trained, np.zeros(trained.shape[1]))
+    if whitening is None:
+        return Neurons(network, np.zeros(len(weights)), weights, biases)
+    return Neurons(network, whitening.centre, whitening.matrix @ weights, biases)
+
+
+def _variables(neurons: Neurons, training: Training, response: Array, split: Holdout) -> Variables:
+    return {
+        "response": (("sample", "neuron"), response, "response after inhibition"),
+        "repeats": ("neuron", _repeats(response), "an earlier neuron with this response, or -1"),
+        "held_out": ("sample", split.held, "kept from training"),
+        "history": (("step", "neuron"), np.array(training.history), "training risk by pass"),
+        "converged": ((), training.converged, "the gradient fell below the tolerance"),
+        "centre": ("component", neurons.centre, "subtracted from a sample first"),
+        "weights": (
+            ("component", "neuron"),
+            neurons.weights,
+            "weights, with the whitening folded in",
+        ),
+        "bias": ("neuron", neurons.biases, "constant input"),
+        "input_weights": (("input", "neuron"), training.weights, "weights as trained"),
+    }
+
+
+def _moments(response: Array) -> tuple[Array, Array]:
+    second = np.einsum("ij,ij->j", response, response)
+    return second / len(response), np.einsum("ij,ij,ij->j", *[response] * 3) / len(response)
+
+
+def _distinct(response: Array, risk: Array) -> Array:
+    """The neurons whose responses are unlike those of all that are kept with a lower risk."""
+    covariance = np.atleast_2d(np.cov(response, rowvar=False))
+    spread, kept = np.sqrt(covariance.diagonal()), list[int]()
+    for neuron in np.argsort(risk, kind="stable"):
+        if (np.abs(covariance[neuron, kept]) < _ALIKE * spread[neuron] * spread[kept]).all():
+            kept.append(neuron)
+    return np.sort(kept)
+
+
+def _repeats(response: Array) -> Array:
+    """Inhibition moves the basins, not the optima, so neurons can still end up alike."""
+    products = response.T @ response
+    lengths = np.sqrt(products.diagonal())
+    alike = np.tril(products > 0.99 * np.outer(lengths, lengths), -1)
+    return np.where(alike.any(axis=1), alike.argmax(axis=1), -1)
+
+
+def _skewness(second: Array, third: Array) -> Array:
+    return np.asarray(third / np.where(second > 0, second, np.nan) ** 1.5)
+
+
+def _scores(network: Network, drive: Array, split: Holdout, rng: np.random.Generator) -> Variables:
+    index, count = Index(network.respond, _skewness), drive.shape[1]
+    trained, expected = np.array([index.beside_gaussian(a[~split.held]) for a in drive.T]).T
+    found, p = np.full((2, count), np.nan)
+    if split.held.any():
+        test = thinned(split.held, _SCORED_ROWS, rng)
+        found, expected = np.array([index.beside_gaussian(a[test]) for a in drive.T]).T
+        p = np.minimum(1, [count * index.p(a[test], split.unit[test]) for a in drive.T])
+    return {
+        "training_index": ("neuron", trained, "E[c³]/E[c²]^1.5 on the training samples"),
+        "held_out_index": ("neuron", found, "E[c³]/E[c²]^1.5 on the held-out samples"),
+        "gaussian_index": ("neuron", expected, "E[c³]/E[c²]^1.5 for Gaussian input"),
+        "p_value": ("neuron", p, "held-out p-value against a Gaussian, adjusted for all neurons"),
+    }
+
+
+def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
+    p, passes = result["p_value"].values, len(training.history)
+    if not result["held_out"].any():
+        evidence = "Nothing was held out, so what the neurons found may be noise."
+    elif np.isnan(p).all():
+        evidence = "Too few independent samples are held out to tell the neurons' finds from noise."
+    elif real := int((p < 0.05).sum()):
+        evidence = f"{real} of {len(p)} neurons beat a Gaussian on held-out samples (p < 0.05)."
+    else:
+        evidence = "No neuron beats a Gaussian on held-out samples: what they fitted may be noise."
+    if repeats := int((result["repeats"] >= 0).sum()):
+        evidence += f" Only {len(p) - repeats} of the {len(p)} responses differ."
+    if len(p) < trained:
+        evidence += f" Left out as repeats: {trained - len(p)} of the {trained} trained."
+    if training.converged:
+        return f"{evidence} Training converged in {passes} passes."
+    return (
+        f"{evidence} Training did not converge in {passes} passes: the gradient is "
+        f"{training.residual:.1g} of Θ, above {training.tolerance:g}."
+    )

@@ -1,0 +1,113 @@
+"""The distances between all rows of a matrix, or a sample of them, counted panel by panel."""
+
+from functools import partial
+from itertools import combinations_with_replacement, product
+from operator import add
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from ensketch.analyses.dimension.pair_counts import PairCounts, count_pairs
+from ensketch.array_types import Array
+from ensketch.engine.memory import LAGGED_ROWS, PANELS, TASK_ROWS, Need
+from ensketch.engine.projection import CHUNK_BYTES
+from ensketch.engine.rows import Rows
+from ensketch.engine.runtime import Needs, compute, reduce_tasks
+
+_PANEL_ROWS = 2048
+_PANEL_BYTES = 64_000_000
+_LEAST_ROOM = 24_000_000
+_ANCHORS = 4, 256
+
+
+def pairs_need(n: int, row_bytes: int) -> Need:
+    """For `decorrelation_lag` and `pair_counts`: the smallest panels, and their chunks."""
+    lagged = 3 * _ANCHORS[0] * n.bit_length() * row_bytes
+    groups = 3 * min(PANELS.least, n * row_bytes)
+    return Need(
+        48 * n + max(lagged, groups), max(2 * _LEAST_ROOM, 16 * row_bytes) + 4 * CHUNK_BYTES
+    )
+
+
+def pair_counts(
+    matrix: Rows, series: Array, window: int, share: float = 1.0, seed: int = 0
+) -> PairCounts:
+    """Count pairs by distance, but for those of one series that are within `window` rows.
+
+    With `share` < 1, every pair has that chance of being counted.
+    """
+    n, row_bytes = matrix.shape[0], matrix.shape[1] * matrix.dtype.itemsize
+    # A task holds two panels twice over, and about 16 bytes for each of their pairs.
+    room = max(TASK_ROWS.for_each_task(), _LEAST_ROOM)
+    rows = min(_PANEL_ROWS / share**0.5, (room / 32 / share) ** 0.5)
+    rows = max(2, min(rows, min(_PANEL_BYTES, room // 8) // row_bytes))
+    count = int(np.ceil(n / rows))
+    edges = np.linspace(0, n, count + 1).astype(int)
+    panels = _panels(matrix, edges)
+    graph = dict(panels.__dask_graph__())
+    clock = np.arange(n) + window * np.cumsum(np.r_[0, series[1:] != series[:-1]])
+    clocks = np.split(clock, edges[1:-1])
+
+    def tile(i: int, j: int) -> Needs:
+        build = partial(_tile, (clocks[i], clocks[j]), share, [seed, i, j])
+        return Needs(build, [(panels.name, i, 0), (panels.name, j, 0)], [graph])
+
+    # Dask keeps a panel until its last use, so a round meets only as many as memory holds.
+    at_once = max(1, int(PANELS.bytes() // (rows * row_bytes)))
+    groups = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
+    total = PairCounts(0, 0, np.zeros(0, "i8"))
+    for left, right in combinations_with_replacement(groups, 2):
+        tiles = [tile(i, j) for i, j in product(left, right) if i <= j]
+        sizes = [int(2 * rows * row_bytes)] * len(tiles)
+        total += reduce_tasks("pair-distances", partial(_count, window), tiles, add, sizes)
+    return total
+
+
+def _panels(matrix: Rows, edges: Array) -> da.Array:
+    chunks = (tuple(np.diff(edges).tolist()), -1)
+    panels: da.Array = (
+        matrix.rechunk(chunks)
+        if isinstance(matrix, da.Array)
+        else da.from_array(matrix, chunks, name=False)
+    )
+    return panels
+
+
+def _tile(
+    clocks: tuple[Array, Array], share: float, seed: list[int], panels: list[Array]
+) -> tuple[Any, ...]:
+    if share >= 1:
+        return (*panels, clocks)
+    rng = np.random.default_rng(seed)
+    left, right = (rng.random(len(panel)) < share**0.5 for panel in panels)
+    return panels[0][left], panels[1][right], (clocks[0][left], clocks[1][right])
+
+
+def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairCounts:
+    left, right, clocks = tile
+    if not (len(left) and len(right)):
+        return PairCounts(0, 0, np.zeros(0, "i8"))
+    return count_pairs(left, right, clocks, window)
+
+
+def decorrelation_lag(matrix: Rows, series: Array) -> int:
+    """The first of the lags 1, 2, 4… at which rows lie about as far apart as they ever get.
+
+    Lags reach over gaps in time, as the window does: a short gap does not end a series' memory.
+    """
+    longest = int(np.unique(series, return_counts=True)[1].max())
+    lags = 2 ** np.arange(max(longest // 4, 1).bit_length())
+    starts = np.flatnonzero(series[: -lags[-1]] == series[lags[-1] :])
+    if len(lags) < 2:
+        return 1
+    row_bytes = matrix.shape[1] * matrix.dtype.itemsize
+    affordable = LAGGED_ROWS.bytes() // (row_bytes * (len(lags) + 1))
+    picked = np.random.default_rng(0).permutation(starts)[: np.clip(affordable, *_ANCHORS)]
+    wanted, where = np.unique(picked[:, None] + np.r_[0, lags], return_inverse=True)
+    rows = compute(matrix[wanted])[0]
+    squares = [np.square(rows[later] - rows[first], dtype="f8").sum(1) for first, *later in where]
+    # The upper quartile, so that repeated samples do not pass for memory. In many dimensions
+    # distances hardly vary, and even a faint memory sets neighbours in time apart from the rest.
+    near, far = np.quantile(squares, [0.25, 0.75], axis=0)
+    return int(lags[np.argmax(far >= max(far.max() / 2, near.max()))])

@@ -1,0 +1,46 @@
+"""Empirical orthogonal functions."""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.eof.options import GUIDING_K, EofOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[EofOptions]:
+    from ensketch.analyses.eof import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.eof.figure import plot_eof
+
+    return plot_eof(result)
+
+
+ANALYSIS = Analysis(
+    name="eof",
+    command="eof",
+    options=EofOptions,
+    work=_work,
+    figure=_figure,
+    example="--n-modes 5",
+    table=Table(
+        "mode",
+        {
+            "explained_variance_ratio": ("variance", ".2%"),
+            "north_error": ("± North", ".2%"),
+            "separated": ("separated", ""),
+        },
+    ),
+    title="EOFs",
+    guide="A map is the anomaly that goes with one standard deviation of its score. Modes whose "
+    "error bars reach a neighbour may be mixtures of one another.",
+    guiding_k=lambda options: max(GUIDING_K, 4 * options.n_modes) if options.refine else None,
+)
+eof = public_function(ANALYSIS, EofOptions, __name__)

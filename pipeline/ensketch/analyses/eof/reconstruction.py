@@ -1,0 +1,94 @@
+"""Between modes and fields: scores for new samples, and fields rebuilt from chosen modes."""
+
+import numpy as np
+import xarray as xr
+
+from ensketch.aliases import Memory
+from ensketch.analyses.eof.options import GUIDING_K
+from ensketch.engine.products import scores_of
+from ensketch.ensemble.times import decoded
+from ensketch.framework.admission import sketch_of
+from ensketch.framework.fields import Modes, chosen_modes, expanded, maps_by_variable
+from ensketch.framework.labelling import sample_coords, with_samples
+from ensketch.framework.runner import analysing
+from ensketch.framework.saving import require_found_from, require_result
+from ensketch.sketch.identity import ATTRIBUTE
+from ensketch_storage.errors import InputError
+
+
+def eof_scores(
+    result: xr.Dataset,
+    new: object,
+    training: object,
+    *,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> xr.DataArray:
+    """Scores of new samples on the EOFs in `result`, which were found from `training`.
+
+    New samples get the training data's weights, mask and climatology. If `training` is not a
+    sketch, it is read again to learn those.
+    """
+    require_result(result, "eof", "score_mean")
+    with (
+        analysing(workers, memory),
+        sketch_of(training, GUIDING_K if result.attrs["refined"] else None) as sketch,
+    ):
+        require_found_from(result, sketch, in_its_space=not result.attrs["refined"])
+        if not result.attrs["refined"]:
+            projected = sketch.transform(new)
+            scores, coords = (
+                projected.values @ result["sketch_axes"].values,
+                sample_coords(projected),
+            )
+        else:
+            ensemble = sketch.conform(new)
+            design = sketch.design(ensemble)
+            maps = maps_by_variable(result, "components")
+            axes = np.hstack([maps[f.name].values.reshape(-1, f.grid.size) for f in sketch.fields])
+            scores, census = scores_of(ensemble.matrix, (np.nan_to_num(axes) * sketch.weights).T)
+            if design is not None:
+                scores -= design @ result["score_climatology"].values
+            kept = ensemble.complete_rows(census)
+            scores = scores[kept]
+            labels = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept)))
+            coords = {str(name): each for name, each in labels.variables.items()}
+    scores, attrs = scores - result["score_mean"].values, _origin(result)
+    found = xr.DataArray(scores, {"mode": result["mode"]}, ("sample", "mode"), "scores", attrs)
+    return with_samples(found, coords)
+
+
+def _origin(result: xr.Dataset) -> dict[str, str]:
+    """What tells scores on these EOFs from scores on others."""
+    facts = result.attrs.get(ATTRIBUTE) or result.attrs["training"]
+    return {ATTRIBUTE: facts.partition("; ")[2] if result.attrs["refined"] else facts}
+
+
+def eof_reconstruction(
+    result: xr.Dataset, modes: Modes = None, scores: xr.DataArray | None = None
+) -> xr.Dataset:
+    """The data, or its anomalies if those were analysed, rebuilt lazily in its own units.
+
+    `modes` are numbers from 1, by default all. `scores` are the fitted ones by default, or those
+    from `eof_scores`.
+    """
+    require_result(result, "eof", "score_mean")
+    chosen = chosen_modes(result, modes)
+    maps, means = maps_by_variable(chosen, "regression"), maps_by_variable(chosen, "cell_mean")
+    if not maps:
+        raise InputError(
+            "These EOFs have no maps, as their source was missing; pass source= to eof."
+        )
+    scores = result["scores"] if scores is None else scores
+    if not isinstance(scores, xr.DataArray) or set(scores.dims) != {"sample", "mode"}:
+        raise InputError("scores must be a DataArray over sample and mode, as eof_scores gives.")
+    if _origin(result)[ATTRIBUTE] != scores.attrs.get(ATTRIBUTE, _origin(result)[ATTRIBUTE]):
+        raise InputError("These scores are on the EOFs of another sketch.")
+    if "mode" not in scores.coords or not np.isin(chosen["mode"], scores["mode"]).all():
+        raise InputError("scores must have a mode coordinate that holds every mode to rebuild.")
+    scores = scores.sel(mode=chosen["mode"])
+    standard = scores.transpose("sample", "mode").values / np.sqrt(
+        chosen["explained_variance"].values
+    )
+    fields = expanded(standard, maps, sample_coords(scores))
+    return fields.map(lambda field: field + means[field.name], keep_attrs=True)

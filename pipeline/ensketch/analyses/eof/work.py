@@ -1,0 +1,196 @@
+"""Empirical orthogonal functions: guessed from the sketch, and refined against its source."""
+
+import numpy as np
+import xarray as xr
+
+from ensketch.analyses.eof.options import GUIDING_K, EofOptions
+from ensketch.array_types import Array
+from ensketch.engine.memory import Need
+from ensketch.engine.rows import held
+from ensketch.ensemble.field import on_grids
+from ensketch.framework.admission import Shape
+from ensketch.framework.job import Job
+from ensketch.framework.labelling import Variables, labelled, with_maps
+from ensketch.kernels.red_noise import persistence
+from ensketch.linalg.eigen import signs
+from ensketch.linalg.principal import principal_axes, principal_need, rough_need, rough_scores
+from ensketch.linalg.refining import (
+    Reader,
+    reading_need,
+    refining_need,
+    step_width,
+    thinnest_step,
+)
+from ensketch.projection.plan import moment_terms
+from ensketch.sketch.model import Sketch
+from ensketch_storage.errors import InputError
+
+_LEAST_ERROR = 1e-6  # the estimates leave out rounding, so a smaller one means no more than this
+
+
+def need(shape: Shape, options: EofOptions) -> Need:
+    modes, refine = options.n_modes, options.refine
+    n, k, source = shape.n, shape.k, shape.source
+    modes = min(modes, n, shape.cells or k)
+    if source and refine:
+        finding = refining_need(source.matrix, modes, moment_terms(source))
+        finding |= rough_need(n, k, shape.itemsize, thinnest_step(source.matrix, modes))
+    else:
+        finding = principal_need(n, k, shape.itemsize, modes + 1)
+        if source:
+            finding |= reading_need(source.matrix, modes + 1, moment_terms(source))
+    return finding | shape.result_need(2 * modes, modes, 3 * modes + 2)
+
+
+def compute(job: Job, options: EofOptions) -> xr.Dataset:
+    sketch, reader, tolerance = job.sketch, job.reader(), options.tolerance
+    if sketch.n_samples < 2:
+        raise InputError("EOFs need at least 2 samples, and the data has 1.")
+    count = min(options.n_modes, sketch.n_samples - 1, sketch.n_features)
+    if reader and options.refine:
+        result = _refined(sketch, reader, count, tolerance, options.max_reads - job.reads)
+    else:
+        result = _from_sketch(sketch, reader, count)
+    result.attrs["reads"] = job.reads + (reader.reads if reader else 0)
+    return result.assign_attrs(summary=_verdict(result, sketch, reader is not None, tolerance))
+
+
+def _refined(
+    sketch: Sketch, reader: Reader, count: int, tolerance: float, reads: int
+) -> xr.Dataset:
+    width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
+    guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width), sketch.dtype)
+    if not sketch.exact or sketch.k <= GUIDING_K:  # a wide exact sketch is as dear as its source
+        known = rough_scores(sketch.matrix, width)
+        guess[:, : known.shape[1]] = known
+        del known
+    found = reader.refine(guess, count, tolerance, reads)
+    _require_variance(reader.total)
+    flip = signs(found.axes)
+    uncentred, centring = found.uncentred * flip, reader.centring
+    scores = centring.apply(uncentred)
+    error = max(found.axis_error.max(), found.value_error.max())
+    variables = _mode_variables(sketch, scores, reader.total, found.next_value) | {
+        "component_error": (
+            "mode",
+            found.axis_error,
+            "estimated 1 − correlation with the exact map",
+        ),
+        "variance_error": ("mode", found.value_error, "estimated relative error of the variance"),
+    }
+    climatology = []
+    for step in centring.anomaly.steps if centring.anomaly else ():
+        climatology.append(step.fit @ uncentred)
+        uncentred = uncentred - step.design @ climatology[-1]
+    if climatology:
+        variables["score_climatology"] = (
+            ("term", "mode"),
+            np.vstack(climatology),
+            "taken from new scores",
+        )
+    variables["score_mean"] = (
+        "mode",
+        uncentred[centring.kept].mean(axis=0),
+        "taken from new scores",
+    )
+    axes = found.axes * flip
+    result = _dataset(variables, _maps(sketch, reader, axes, axes * scores.std(axis=0, ddof=1)))
+    return result.assign_attrs(
+        refined=1, converged=int(error <= tolerance), error_estimate=float(error)
+    )
+
+
+def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Dataset:
+    matrix = held(sketch.matrix)
+    principal = principal_axes(matrix, count + 1)  # the last is only a neighbour, for North's rule
+    _require_variance(principal.total)
+    axes, scores = principal.axes, principal.scores(matrix)
+    total, maps = principal.total * (sketch.n_samples - 1), {}
+    if reader:
+        covariances = reader.maps(scores / np.sqrt(principal.variances) / (sketch.n_samples - 1))
+        # Scaled to the variance that each series accounts for in the source, a true lower bound.
+        spread = np.linalg.norm(covariances, axis=0)
+        order, flip = np.argsort(-spread), signs(covariances)
+        scale = flip * spread / np.sqrt(principal.variances)
+        axes, scores = (axes * scale)[:, order], (scores * scale)[:, order]
+        covariances, total = (covariances * flip)[:, order], reader.total
+        maps = _maps(
+            sketch, reader, (covariances / spread[order])[:, :count], covariances[:, :count]
+        )
+    axes, scores, following = axes[:, :count], scores[:, :count], np.square(scores[:, count:]).sum()
+    variables = _mode_variables(sketch, scores, total, following) | {
+        "sketch_axes": (("component", "mode"), axes, "the modes in the space of the sketch"),
+        "score_mean": ("mode", principal.mean @ axes, "taken from new scores"),
+    }
+    return _dataset(variables, maps).assign_attrs(refined=0)
+
+
+def _require_variance(total: float) -> None:
+    if not total > 0:
+        raise InputError("The data does not vary, so it has no EOFs.")
+
+
+def _mode_variables(sketch: Sketch, scores: Array, total: float, following: float) -> Variables:
+    """`total` and `following` are sums of squares: of the data, and of the next mode."""
+    n, squares = len(scores), np.square(scores).sum(axis=0)
+    shares = squares / total
+    products, norms = persistence(scores, np.r_[False, np.diff(sketch.segments) == 0])
+    memory = products / np.where(norms > 0, norms, 1)
+    effective = np.maximum(1, n * (1 - memory**2) / (1 + memory**2))
+    serial = shares * np.sqrt(2 / effective)
+    gaps = np.r_[np.inf, -np.diff(shares, append=following / total)]
+    return {
+        "explained_variance": ("mode", squares / (n - 1), "variance of the scores"),
+        "explained_variance_ratio": ("mode", shares, "share of the total variance"),
+        "total_variance": ((), total / (n - 1), "variance of all weighted cells together"),
+        "north_error": ("mode", shares * np.sqrt(2 / n), "North's error of the share"),
+        "north_error_serial": ("mode", serial, "the same, allowing for serial correlation"),
+        "separated": (
+            "mode",
+            np.minimum(gaps[:-1], gaps[1:]) > serial,
+            "apart from its neighbours",
+        ),
+        "scores": (("sample", "mode"), scores, "principal components"),
+    }
+
+
+def _maps(
+    sketch: Sketch, reader: Reader, axes: Array, covariances: Array
+) -> dict[str, xr.DataArray]:
+    """`covariances` are those of the weighted cells with the standardised scores."""
+    fields = sketch.fields
+    regression = covariances.T / np.where(reader.weights != 0, reader.weights, np.inf)
+    means = on_grids(fields, reader.anomaly_mean[None], "cell_mean", "mode")
+    return {
+        **on_grids(fields, axes.T, "components", "mode", with_units=False),
+        **on_grids(fields, regression, "regression", "mode"),
+        **{name: each.squeeze("mode") for name, each in means.items()},
+    }
+
+
+def _dataset(variables: Variables, maps: dict[str, xr.DataArray]) -> xr.Dataset:
+    result = with_maps(labelled(variables), maps, "mode")
+    return result.assign_coords(mode=1 + np.arange(result.sizes["mode"]))
+
+
+def _verdict(result: xr.Dataset, sketch: Sketch, has_source: bool, tolerance: float) -> str:
+    shares, facts = result["explained_variance_ratio"].values, result.attrs
+    text = f"The first EOF explains {shares[0]:.1%} of the variance"
+    text += (
+        f", and the first {len(shares)} explain {shares.sum():.1%}. " if len(shares) > 1 else ". "
+    )
+    rough = f"scores come from the sketch alone (k={sketch.k})"
+    if not has_source:
+        return text.rstrip()
+    if not facts["refined"]:
+        return text + f"They are not refined: {rough}, and variances are lower bounds."
+    reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
+    if facts["converged"]:
+        error = facts["error_estimate"]
+        size = f"{error:.1g}" if error >= _LEAST_ERROR else f"below {_LEAST_ERROR:g}"
+        return text + f"After {reads}, their estimated error is {size}."
+    errors = np.maximum(result["component_error"].values, result["variance_error"].values)
+    return text + (
+        f"After {reads}, modes from {np.argmax(errors > tolerance) + 1} on have not converged "
+        f"(estimated error {facts['error_estimate']:.1g}); raise max_reads or ask for fewer."
+    )

@@ -1,0 +1,50 @@
+"""Multichannel singular spectrum analysis."""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.mssa.options import MssaOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[MssaOptions]:
+    from ensketch.analyses.mssa import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.mssa.figure import plot_mssa
+
+    return plot_mssa(result)
+
+
+ANALYSIS = Analysis(
+    name="mssa",
+    command="mssa",
+    options=MssaOptions,
+    work=_work,
+    figure=_figure,
+    example="--window 60",
+    table=Table(
+        "mode",
+        {
+            "explained_variance_ratio": ("variance", ".2%"),
+            "red_noise_high": ("needed", ".2%"),
+            "p_value": ("p", ".2f"),
+            "period": ("period", ".4g"),
+            "period_low": ("from", ".4g"),
+            "period_high": ("to", ".4g"),
+            "pair": ("pair", "d"),
+        },
+        further_dims=("oscillation",),
+    ),
+    title="Oscillations",
+    guide="An oscillation is a pair of modes with one period. It counts only if the spectrum has a "
+    "peak there that smooth noise would seldom give.",
+)
+mssa = public_function(ANALYSIS, MssaOptions, __name__)

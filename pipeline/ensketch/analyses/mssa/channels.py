@@ -1,0 +1,92 @@
+"""The channels of a lagged analysis: taken from a sketch, and corrected against its source."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ensketch.analyses.mssa.lagged import Windows
+from ensketch.array_types import Array
+from ensketch.engine.memory import CHANNEL_MAPS
+from ensketch.engine.rows import Rows, stacked
+from ensketch.linalg.eigen import inner
+from ensketch.linalg.principal import ROUGH_STEPS, principal_axes, principal_scores
+from ensketch.linalg.refining import Reader
+from ensketch_storage.errors import InputError
+
+_FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
+_CHANNELS = 128
+_MIXTURES = 128
+_ROUND_OFF = 1e-6  # of the sum of squares
+
+
+@dataclass(frozen=True)
+class Channels:
+    series: Array  # centred
+    lost: float  # the sum of squares that the series leave out
+
+    def window_variance(self, windows: Windows) -> float:
+        kept = windows.cover() @ np.vecdot(self.series, self.series) / len(windows.starts)
+        return float(kept + windows.length * self.lost / windows.n)
+
+
+def most_channels(n: int, k: int) -> int:
+    """How many series `channels_of` gives at most for an n × k matrix."""
+    return min(n, k) if _is_small(n, k) else min(k, _CHANNELS)
+
+
+def _is_small(n: int, k: int) -> bool:
+    return n <= _FEW_SAMPLES or n * k <= _FEW_VALUES
+
+
+def channels_of(matrix: Rows) -> Channels:
+    """Series that stand for the matrix: all of it if it is small, else its leading components."""
+    n, k = matrix.shape
+    whole = isinstance(matrix, np.ndarray) and _is_small(n, k)
+    if whole and (k < n or n > _FEW_SAMPLES):
+        series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
+    else:
+        series, total = principal_scores(matrix, n if whole else _CHANNELS)
+        lost = total * (n - 1) - float(np.vecdot(series, series).sum())
+    # The mean of equal values may be off by a rounding error, which centring would leave behind.
+    if not (series.any() and (not isinstance(matrix, np.ndarray) or np.ptp(matrix, axis=0).any())):
+        raise InputError("The data does not vary, so it has no modes.")
+    return Channels(series, lost)
+
+
+def impartial(channels: Channels, matrix: Rows) -> Array:
+    """Centred series with the spectrum of `matrix`: its channels if whole, else random mixtures.
+
+    Leading components would not do, since red noise gives those some frequencies and not others.
+    """
+    if channels.lost <= _ROUND_OFF * np.vecdot(channels.series, channels.series).sum():
+        return channels.series
+    mixing = np.random.default_rng(0).standard_normal((matrix.shape[1], _MIXTURES))
+    series = stacked("mixtures", partial(_mixed, mixing), matrix)
+    series -= series.mean(axis=0)
+    return series
+
+
+def _mixed(mixing: Array, block: Array) -> Array:
+    return np.asarray(block @ mixing)
+
+
+def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
+    """The same, with the covariances of the leading components taken from one read of the source.
+
+    A sketch finds the span of those components far better than it finds their lengths and angles.
+    """
+    affordable = CHANNEL_MAPS.bytes() // (8 * (reader.matrix.n_columns + len(used)))
+    principal = principal_axes(
+        channels.series, max(8, min(_CHANNELS, affordable)), steps=ROUGH_STEPS
+    )
+    axes, lengths = principal.axes, np.sqrt(principal.variances * (len(channels.series) - 1))
+    basis = np.zeros((len(used), axes.shape[1]), reader.matrix.dtype)
+    basis[used] = channels.series @ (axes / lengths)
+    maps = reader.maps(basis)
+    values, vectors = np.linalg.eigh(inner(maps, maps))
+    true = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    series = channels.series @ (axes / lengths) @ ((true - np.diag(lengths)) @ axes.T)
+    series += channels.series
+    lost = reader.total - float(np.vecdot(series, series).sum()) if used.all() else channels.lost
+    return Channels(series, max(lost, 0))

@@ -1,0 +1,43 @@
+"""Regimes, by BCM projection pursuit or k-means."""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.regimes.options import RegimesOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[RegimesOptions]:
+    from ensketch.analyses.regimes import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.regimes.figure import plot_regimes
+
+    return plot_regimes(result)
+
+
+ANALYSIS = Analysis(
+    name="regimes",
+    command="regimes",
+    options=RegimesOptions,
+    work=_work,
+    figure=_figure,
+    example="--n-regimes 4",
+    table=Table(
+        "regime",
+        {"share": ("share", ".1%"), "persistence": ("mean stay (× {time_step})", ".1f")},
+        further_dims=("next_regime", "n_groups"),
+    ),
+    title="Regimes",
+    guide="Regimes show as a valley in a neuron's responses. Each p-value comes from samples that "
+    "the neuron was not trained on. Groups from k-means may overlap, and are compared with "
+    "noise of the same spectrum instead.",
+)
+regimes = public_function(ANALYSIS, RegimesOptions, __name__)

@@ -1,0 +1,28 @@
+"""The calendar, whose seasons and times of day make groups that are not regimes."""
+
+import numpy as np
+import xarray as xr
+
+from ensketch.analyses.regimes.persistence import foretold
+from ensketch.array_types import Array
+from ensketch.sketch.model import Sketch
+
+_ADVICE = 'Remove the cycle with anomaly="month" or, if that is done, analyse a single season.'
+
+
+def seasons(sketch: Sketch) -> Array:
+    """For each sample, a number for its calendar month and its hour; 0 without dates."""
+    for times in map(xr.DataArray, sketch.coords.values()):
+        if hasattr(times, "dt") and hasattr(times.dt, "month"):
+            hours = (24 * times.dt.month + times.dt.hour).fillna(0)
+            return np.unique(hours, return_inverse=True)[1]
+    return np.zeros(sketch.n_samples, int)
+
+
+def calendar_note(labels: Array, season: Array, valley_between_seasons: bool) -> str:
+    """A warning if the calendar makes the groups or a valley that was set aside; else nothing."""
+    if foretold(labels, season) > 0.5:
+        return f"These groups follow the seasons or the time of day. {_ADVICE}"
+    if valley_between_seasons:
+        return f"Modes that follow the seasons or the time of day are not counted. {_ADVICE}"
+    return ""

@@ -1,0 +1,159 @@
+"""Regimes: their maps, what separates them, when they occur, and what follows what."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Patch
+
+from ensketch.figures import histograms
+from ensketch.figures.maps import MOST_PANELS, Gallery, pattern_sets
+from ensketch.figures.sheet import (
+    BAND,
+    BLUE,
+    GREY,
+    ORANGE,
+    caption,
+    heading,
+    legend,
+    literal,
+    require,
+    sheet,
+)
+from ensketch.figures.timeline import Timeline, whole_ticks
+
+_COLUMNS = 1600  # of the timeline: more than a slide has pixels for
+_MOST_ANNOTATED = 8
+_OVERLAPPING = {
+    "significant": "k-means regimes, tighter than in noise",
+    "reproducible": "Reproducible regimes, without a confirmed valley",
+}
+
+
+def plot_regimes(result: xr.Dataset) -> Figure:
+    """Composite maps, responses beside principal components, the timeline and the transitions.
+
+    With a single regime there are only the histograms, of the most promising direction.
+    Groups from k-means have their test and their reproducibility in place of the responses.
+    """
+    require(result, "transition", "regimes")
+    if result.sizes["regime"] == 1:
+        figure, (band,) = sheet(1.2 * histograms.HEIGHT)
+        _evidence(band, result)
+        return figure
+
+    shown = result.isel(regime=slice(MOST_PANELS))
+    names = [f"Regime {n}: {share:.0%}" for n, share in enumerate(shown["share"].values)]
+    what = "Regime anomalies" if result["supported"] else "Forced regimes, without support"
+    if result.attrs.get("evidence") in _OVERLAPPING:
+        what = _OVERLAPPING[result.attrs["evidence"]]
+    galleries = [Gallery.of(each, names, what, True) for each in pattern_sets(shown, "patterns")]
+    figure, (*bands, middle, last) = sheet(*(g.height for g in galleries), histograms.HEIGHT, 3.3)
+    for gallery, band in zip(galleries, bands, strict=True):
+        gallery.draw(band)
+    _evidence(middle, result)
+    if result["transition_count"].any():
+        left, right = last.subplots(1, 2, width_ratios=(2.8, 1))
+        _timeline(left, result)
+        _transitions(right, result)
+    else:  # no sample follows another
+        _timeline(last.subplots(), result)
+    return figure
+
+
+def _evidence(band: SubFigure, result: xr.Dataset) -> None:
+    if result.sizes.get("n_groups"):
+        heading(band, f"k-means on {int(result['n_eofs'])} EOFs")
+        left, right = band.subplots(1, 2)
+        _surrogates(left, result)
+        _agreement(right, result)
+        return
+    split = "Split" if result.sizes["regime"] > 1 else "Candidate split"
+    valleys = result["p_valley"].values[: histograms.MOST_NEURONS]
+    titles = [
+        f"{split} {n}" + f": p = {p:.1g}" * bool(np.isfinite(p)) for n, p in enumerate(valleys, 1)
+    ]
+    histograms.draw_histograms(band, result, titles, "s.d. from the valley")
+
+
+def _surrogates(axes: Axes, result: xr.Dataset) -> None:
+    counts, noise = result["n_groups"].values, 100 * result["surrogate_explained"].values
+    usual = noise.mean(axis=0)
+    lowest = noise.min(axis=0) - usual
+    axes.bar(counts, np.ptp(noise, axis=0), 0.5, lowest, color=BAND, label="range of surrogates")
+    axes.plot(counts, 100 * result["explained"].values - usual, "o", color=BLUE, label="data")
+    axes.axhline(0, color=GREY, lw=0.8)
+    axes.use_sticky_edges = False
+    axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1))
+    title = "Variance explained, beyond noise of the same spectrum"
+    caption(axes, title, "number of groups", "percentage points")
+    axes.margins(y=0.35)
+    axes.legend(loc="lower left", ncols=2, frameon=False, fontsize=9, borderaxespad=0)
+
+
+def _agreement(axes: Axes, result: xr.Dataset) -> None:
+    counts = result["n_groups"].values
+    axes.plot(counts, result["start_agreement"], "o-", color=BLUE, label="between starts")
+    axes.plot(counts, result["half_agreement"], "s-", color=ORANGE, label="between halves")
+    axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1), ylim=(-0.1, 1.1))
+    caption(axes, "Reproducibility", "number of groups", "adjusted Rand index")
+    legend(axes)
+
+
+def _timeline(axes: Axes, result: xr.Dataset) -> None:
+    timeline, labels, count = Timeline.of(result), result["label"].values, result.sizes["regime"]
+    times, half = timeline.times[: timeline.runs[-1].stop], timeline.step / 2 or 0.5
+    edges = np.linspace(times.min() - half, times.max() + half, _COLUMNS + 1)
+    centres = (edges[1:] + edges[:-1]) / 2
+    image = np.full((len(timeline.runs), _COLUMNS), np.nan)
+    for row, run in zip(image, timeline.runs, strict=True):
+        own = times[run]
+        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, centres)
+        near = np.abs(own[nearest] - centres) <= 1.2 * half
+        row[near] = labels[run][nearest[near]]
+    colours = ["#DDDDDD", *histograms.regime_colours(count)]
+    axes.imshow(
+        image,
+        ListedColormap(colours),
+        vmin=-1.5,
+        vmax=count - 0.5,
+        aspect="auto",
+        interpolation="nearest",
+        extent=(edges[0], edges[-1], len(image) - 0.5, -0.5),
+    )
+    axes.hlines(np.arange(1, len(image)) - 0.5, edges[0], edges[-1], "white", lw=1)
+    rows = range(0, len(image), -(-len(image) // 14)) if len(image) > 1 else []
+    axes.set_yticks(rows, [timeline.names[row] for row in rows], fontsize=8)
+    whole_ticks(axes)
+    caption(axes, "Regime of each sample", timeline.label, timeline.run_label)
+    names = ["outlier", *map(str, range(count))]
+    keys = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]
+    axes.legend(
+        handles=keys[int(labels.min() >= 0) :],
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=13,
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0,
+        handlelength=0.9,
+        handletextpad=0.3,
+        columnspacing=0.7,
+    )
+
+
+def _transitions(axes: Axes, result: xr.Dataset) -> None:
+    percent = 100 * result["transition"].values
+    image = axes.imshow(percent, "Blues", vmin=0, vmax=100)
+    if len(percent) <= _MOST_ANNOTATED:
+        axes.set(xticks=range(len(percent)), yticks=range(len(percent)))
+        for row, column in np.argwhere(np.isfinite(percent)).tolist():
+            value = percent[row, column]
+            colour = "white" if value > 55 else "black"
+            axes.text(column, row, f"{value:.0f}", c=colour, size=9, ha="center", va="center")
+    else:
+        axes.figure.colorbar(image, ax=axes, shrink=0.7)
+    step = literal(result.attrs["time_step"])
+    step = step.removesuffix("s") if step.startswith("1 ") else step
+    caption(axes, "Transitions (%)", f"regime {step} later", "regime")

@@ -1,0 +1,93 @@
+"""Fit regimes on a bounded sample of rows, drawn in one pass however large the matrix is."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ensketch.analyses.regimes import mixture
+from ensketch.analyses.regimes.dithering import dither, level_steps
+from ensketch.analyses.regimes.model import RegimeModel, Screened, bounded
+from ensketch.analyses.regimes.node import Samples
+from ensketch.analyses.regimes.restarts import restarted
+from ensketch.analyses.regimes.screening import fit_screen
+from ensketch.analyses.regimes.tree import Tree, grow
+from ensketch.array_types import Array
+from ensketch.engine.memory import KEPT_ROWS
+from ensketch.engine.rows import Rows, gathered, held, selected, stacked, thinned
+from ensketch.engine.threads import own_threads
+from ensketch.kernels.holdout import Holdout
+from ensketch.linalg.whitening import SAMPLE_ROWS, fit_whitening
+
+_ROWS_PER_AXIS = 8
+_LEVEL_ROWS = 2000
+_LEVEL_COLUMNS = 256  # with more, the axes blend too many columns for their levels to show
+
+
+@dataclass(frozen=True)
+class Search:
+    """What the neurons found."""
+
+    model: RegimeModel
+    tree: Tree
+    drawn: Array  # marks the rows that the tree labels
+    filled: int  # the regimes that are the likeliest for some row
+    agreement: float  # between starts; NaN where valleys confirm all the groups
+
+
+def fit_regimes(
+    matrix: Rows,
+    holdout: Holdout,
+    season: Array,
+    counts: tuple[int, int],
+    n_axes: int,
+    alpha: float,
+    rng: np.random.Generator,
+) -> Search:
+    """`counts` are the fewest and the most regimes to return."""
+    train = thinned(~holdout.held, SAMPLE_ROWS, rng)
+    drawn = train | thinned(holdout.held, SAMPLE_ROWS, rng)
+    n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
+    sample = held(selected(matrix, drawn), KEPT_ROWS)
+    screened, z, inlier = fit_screened(sample, train[drawn], n_axes, rng)
+    if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
+        spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0
+        steps = level_steps(gathered(sample, spaced))
+        if steps.any():
+            z += bounded(dither(steps, len(z), rng) @ screened.whitening.matrix)
+    del sample
+
+    samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier, season[drawn])
+    with own_threads() as pool:  # the products are too small for BLAS to share out
+        tree = grow(samples, alpha, *counts, rng, pool)
+        fewest = max(counts[0], min(tree.confirmed, 2))
+        z, agreement = z[inlier], np.nan
+        fitted = mixture.fit(z, tree.labels[inlier], fewest).commonest_first()
+        if len(fitted.means) > tree.confirmed:
+            fitted, agreement = restarted(z, fitted, rng)
+    directions = np.reshape([cut.direction for cut in tree.cuts], (-1, z.shape[1]))
+    valleys = np.array([cut.offset for cut in tree.cuts])
+    model = RegimeModel(screened.around(fitted.means), fitted, directions, valleys)
+    return Search(model, tree, drawn, len(np.unique(fitted.labels(z))), agreement)
+
+
+def fit_screened(
+    sample: Rows, train: Array, n_axes: int, rng: np.random.Generator
+) -> tuple[Screened, Array, Array]:
+    """Also the sample whitened, and its inliers.
+
+    The screens see held-out rows too, lest a member unlike the others be all outliers.
+    """
+    screen, distances = fit_screen(sample, rng)
+    fitted = distances <= screen.limit
+    for again in (True, False):
+        whitening = fit_whitening(sample, n_axes, fitted & train)
+        z = bounded(stacked("whiten", whitening, sample))
+        whitened_screen = fit_screen(z[fitted], rng)[0]
+        kept = whitened_screen.passes(z)
+        if not again or kept[fitted].mean() > 0.998:  # else those outliers had a say in the axes
+            break
+        fitted &= kept
+    # Where one mode dominates, Gaussian rows fail the first screen too. None lies this far out.
+    reach = np.sqrt(distances[fitted].mean(dtype="f8")) + 5 * whitening.deviations[0]
+    screen = replace(screen, limit=max(screen.limit, reach**2))
+    return Screened(screen, whitening, whitened_screen), z, kept & (distances <= screen.limit)

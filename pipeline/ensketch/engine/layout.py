@@ -1,0 +1,276 @@
+"""How a pass cuts X: into tiles, one for each task, and those into blocks, read one at a time.
+
+The choice follows from the data's shape and chunks. It changes with the machine only where memory
+is short, so the same input gives the same bits on one core or on a cluster.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+from typing import Literal, NamedTuple
+
+from ensketch.engine.budget import Budget, reserved
+from ensketch.engine.matrix import Matrix, Piece, box_shape
+from ensketch.engine.memory import LIBRARY_BYTES, Need, require
+from ensketch_storage.codecs import decoding_cost
+from ensketch_storage.objects import DaskArray
+
+_TILE_BYTES = 4_000_000, 1_000_000_000  # least and most input for one task
+_TILE_RESULT_BYTES = 32_000_000
+_DASK_TILE_BYTES = 64_000_000
+_WORK_BYTES = 8_000_000  # small buffers of one task
+_ELBOW_BYTES = 24_000_000  # beyond the leanest cut, which may be very slow
+_RETAINED_BYTES = 64_000_000  # of what a thread has freed, the allocator may keep this much
+_COARSE = 5  # a pass's least need is sought among every fifth size of block
+_REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
+_ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
+_EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
+
+
+def light_work(rows: int, width: int) -> float:
+    return 10_000 + rows * width
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a pass's kernel needs besides the block itself."""
+
+    cost: Callable[[int, int], float] = light_work
+    """Nanoseconds for a run of adjacent columns in a block: (rows, width)."""
+    row_bytes: int = 0
+    """Held for each row of a tile; the tile hands on as much."""
+    rows_held: bool = False
+    """What the tiles hand on stays in memory."""
+    column_bytes: int = 0
+    """Held for each column of a block."""
+    gathered_bytes: int = 0
+    """The same, but with no say in the cut unless memory is short."""
+    result_bytes: int = 0
+    """Returned for each column of a tile, to be added up over the tiles."""
+    task_bytes: int = 0
+    driver_bytes: int = 0
+    block_row_bytes: int = 0
+    """Held for each row of a block."""
+    tile_copy: float = 0
+    """The share of a strip's values that is held until the strip ends."""
+    ample_bytes: int = 640_000_000
+    """What a task may hold for any gain in speed, however small."""
+    whole: Literal["rows", "columns"] | None = None
+    """Every block must hold whole rows, or whole columns, of a variable."""
+
+
+class Cut(NamedTuple):
+    block_rows: int
+    box: tuple[int, ...]
+    tile_rows: int
+    slabs: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The cut for one variable, with what it is expected to cost."""
+
+    block_rows: int
+    box: Sequence[int]
+    tile_rows: int
+    slabs: int
+    reads: int
+    memory: int
+    nanoseconds: float
+
+
+@dataclass(frozen=True)
+class Tiling:
+    layouts: Sequence[Layout]
+    threads: int
+    peak_memory: int
+
+    @property
+    def reads(self) -> int:
+        """How often a stored chunk is decoded, at worst."""
+        return max(layout.reads for layout in self.layouts)
+
+
+def pass_need(matrix: Matrix, demand: Demand) -> Need:
+    """What one pass over the matrix needs at least."""
+    layouts = _frugal_layouts(matrix, demand)
+    shared = _shared(matrix, demand) + sum(_held(matrix, demand, each) for each in layouts)
+    return Need(shared, max(_task(demand, each) for each in layouts))
+
+
+def choose_tiling(
+    matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
+) -> Tiling:
+    """The best cut that fits or, for a job that was admitted, the one that `pass_need` counted."""
+    if tiling := fitting_tiling(matrix, demand, budget, earlier):
+        return tiling
+    if reserved() is None:
+        require(pass_need(matrix, demand), "Reading the data")
+    return _tiling(matrix, demand, budget, _frugal_layouts(matrix, demand), budget.fewest_threads)
+
+
+def fitting_tiling(
+    matrix: Matrix, demand: Demand, budget: Budget, earlier: Sequence[Layout] | None = None
+) -> Tiling | None:
+    """The best cut, by time and memory, that fits the budget; or the `earlier` one if it does.
+
+    None if only cuts fit that are slower than the frugal one.
+    """
+    free = budget.free - LIBRARY_BYTES - _shared(matrix, demand)
+
+    def threads(layout: Layout) -> int:
+        held = _held(matrix, demand, layout) * len(matrix.columns)
+        return min(budget.threads, (free - held) // _task(demand, layout))
+
+    def burden(layout: Layout) -> float:
+        excess: float = max(1, layout.memory / demand.ample_bytes) ** _EXTRAVAGANCE
+        return excess * layout.nanoseconds / threads(layout)
+
+    layouts = []
+    for variable in range(len(matrix.columns)):
+        if earlier and threads(earlier[variable]) >= budget.fewest_threads:
+            layouts.append(earlier[variable])
+            continue
+        options = list(_options(matrix, variable, demand))
+        fitting = [each for each in options if threads(each) >= budget.fewest_threads]
+        if len(fitting) < len(options):
+            slowest = _frugal(matrix, variable, demand).nanoseconds
+            if not any(each.nanoseconds <= slowest for each in fitting):
+                return None
+        layouts.append(min(fitting, key=burden))
+    return _tiling(matrix, demand, budget, layouts, min(map(threads, layouts)))
+
+
+def _frugal_layouts(matrix: Matrix, demand: Demand) -> list[Layout]:
+    return [_frugal(matrix, variable, demand) for variable in range(len(matrix.columns))]
+
+
+def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
+    """The quickest of the cuts that take little more memory than any must."""
+
+    def size(layout: Layout) -> int:
+        return _task(demand, layout) + _held(matrix, demand, layout)
+
+    options = list(_options(matrix, variable, demand, _COARSE))
+    most = min(map(size, options)) + _ELBOW_BYTES
+    return min((each for each in options if size(each) <= most), key=lambda each: each.nanoseconds)
+
+
+def _tiling(
+    matrix: Matrix, demand: Demand, budget: Budget, layouts: Sequence[Layout], threads: int
+) -> Tiling:
+    tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.slabs for layout in layouts)
+    peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
+    peak += sum(_held(matrix, demand, each) for each in layouts)
+    peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
+    return Tiling(layouts, threads, peak)
+
+
+def _shared(matrix: Matrix, demand: Demand) -> int:
+    return demand.driver_bytes + 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
+
+
+def _held(matrix: Matrix, demand: Demand, layout: Layout) -> int:
+    return demand.rows_held * layout.slabs * matrix.n_rows * demand.row_bytes
+
+
+def _task(demand: Demand, layout: Layout) -> int:
+    size = layout.memory + demand.gathered_bytes * prod(layout.box)
+    return size + min(size, _RETAINED_BYTES)
+
+
+def typical_piece(pieces: Sequence[Piece]) -> Piece:
+    """The one whose chunks are hardest to serve."""
+    return max(pieces, key=lambda piece: (piece.array.decoding_bytes, prod(piece.grain)))
+
+
+def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> Iterator[Layout]:
+    piece = typical_piece(matrix.pieces[variable])
+    lead, shape = piece.rows.ndim, matrix.columns[variable].shape
+    heights = _ladder(prod(piece.grain[:lead]), matrix.n_rows, every)
+    widths = _ladder(prod(piece.grain[lead:]), prod(shape), every)
+    widths += [prod(shape[axis:]) * prod(piece.grain[lead:][:axis]) for axis in range(len(shape))]
+    boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
+    for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
+        for box in [shape] if demand.whole == "rows" else sorted(boxes):
+            tile_rows, slabs = _tile_shape(matrix, shape, piece, demand, rows, box)
+            for count in {slabs, slabs // 2 or 1}:
+                cut = Cut(rows, tuple(box), tile_rows, count)
+                yield _costed(matrix, shape, piece, demand, cut)
+
+
+def _ladder(grain: int, total: int, every: int) -> list[int]:
+    """Fractions and multiples of one chunk's extent, and fractions of the whole."""
+    rungs = [step << shift for shift in range(total.bit_length()) for step in (2, 3)][::every]
+    sizes = {grain, total, *(-(-grain // rung) for rung in rungs)}
+    sizes |= {min(total, grain * rung) for rung in rungs}
+    sizes |= {min(total, grain * ceil(total / grain / parts)) for parts in (2, 4, 8)}
+    return sorted(sizes)
+
+
+def _strips(shape: Sequence[int], box: Sequence[int]) -> int:
+    return prod(ceil(size / part) for size, part in zip(shape, box, strict=True))
+
+
+def _tile_shape(
+    matrix: Matrix,
+    shape: Sequence[int],
+    piece: Piece,
+    demand: Demand,
+    rows: int,
+    box: Sequence[int],
+) -> tuple[int, int]:
+    """For blocks of this shape: the rows of a tile, and how many tiles lie side by side."""
+    row_bytes = prod(shape) * matrix.dtype.itemsize
+    target = matrix.n_rows * row_bytes // (8 if demand.result_bytes else 24)
+    most = _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1]
+    target = min(max(target, _TILE_BYTES[0]), most)
+    tall = min(target // row_bytes, _TILE_RESULT_BYTES // max(1, demand.row_bytes))
+    tile_rows = min(matrix.n_rows, rows * max(1, round(tall / rows)))
+    # Each slab hands on a result for every row, which must stay small beside the input.
+    worthwhile = max(1, row_bytes // max(1, 3 * demand.row_bytes))
+    return tile_rows, min(_strips(shape, box), ceil(tile_rows * row_bytes / target), worthwhile)
+
+
+def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, cut: Cut) -> Layout:
+    rows, box, tile_rows, slabs = cut
+    n, d, itemsize = matrix.n_rows, prod(shape), matrix.dtype.itemsize
+    lead, array = piece.rows.ndim, piece.array
+    width, total = prod(box), n * d * itemsize
+    tiles, block = ceil(n / tile_rows) * slabs, rows * width * itemsize
+    reads = ceil(prod(piece.grain[:lead]) / rows)
+    reads *= prod(ceil(grain / part) for grain, part in zip(piece.grain[lead:], box, strict=True))
+    direct = reads == 1 and box == piece.grain[lead:] and array.dtype == matrix.dtype
+    direct = direct and piece.axes == tuple(sorted(piece.axes))
+    from_dask = isinstance(array, DaskArray)
+
+    memory = _WORK_BYTES + demand.task_bytes + block + demand.block_row_bytes * rows
+    memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12 + 2 * itemsize) * width
+    memory += demand.result_bytes * d // slabs
+    memory += int(demand.tile_copy * tile_rows * width * itemsize)
+    if from_dask:
+        memory += 2 * max(array.decoding_bytes, tile_rows * d * itemsize // slabs)
+    else:
+        memory += array.decoding_bytes * (1 if direct else 2)
+
+    run = prod(box[max((axis for axis, size in enumerate(shape) if box[axis] < size), default=0) :])
+    bands = ceil(n / rows)
+    time = bands * (d / run * demand.cost(ceil(n / bands), run) + 100_000 * _strips(shape, box))
+    time += decoding_cost(array.codec_names) * total * (1 if from_dask else reads)
+    time += 0 if direct else 0.05 * total
+    time += 0.08 * total * (block > 8_000_000)  # the block has left the cache before it is used
+    time += (
+        tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / slabs) + 2 * slabs * n * demand.row_bytes
+    )
+    time *= _unevenness(tiles, n * slabs / tile_rows)
+    if reads > 1:
+        time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
+    stored_reads = reads if array.decoding_bytes and not from_dask else 1
+    return Layout(*cut, stored_reads, memory, time)
+
+
+def _unevenness(tiles: int, full_tiles: float) -> float:
+    """What cores that idle at the end add to the time. Machines have an even number of them."""
+    if tiles >= 2 * _ENOUGH_TILES:  # an accident of rounding must not choose the blocks
+        return 1 + 0.9 / tiles
+    return (tiles + tiles % 2 + 0.4) / full_tiles * (1.03 if tiles < _ENOUGH_TILES else 1)

@@ -1,0 +1,174 @@
+"""Exact distances among chosen samples: gathered in a pass, then compared a segment at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.engine.layout import Demand, pass_need
+from ensketch.engine.matrix import Matrix
+from ensketch.engine.memory import Need
+from ensketch.engine.partial_sums import Shelved, shelve
+from ensketch.engine.runtime import reduce_tasks
+from ensketch.engine.scan import Block, Scan, Strip
+from ensketch.engine.scheduler import on_driver
+from ensketch.engine.sweep import sweep
+from ensketch.kernels.distances import squared_distances
+from ensketch.kernels.sums import add_sums
+from ensketch_storage.shelf import Crate, Parcel, Shelf
+
+HEIGHT = 1024  # chosen samples that are compared at once
+TILES_WITH_SUMS = 24  # each band of tiles leaves sums of its own, and there are about so many
+_SEGMENT_VALUES = 2_000_000
+_MOST_TASKS = 64
+_ROWS, _SUMS = "rows", "sums"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What to gather from each row of X."""
+
+    slots: NDArray[np.int32]
+    """Its place among the chosen samples, or -1."""
+    sums: Any
+    """Its sparse weights in the sums that anomalies need, or None."""
+    segment: int
+
+    @classmethod
+    def of(cls, n_rows: int, chosen: NDArray[Any], sums: Any) -> "Probe":
+        slots = np.full(n_rows, -1, np.int32)
+        slots[chosen] = np.arange(len(chosen))
+        return cls(slots, sums, _SEGMENT_VALUES // min(max(1, len(chosen)), HEIGHT))
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Probe":
+        sums = None if self.sums is None else self.sums[rows]
+        return replace(self, slots=self.slots[rows], sums=sums)
+
+
+class Gatherer:
+    """Copies the chosen samples out of a strip's blocks, and adds up the sums."""
+
+    def __init__(self, scan: Scan, strip: Strip) -> None:
+        self.strip = strip
+        self.probe = scan.per_row or Probe(np.full(len(scan.rows), -1, np.int32), None, strip.width)
+        self.chosen = np.flatnonzero(self.probe.slots >= 0)
+        self.rows = np.empty((len(self.chosen), strip.width), scan.tile.dtype)
+        sums = self.probe.sums
+        self.terms = np.empty(0, int) if sums is None else np.unique(sums.indices)
+        self.weights = None if sums is None else sums[:, self.terms]
+        self.sums = np.zeros((len(self.terms), strip.width))
+
+    def add(self, block: Block) -> None:
+        low, high = np.searchsorted(self.chosen, [block.span.start, block.span.stop])
+        if high > low:
+            own = self.chosen[low:high] - block.span.start
+            block.values.take(own, axis=0, out=self.rows[low:high], mode="clip")
+        if self.weights is not None and np.ptp(
+            self.weights.indptr[[block.span.start, block.span.stop]]
+        ):
+            add_sums(self.weights[block.span], block.values, self.sums)
+
+    def leave(self, crate: Crate) -> None:
+        variable, ends = self.strip.place
+        parts = (_ROWS, self.probe.slots[self.chosen], self.rows), (_SUMS, self.terms, self.sums)
+        for label, rows, values in parts:
+            for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
+                part = values[:, left : left + self.probe.segment]
+                key: Any = (
+                    label,
+                    variable,
+                    left,
+                    part.shape[1],
+                    *(end for pair in ends for end in pair),
+                )
+                shelve(crate, key, HEIGHT, rows, part)
+
+
+def gather_need(matrix: Matrix, probe: Probe) -> Need:
+    return pass_need(matrix, _demand(probe))
+
+
+def distances_need(matrix: Matrix, count: int) -> Need:
+    """For `Gathered.distances` among `count` samples: a segment of each side, and products."""
+    height, sides = min(count, HEIGHT), 1 + (count > HEIGHT)
+    segment = min(_SEGMENT_VALUES, height * matrix.n_columns)
+    return Need(8 * matrix.n_columns + 64 * height**2, 24 * sides * segment + 48 * height**2)
+
+
+def _demand(probe: Probe) -> Demand:
+    share = (probe.slots >= 0).mean()
+    terms = 0 if probe.sums is None else probe.sums.shape[1]
+    return Demand(column_bytes=8 * terms, gathered_bytes=8 * terms, tile_copy=min(1.0, 4 * share))
+
+
+def gather(matrix: Matrix, probe: Probe, shelf: Shelf) -> list[Parcel]:
+    """A pass that does nothing but gather."""
+    return list(sweep("read-audit", matrix, partial(_gather, shelf), add, _demand(probe), probe)[0])
+
+
+def _gather(shelf: Shelf, scan: Scan) -> list[Parcel]:
+    with shelf.crate(str(scan.tile.number)) as crate:
+        for strip in scan:
+            gatherer = Gatherer(scan, strip)
+            for block in strip:
+                gatherer.add(block)
+            gatherer.leave(crate)
+    return crate.parcels
+
+
+@dataclass(frozen=True)
+class _Segment:
+    rows: Shelved
+    sums: Shelved
+    weights: NDArray[np.float64]
+
+
+class Gathered:
+    """The chosen samples on the shelf. `mixing` turns the sums into each one's climatology."""
+
+    def __init__(self, parcels: Sequence[Parcel], matrix: Matrix, mixing: Any) -> None:
+        self.mixing, self.dtype = mixing, matrix.dtype
+        self.in_memory = parcels[0].file is None
+        strips: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+        for parcel in parcels:
+            if parcel.key[0] in (_ROWS, _SUMS):
+                label, variable, left, width, *ends, _ = parcel.key
+                strips[variable, *ends][left, width][label].append(parcel)
+        self.segments = []
+        for (variable, *ends), segments in sorted(strips.items()):
+            box = tuple(map(slice, ends[::2], ends[1::2]))
+            weights = matrix.columns[variable].weights_in(box)
+            for (left, width), held in sorted(segments.items()):
+                rows, sums = (Shelved.of(held[label], HEIGHT, width) for label in (_ROWS, _SUMS))
+                self.segments.append(_Segment(rows, sums, weights[left : left + width]))
+
+    def distances(self, first: NDArray[Any], second: NDArray[Any]) -> Any:
+        """Squared distances between two ascending sets of slots."""
+        sides = [first] if np.array_equal(first, second) else [first, second]
+        mixings = [None if self.mixing is None else self.mixing[side] for side in sides]
+        needed = [
+            replace(each, rows=each.rows.part(np.concatenate(sides))) for each in self.segments
+        ]
+        tasks = [needed[start::_MOST_TASKS] for start in range(min(len(needed), _MOST_TASKS))]
+        with on_driver(self.in_memory):
+            return reduce_tasks(
+                "audit", partial(_distances, sides, mixings, self.dtype), tasks, add
+            )
+
+
+def _distances(sides: list[Any], mixings: list[Any], dtype: Any, segments: list[_Segment]) -> Any:
+    total: Any = 0
+    for segment in segments:
+        values = [segment.rows.take(side, dtype) for side in sides]
+        if mixings[0] is not None:
+            for number, mixing in enumerate(mixings):
+                terms = np.unique(mixing.indices)
+                fitted = mixing[:, terms] @ segment.sums.take(terms, np.float64)
+                values[number] = np.subtract(values[number], fitted, out=fitted)
+        total = total + squared_distances(values[0], values[-1], segment.weights)
+    return total

@@ -1,0 +1,147 @@
+"""Run tasks on the active Dask scheduler or, with none, on threads of this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import dask.threaded
+from dask.optimization import cull
+from dask.task_spec import Task, TaskRef
+
+from ensketch.engine.progress import counter, meter
+from ensketch.engine.scheduler import active_client, chosen_scheduler
+from ensketch.engine.threads import own_threads
+from ensketch_storage.location import hiding_credentials
+
+T = TypeVar("T")
+Graph = dict[Any, Any]
+
+_FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Needs:
+    """An item made from blocks of Dask arrays: its task gets `build(blocks)` in its place."""
+
+    build: Callable[[list[Any]], Any]
+    keys: Sequence[Any]
+    graphs: Sequence[Mapping[Any, Any]]
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Opaque to Dask, which would otherwise search the item for keys."""
+
+    function: Callable[[Any], Any]
+    item: Any
+
+    def __call__(self, *blocks: Any) -> Any:
+        with hiding_credentials():
+            return self.function(self.item(list(blocks)) if blocks else self.item)
+
+
+def map_tasks(
+    name: str, function: Callable[[Any], T], items: Sequence[Any], sizes: Sequence[int] = ()
+) -> list[T]:
+    """`function(item)` for each item, one task each. `sizes`, in bytes, drive the progress bar."""
+    graph, keys = _leaves(name, function, items)
+    return _run(name, graph, keys, keys, sizes)
+
+
+def reduce_tasks(
+    name: str,
+    function: Callable[[Any], T],
+    items: Sequence[Any],
+    combine: Callable[[T, T], T],
+    sizes: Sequence[int] = (),
+) -> T:
+    """Like `map_tasks`, but results meet in a fixed tree and only its root reaches the caller."""
+    graph, keys = _leaves(name, function, items)
+    leaves = keys
+    while len(keys) > 1:
+        level = f"{name}-combine-{uuid4().hex}"
+        groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
+        keys = [(level, number) for number in range(len(groups))]
+        for key, group in zip(keys, groups, strict=True):
+            graph[key] = Task(key, _fold, combine, *map(TaskRef, group))
+    result: T = _run(name, graph, keys, leaves, sizes)[0]
+    return result
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """`dask.compute` within the limits in force."""
+    if client := active_client():
+        from distributed import futures_of
+
+        from ensketch_clusters.watchdog import watching
+
+        futures = client.compute(list(collections))
+        with watching(client, lambda: futures_of(futures)):
+            return tuple(client.gather(futures))
+    if chosen_scheduler():
+        return tuple(dask.compute(*collections))
+    with own_threads() as pool:
+        return tuple(dask.compute(*collections, scheduler="threads", pool=pool))
+
+
+def _fold(combine: Callable[[T, T], T], *parts: T) -> T:
+    return reduce(combine, parts)
+
+
+def _leaves(
+    name: str, function: Callable[[Any], Any], items: Sequence[Any]
+) -> tuple[Graph, list[Any]]:
+    layer = f"{name}-{uuid4().hex}"
+    graph: Graph = {}
+    upstream = {}
+    for number, item in enumerate(items):
+        key = (layer, number)
+        if isinstance(item, Needs):
+            graph[key] = Task(key, _Call(function, item.build), *map(TaskRef, item.keys))
+            upstream.update({id(source): source for source in item.graphs})
+        else:
+            graph[key] = Task(key, _Call(function, item))
+    keys = list(graph)
+    for source in upstream.values():
+        graph.update(source)
+    return (cull(graph, keys)[0] if upstream else graph), keys
+
+
+def _run(
+    name: str, graph: Graph, keys: list[Any], leaves: list[Any], nbytes: Sequence[int]
+) -> list[Any]:
+    if not keys:
+        return []
+    sizes = dict(zip(leaves, nbytes or [1] * len(leaves), strict=True))
+    with meter(name, sum(nbytes)) if nbytes else counter(name, "tasks", len(leaves)) as advance:
+        if client := active_client():
+            return _run_on_client(client, graph, keys, sizes, advance)
+        hooks = [(None, None, None, lambda key, *_: advance(sizes.get(key, 0)), None)]
+        if scheduler := chosen_scheduler():
+            return list(scheduler(graph, keys, callbacks=hooks))
+        with own_threads() as pool:
+            return list(dask.threaded.get(graph, keys, pool=pool, callbacks=hooks))
+
+
+def _run_on_client(
+    client: Any,
+    graph: Graph,
+    keys: list[Any],
+    sizes: Mapping[Any, int],
+    advance: Callable[[int], None],
+) -> list[Any]:
+    from distributed import as_completed
+
+    from ensketch_clusters.watchdog import watching
+
+    futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
+    wanted, finished = futures[: len(keys)], as_completed(futures)
+    del futures  # a leaf that is watched for progress alone is freed once it has been seen
+    with watching(client, lambda: [*wanted, *finished.futures]):
+        for future in finished:
+            if future.status != "finished":
+                future.result()
+            advance(sizes.get(future.key, 0))
+        return list(client.gather(wanted))

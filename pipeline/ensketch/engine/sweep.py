@@ -1,0 +1,201 @@
+"""One pass over X: a task for each tile, and a tree that adds up what they return."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.engine.budget import budget, limits
+from ensketch.engine.layout import Demand, Tiling, choose_tiling, typical_piece
+from ensketch.engine.matrix import Box, Matrix, Piece, batches
+from ensketch.engine.runtime import Needs, reduce_tasks
+from ensketch.engine.scan import Census, Place, Scan, Tile, box_of
+from ensketch.kernels.digest import FirstDigest, kind_of
+from ensketch.kernels.missing import SENTINELS
+from ensketch_storage.errors import InputError
+from ensketch_storage.objects import DaskArray, MemoryArray
+from ensketch_storage.reading import Reading
+
+T = TypeVar("T")
+
+
+def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
+    numbers, digest = count(), kind_of(matrix.digest)
+    for variable, layout in enumerate(tiling.layouts):
+        pieces = matrix.pieces[variable]
+        typical = typical_piece(pieces)
+        boxes = typical.boxes(typical.rows.ndim, layout.box)
+        places = [(variable, tuple((part.start, part.stop) for part in box)) for box in boxes]
+        slabs = np.array_split(np.arange(len(places)), min(layout.slabs, len(places)))
+        for bands in batches(pieces, layout.tile_rows):
+            for slab in slabs:
+                own = tuple(places[slab[0] : slab[-1] + 1])
+                columns = matrix.columns[variable]
+                yield Tile(
+                    next(numbers),
+                    columns,
+                    tuple(bands),
+                    own,
+                    layout.block_rows,
+                    matrix.dtype,
+                    digest,
+                )
+
+
+def sweep(
+    name: str,
+    matrix: Matrix,
+    kernel: Callable[[Scan], T],
+    combine: Callable[[T, T], T],
+    demand: Demand,
+    per_row: Any = None,
+) -> tuple[T, Census]:
+    """Run `kernel`, which must read its whole scan, over X.
+
+    `per_row` is an array, dense or sparse, with a row for each of X; each scan gets its part.
+    """
+    tiling = choose_tiling(matrix, demand, budget())
+    return sweep_tiles(name, matrix, tiling, partial(with_census, kernel), combine, per_row)
+
+
+def sweep_tiles(
+    name: str,
+    matrix: Matrix,
+    tiling: Tiling,
+    kernel: Callable[[Scan], tuple[T, Census]],
+    combine: Callable[[T, T], T],
+    per_row: Any = None,
+    only: Sequence[Tile] | None = None,
+) -> tuple[T, Census]:
+    """`sweep` for a cut that is already chosen, and perhaps for some of its tiles."""
+    tiles = list(tiles_of(matrix, tiling)) if only is None else only
+    items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
+    with limits(workers=tiling.threads):
+        result, census = reduce_tasks(
+            name,
+            partial(_run_tile, kernel),
+            items,
+            partial(_combine_both, combine),
+            [tile.nbytes for tile in tiles],
+        )
+    if only is None and matrix.digest is not None:
+        _require_unchanged(matrix, census)
+    return result, census
+
+
+def _require_unchanged(matrix: Matrix, census: Census) -> None:
+    name, same = matrix.pieces[0][0].array.name, matrix.digest == census.digest
+    if kind_of(matrix.digest) is FirstDigest:
+        known = np.array(SENTINELS, matrix.dtype).tolist()
+        for found in census.oddities.values():
+            flagged = found.invalid.count and found.invalid.flags_only
+            filled = found.absurd.count or set(found.guessed.values) - set(known)
+            if flagged or (filled and not same):
+                raise InputError(
+                    f"The source ({name}) is now read differently: the version of ensketch that "
+                    "sketched it took some of its missing values for data. Project it again."
+                )
+    if not same:
+        raise InputError(
+            matrix.if_changed
+            or f"The values of the source ({name}) have changed since it was sketched; "
+            "project it again."
+        )
+
+
+def assemble(
+    matrix: Matrix, parts: Mapping[Place, NDArray[Any]], lead: tuple[int, ...] = ()
+) -> Any:
+    """Join arrays of shape (*lead, strip's columns) into one of shape (*lead, all columns)."""
+    out = np.zeros((*lead, matrix.n_columns))
+    for place, part in parts.items():
+        columns = matrix.columns[place[0]]
+        grid = out[..., columns.offset : columns.offset + columns.size].reshape(
+            *lead, *columns.shape
+        )
+        box: Any = (..., *box_of(place))
+        target = grid[box]
+        target[...] = part.reshape(target.shape)
+    return out
+
+
+def digest_of(matrix: Matrix) -> tuple[int, ...]:
+    """What X adds up to now, in the kind of checksum that `matrix.digest` is."""
+    tiling, kernel = choose_tiling(matrix, Demand(), budget()), partial(with_census, _count_blocks)
+    tiles = list(tiles_of(matrix, tiling))
+    return sweep_tiles("read-check", matrix, tiling, kernel, add, only=tiles)[1].digest
+
+
+def _count_blocks(scan: Scan) -> int:
+    return sum(1 for strip in scan for _ in strip)
+
+
+def read_whole(matrix: Matrix) -> NDArray[Any]:
+    """All of a small X, without its weights."""
+    parts, _ = sweep("read", matrix, _copies, add, Demand(tile_copy=1))
+    out = np.empty((matrix.n_rows, matrix.n_columns), matrix.dtype)
+    for place, rows, values in parts:
+        cells = assemble(matrix, {place: np.ones(values.shape[1])})
+        out[np.ix_(rows, np.flatnonzero(cells))] = values
+    return out
+
+
+def _copies(scan: Scan) -> list[tuple[Place, NDArray[Any], NDArray[Any]]]:
+    return [(s.place, scan.rows[block.span], block.values.copy()) for s in scan for block in s]
+
+
+@dataclass(frozen=True)
+class _Job:
+    tile: Tile
+    per_row: Any
+
+
+def _item(tile: Tile, per_row: Any) -> _Job | Needs:
+    """A task takes along just the part of an array in memory that it reads."""
+    ends = np.array([place[1] for place in tile.places], int).reshape(len(tile.places), -1, 2)
+    hull: Box = tuple(map(slice, ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)))
+    bands: list[Piece] = []
+    keys: dict[Any, None] = {}
+    graphs = []
+    for band in tile.bands:
+        array = band.array
+        if isinstance(array, MemoryArray):
+            array = array.narrowed(band.in_array_order(hull))
+        elif isinstance(array, DaskArray):
+            keys |= dict.fromkeys(array.keys(band.in_array_order(hull)))
+            graphs.append(array.graph)
+            array = replace(array, graph=None)
+        bands.append(replace(band, array=array))
+    job = _Job(replace(tile, bands=tuple(bands)), per_row)
+    return Needs(partial(_with_blocks, job, list(keys)), list(keys), graphs) if keys else job
+
+
+def _with_blocks(job: _Job, keys: list[Any], values: list[Any]) -> _Job:
+    blocks = dict(zip(keys, values, strict=True))
+    bands = tuple(
+        replace(band, array=replace(band.array, blocks=blocks))
+        if isinstance(band.array, DaskArray)
+        else band
+        for band in job.tile.bands
+    )
+    return replace(job, tile=replace(job.tile, bands=bands))
+
+
+def _run_tile(kernel: Callable[[Scan], T], job: _Job) -> T:
+    with Reading() as reading:
+        return kernel(Scan(job.tile, reading, job.per_row))
+
+
+def with_census(kernel: Callable[[Scan], T], scan: Scan) -> tuple[T, Census]:
+    return kernel(scan), scan.census()
+
+
+def _combine_both(
+    combine: Callable[[T, T], T], a: tuple[T, Census], b: tuple[T, Census]
+) -> tuple[T, Census]:
+    return combine(a[0], b[0]), a[1] + b[1]

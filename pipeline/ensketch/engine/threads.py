@@ -1,0 +1,46 @@
+"""A pool of this process's threads, with one BLAS thread for each while it lasts."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock
+
+from threadpoolctl import ThreadpoolController
+
+from ensketch.engine.budget import local_threads
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, seen only once loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _OneBlasThread:
+    """The limit is the whole process's, so it lasts until the last of overlapping calls ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._limit = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
+@contextmanager
+def own_threads() -> Iterator[ThreadPoolExecutor]:
+    with _one_blas_thread, ThreadPoolExecutor(local_threads()) as pool:
+        yield pool

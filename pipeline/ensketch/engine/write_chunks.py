@@ -1,0 +1,129 @@
+"""From the tiles' shares of X·R to the chunks of the sketch, with the climatology removed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.engine.lazy import read_rows
+from ensketch.engine.partial_sums import Shelved, shelve
+from ensketch.engine.runtime import map_tasks
+from ensketch.engine.scheduler import on_driver
+from ensketch_storage.chunk_writer import ChunkWriter
+from ensketch_storage.chunked import ChunkedArray
+from ensketch_storage.shelf import Parcel, Shelf
+
+if TYPE_CHECKING:
+    from ensketch.kernels.anomaly import Anomaly
+
+_MOST_SHARES = 8
+
+
+def fit_climatology(anomaly: "Anomaly", product: Shelved, shelf: Shelf) -> Shelved:
+    """The coefficients of the anomaly's terms, in the space of the sketch."""
+    parcels: list[Parcel] = []
+    first, height = 0, product.height
+    for step in anomaly.steps:
+        earlier = Shelved.of(parcels, height, product.width)
+        shares = []
+        for top in range(0, step.fit.shape[0], height):
+            fit = step.fit[top : top + height]
+            terms = first + top + np.arange(fit.shape[0])
+            needed = list(product.part(fit.indices).groups.items())
+            # Sharing a sum among tasks pays only if each share is small beside what it reads.
+            count = min(max(1, len(needed) * height // (8 * len(terms))), _MOST_SHARES, len(needed))
+            for number in range(count):
+                share = Shelved(dict(needed[number::count]), height, product.width)
+                shares.append((f"{terms[0]}-{number}", terms, fit, share))
+            if first:
+                shares.append((f"{terms[0]}-earlier", terms, -(fit @ anomaly.design), earlier))
+        with on_driver(shelf.folder is None):
+            made = map_tasks("climatology", partial(_sum_share, shelf), shares)
+        parcels += [parcel for each in made for parcel in each]
+        first += step.fit.shape[0]
+    return Shelved.of(parcels, height, product.width)
+
+
+def _sum_share(shelf: Shelf, share: tuple[str, NDArray[Any], Any, Shelved]) -> list[Parcel]:
+    name, terms, operator, source = share
+    with shelf.crate(name) as crate:
+        shelve(crate, (), source.height, terms, source.left_product(operator))
+    return crate.parcels
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """The rows `kept` of a shelved matrix, less design·climatology, in chunks of its height."""
+
+    source: Shelved
+    kept: NDArray[np.int64]
+    dtype: np.dtype[Any]
+    columns: NDArray[np.bool_] | None = None
+    design: Any = None
+    climatology: Shelved | ChunkedArray | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        width = self.source.width if self.columns is None else int(self.columns.sum())
+        return len(self.kept), width
+
+    def collect(self) -> NDArray[Any]:
+        """All rows in memory, from parcels that are."""
+        out, height = np.empty(self.shape, self.dtype), self.source.height
+
+        def keep(top: int) -> None:
+            out[top : top + height] = self._chunk(top // height).values()
+
+        with on_driver():
+            map_tasks("collect", keep, range(0, len(out), height))
+        return out
+
+    def write(
+        self, writer: ChunkWriter, wanted: Any, chunks: Iterable[int] | None = None
+    ) -> NDArray[Any]:
+        """Write all chunks, or those named. Returns the rows of the source that are `wanted`."""
+        numbers = range(-(-len(self.kept) // self.source.height)) if chunks is None else chunks
+        parts = {number: self._chunk(number) for number in numbers}
+        items = [(number, part, np.isin(part.kept, wanted)) for number, part in parts.items()]
+        sizes = [prod(part.shape) * self.dtype.itemsize for part in parts.values()]
+        return np.concatenate(map_tasks("write", partial(_write, writer), items, sizes))
+
+    def _chunk(self, number: int) -> "Finishing":
+        """Just what one task needs."""
+        rows = self.kept[number * self.source.height :][: self.source.height]
+        design: Any = None if self.design is None else self.design[rows]
+        climatology = self.climatology
+        if isinstance(climatology, Shelved):
+            climatology = climatology.part(design.indices)
+        return Finishing(
+            self.source.part(rows), rows, self.dtype, self.columns, design, climatology
+        )
+
+    def values(self) -> NDArray[Any]:
+        if self.climatology is None:
+            values = self.source.take(self.kept, self.dtype)
+        else:
+            terms = np.unique(self.design.indices)
+            if isinstance(self.climatology, Shelved):
+                fitted = self.climatology.take(terms, np.float64)
+            else:
+                fitted = read_rows(self.climatology, terms)
+            values = self.source.add_to(-self.design[:, terms] @ fitted, self.kept)
+        values = values.astype(self.dtype, copy=False)
+        return values if self.columns is None else values[:, self.columns]
+
+
+def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) -> NDArray[Any]:
+    number, part, wanted = item
+    chunk = part.source.chunk(part.kept)
+    if chunk and chunk.file and part.columns is None:
+        values = chunk.load()["values"]  # which checks it
+        writer.adopt(number, chunk.file)
+    else:
+        values = part.values()
+        writer(number, values)
+    return values[wanted]

@@ -1,0 +1,1 @@
+"""The areas and places of cells on the sphere."""

@@ -1,0 +1,122 @@
+"""What only the values can tell: empty samples, the mask, fills and scales."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensketch.engine.moments import column_sums, column_variances
+from ensketch.engine.scan import Census
+from ensketch.engine.sweep import assemble
+from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
+from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.model import Ensemble
+from ensketch_storage.errors import InputError
+
+_MOST_NAMED = 10_000
+
+
+def survey_passes(ensemble: Ensemble) -> list[str]:
+    """The passes that must come before the projection's own."""
+    options = ensemble.options
+    scaled = options.standardize or ensemble.balanced
+    return ["cell means"] * (options.missing == "mean") + ["variances"] * scaled
+
+
+def surveyed(ensemble: Ensemble) -> Ensemble:
+    """The ensemble with its fills and scales in place."""
+    passes = survey_passes(ensemble)
+    if "cell means" in passes:
+        sums, census = column_sums(ensemble.matrix)
+        counts = len(ensemble.samples) - assemble(ensemble.matrix, census.holes)
+        means = split_cells(ensemble.fields, sums / np.maximum(counts, 1))
+        fields = tuple(
+            replace(f, fill=mean) for f, mean in zip(ensemble.fields, means, strict=True)
+        )
+        ensemble = settled_by(replace(ensemble, fields=fields), census)
+    if "variances" in passes:
+        known = ensemble.kept if "cell means" in passes or len(ensemble.lone) else None
+
+        def anomaly(kept: NDArray[np.int64]) -> Any:
+            return replace(ensemble, kept=kept).anomaly
+
+        variances, census = column_variances(ensemble.matrix, known, anomaly)
+        measured = kept_rows(ensemble, census) if known is None else known
+        ensemble = settled_by(ensemble, census)
+        if len(measured) != len(ensemble.kept):  # empty and lone samples both, found only now
+            variances, _ = column_variances(ensemble.matrix, ensemble.kept, anomaly)
+        parts = zip(ensemble.fields, split_cells(ensemble.fields, variances), strict=True)
+        ensemble = replace(ensemble, fields=tuple(_scaled(ensemble, *part) for part in parts))
+    return ensemble
+
+
+def _scaled(ensemble: Ensemble, field: Field, variances: NDArray[np.float64]) -> Field:
+    weights = field.weights
+    if ensemble.options.standardize:
+        weights = weights / np.sqrt(np.where(variances > 0, variances, np.inf))
+    if ensemble.balanced:
+        total = (weights**2 * variances)[field.mask].sum()
+        weights = weights / np.sqrt(total) if total else weights * 0
+    return replace(field, weights=weights)
+
+
+def kept_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
+    kept: NDArray[np.int64] = census.rows_with_data(len(ensemble.samples))
+    if not len(kept):
+        raise InputError(f"Every value of {ensemble.pieces[0][0].array.name} is missing.")
+    return kept
+
+
+def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
+    """The ensemble without its empty samples, and with the mask that a pass found."""
+    require_plain_values(ensemble, census)
+    n, kept = len(ensemble.samples), kept_rows(ensemble, census)
+    fields, never, partial = list(ensemble.fields), 0, 0
+    holes = split_cells(fields, assemble(ensemble.matrix, census.holes)) if census.holes else []
+    gaps = [
+        np.where((counts < n) & field.used, counts - (n - len(kept)), np.nan)
+        for counts, field in zip(holes if census.absent else [], fields, strict=False)
+    ]
+    require_no_lost_chunk(ensemble, census, gaps)
+    for number, counts in enumerate(holes):
+        field = fields[number]
+        ever, gappy = counts < n, (counts < n) & (counts > n - len(kept))
+        never, partial = never + int((~ever).sum()), partial + int(gappy.sum())
+        usable, lost = int((ever & field.used).sum()), int((gappy & field.used).sum())
+        if not usable:
+            raise InputError(f"Every value of {field.name} is missing.")
+        if field.fill is None and 2 * lost > usable:
+            raise InputError(
+                f"{lost:,} of the {usable:,} cells of {field.name} in {field.grid.origin} that "
+                "have data are missing at some times; to fill the gaps with each cell's mean, "
+                'pass missing="mean" (--missing mean).'
+            )
+        fields[number] = replace(
+            field, used=field.used & ever & (~gappy | (field.fill is not None))
+        )
+    empty = np.setdiff1d(np.arange(n), kept, assume_unique=True) if len(kept) < n else kept[:0]
+    unused = sum(field.grid.size - field.n_used for field in fields)
+    dropped = 0 if ensemble.options.missing == "mean" else partial
+    oddities = census.oddities.values()
+    findings = {
+        "n_empty_samples": len(empty),
+        "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
+        "masked_cells": never,
+        "filled_cells" if ensemble.options.missing == "mean" else "dropped_cells": partial,
+        "unweighted_cells": max(0, unused - never - dropped),
+        "absent_chunks": len(census.absent),
+        "invalid_values": sum(each.invalid.count for each in oddities),
+        "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
+    }
+    return replace(ensemble.keeping(kept), fields=tuple(fields), findings=findings)
+
+
+def mask_was_fixed(before: Ensemble, census: Census) -> bool:
+    """Whether every cell that the pass used had data in all samples or in none."""
+    if not census.holes or before.options.missing == "mean":
+        return True
+    n, kept = len(before.samples), len(kept_rows(before, census))
+    holes = split_cells(before.fields, assemble(before.matrix, census.holes))
+    pairs = zip(before.fields, holes, strict=True)
+    return not any((f.used & (n - kept < counts) & (counts < n)).any() for f, counts in pairs)

@@ -1,0 +1,99 @@
+"""Samples along time, one run for each member."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from ensketch.figures.sheet import BLUE, GREY, described, literal
+
+MOST_RUNS = 40
+
+
+def as_numbers(coordinate: xr.DataArray) -> tuple[NDArray[Any], str]:
+    """Places on an axis, and its label. Dates of any calendar become years, or days if few."""
+    values = coordinate.values
+    if values.dtype.kind in "iuf":
+        return values, described(coordinate)
+    if values.dtype.kind == "m":
+        return values / np.timedelta64(1, "D"), f"{literal(coordinate.name)} (days)"
+    if values.dtype.kind != "M" and not hasattr(values[0], "calendar"):
+        return np.arange(len(values)), literal(coordinate.name)
+    dates = coordinate.dt
+    years = dates.decimal_year.values
+    if np.ptp(years) > 3:
+        return years, "year"
+    first = coordinate[[years.argmin()]].dt.floor("D")
+    days = (values - first.values).astype("m8[s]") / np.timedelta64(1, "D")
+    return days, f"days since {first.dt.strftime('%Y-%m-%d').item()}"
+
+
+@dataclass(frozen=True)
+class Timeline:
+    times: NDArray[Any]
+    label: str
+    runs: list[slice]
+    """The first MOST_RUNS of them."""
+    names: list[str]
+    run_label: str
+    """What tells runs apart, and how many are left out."""
+    ordered: bool = True
+
+    @classmethod
+    def of(cls, result: xr.Dataset) -> Self:
+        """Time is the coordinate that changes most often; a change in any other starts a run."""
+        count = result.sizes["sample"]
+        coords = [each for each in result.coords.values() if each.dims == ("sample",)]
+        changes = {each.name: each.values[1:] != each.values[:-1] for each in coords}
+        coords.sort(key=lambda each: changes[each.name].sum())
+        if not coords or coords[-1].dtype.kind in "UST":
+            return cls(np.arange(count), "sample", [slice(0, count)], [""], "", ordered=not coords)
+        times, label = as_numbers(coords.pop())
+        coords = [each for each in coords if changes[each.name].any()]
+        breaks = np.any([np.diff(times) < 0, *(changes[each.name] for each in coords)], axis=0)
+        starts = np.r_[0, 1 + np.flatnonzero(breaks), count]
+        runs = list(map(slice, starts[:-1][:MOST_RUNS], starts[1:]))
+        names = [literal(" ".join(str(c.values[run.start])[:24] for c in coords)) for run in runs]
+        kinds = literal(" × ".join(str(each.name) for each in coords))
+        some = f" (first {len(runs)} of {len(starts) - 1:,})" * (len(runs) < len(starts) - 1)
+        return cls(times, label, runs, names, kinds + some)
+
+    @property
+    def step(self) -> float:
+        steps = np.concatenate([np.diff(self.times[run]) for run in self.runs])
+        return float(np.median(steps)) if len(steps) else 1.0
+
+    def title(self, what: str) -> str:
+        """With what the lines that `draw` makes stand for."""
+        if len(self.runs) == 1:
+            return what
+        return f"{what} by {self.run_label or 'run'}, the first in blue"
+
+    def draw(self, axes: Axes, values: NDArray[Any]) -> None:
+        """Lines that stop at gaps in time."""
+        axes.axhline(0, color="black", lw=0.5)
+        if not self.ordered:
+            axes.plot(self.times, values, ".", color=BLUE, ms=3)
+            return
+        step = self.step
+        for number, run in reversed(list(enumerate(self.runs))):
+            gaps = 1 + np.flatnonzero(np.diff(self.times[run]) > 1.6 * step)
+            x, y = (
+                np.insert(each[run].astype(float), gaps, np.nan) for each in (self.times, values)
+            )
+            marker = "." if len(x) <= 30 or len(gaps) > len(x) / 10 else ""
+            if number:
+                axes.plot(x, y, color=GREY, lw=0.5, alpha=0.4, marker=marker, ms=2)
+            else:
+                axes.plot(x, y, color=BLUE, lw=1.2 if len(x) < 1000 else 0.6, marker=marker, ms=4)
+        axes.margins(x=0.01)
+        whole_ticks(axes)
+
+
+def whole_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.ticklabel_format(axis="x", useOffset=False)

@@ -1,0 +1,73 @@
+"""What an analysis declares about itself, and the public function that is made from that."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+from ensketch.framework.options import Options
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+    from ensketch.engine.memory import Need
+    from ensketch.framework.admission import Shape
+    from ensketch.framework.job import Job
+
+Own = TypeVar("Own", bound=Options)
+Own_contra = TypeVar("Own_contra", bound=Options, contravariant=True)
+
+
+class Work(Protocol[Own_contra]):
+    """The module that does an analysis."""
+
+    def need(self, shape: "Shape", options: Own_contra) -> "Need":
+        """The least memory that it takes, from shapes alone."""
+
+    def compute(self, job: "Job", options: Own_contra) -> "xr.Dataset":
+        """The result, with `attrs["summary"]`. The runner adds the samples' coordinates."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a command prints: a row for each item along `dim`, then the summary and the footer.
+
+    Headings and the footer may name the result's attributes and numbers in braces.
+    """
+
+    dim: str = ""
+    columns: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Each variable's heading and format."""
+    footer: str = ""
+    further_dims: tuple[str, ...] = ()
+    """`--json` gives the variables that lie along these and `dim`, or along nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Generic[Own]):
+    name: str
+    """Of its function, and of its result in a store."""
+    command: str
+    example: str
+    """Flags to show in the command's help."""
+    options: type[Own]
+    work: Callable[[], Work[Own]]
+    """Imports that module, which is slow enough to put off."""
+    table: Table
+    title: str
+    figure: Callable[["xr.Dataset"], "Figure"]
+    guide: str
+    """How to read the figure."""
+    in_run: bool = True
+    """Whether `ensketch run` can be asked for it."""
+    takes_raw_data: bool = True
+    """Whether its command takes unprojected data in place of a sketch."""
+    guiding_k: Callable[[Own], int | None] = lambda options: None
+    """The size of sketch to make of unprojected data, where a rough one serves."""
+    worth_saving: Callable[["xr.Dataset"], bool] = lambda result: True
+    exit_status: Callable[["xr.Dataset"], int] = lambda result: 0
+
+    @property
+    def summary(self) -> str:
+        return inspect.cleandoc(self.options.__doc__ or "").partition("\n")[0]

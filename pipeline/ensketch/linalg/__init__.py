@@ -1,0 +1,1 @@
+"""Principal axes, their refinement against the source, and whitening."""

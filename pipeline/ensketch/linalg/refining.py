@@ -1,0 +1,216 @@
+"""The leading singular triplets of Z = S·X·W, from a rough guess and a few reads of X.
+
+A read gives a whole Lanczos step where blocks hold whole rows or whole columns, and half of one
+otherwise. Data that is small is read once and kept.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ensketch.array_types import Array
+from ensketch.engine import products
+from ensketch.engine.budget import budget
+from ensketch.engine.layout import fitting_tiling
+from ensketch.engine.matrix import Matrix
+from ensketch.engine.memory import STEP_COLUMNS, WHOLE_SOURCE, Need
+from ensketch.engine.moments import column_variances, variances_need
+from ensketch.engine.sweep import assemble, read_whole
+from ensketch.linalg.centring import Centring
+from ensketch.linalg.eigen import Modes, inner, iterate, leading
+
+_HELD_VALUES = 12_000_000
+_WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
+_MOST_TERMS = 64  # of an anomaly, for their maps to be carried through a pass
+_EXACT, _STEPS_IN_MEMORY = 1e-12, 60
+
+
+@dataclass(frozen=True)
+class Refined:
+    axes: Array  # columns × modes, orthonormal
+    uncentred: Array  # X·W·axes, for all rows; S makes scores of them
+    axis_error: Array
+    value_error: Array
+    next_value: float  # the sum of squares of the mode after the last
+
+
+def is_small(matrix: Matrix) -> bool:
+    return (size := matrix.n_rows * matrix.n_columns) <= _HELD_VALUES and WHOLE_SOURCE.holds(
+        8 * size
+    )
+
+
+def step_width(matrix: Matrix, count: int) -> int:
+    """More columns converge in fewer reads, and cost memory."""
+    column = matrix.dtype.itemsize * (matrix.n_columns + 2 * matrix.n_rows)
+    affordable = STEP_COLUMNS.bytes() // column
+    return max(count + _LEAST_SPARE, min(max(_WIDTH, 2 * count), affordable))
+
+
+def thinnest_step(matrix: Matrix, count: int) -> int:
+    return min(count + _LEAST_SPARE, matrix.n_rows, matrix.n_columns)
+
+
+def reading_need(matrix: Matrix, width: int, terms: int) -> Need:
+    """For `Reader.maps` of `width` columns. `terms` counts the anomaly's `moment_terms`."""
+    carried = terms if terms <= _MOST_TERMS else 0
+    need = products.maps_need(matrix, width + 2, carried) + Need(32 * matrix.n_columns)
+    need |= Need(40 * (carried + 1) * matrix.n_rows)  # to make the terms orthonormal
+    if carried < terms:
+        need |= variances_need(matrix, terms) + Need(8 * width * (matrix.n_rows + matrix.n_columns))
+    return need + Need(8 * (carried + 4) * matrix.n_rows)
+
+
+def refining_need(matrix: Matrix, count: int, terms: int) -> Need:
+    """For `Reader.refine` of `count` modes, in steps of the least width."""
+    width = thinnest_step(matrix, count)
+    return reading_need(matrix, width, terms) + Need(_iteration_bytes(matrix, width))
+
+
+def _iteration_bytes(matrix: Matrix, width: int) -> int:
+    """The basis of the iteration, its images and their successors."""
+    return width * (6 * matrix.dtype.itemsize * matrix.n_columns + 80 * matrix.n_rows)
+
+
+class Reader:
+    """Reads Z. Its first read also finds the columns' means and the total sum of squares."""
+
+    def __init__(self, matrix: Matrix, weights: Array, centring: Centring) -> None:
+        self.matrix, self.weights, self.centring = matrix, weights, centring
+        self.reads = 0
+        self.total = np.nan
+        self.mean = self.anomaly_mean = np.zeros(0)
+        self._kept = np.isin(np.arange(matrix.n_rows), centring.kept)
+        self._removed = centring.removed(_MOST_TERMS)
+
+    def maps(self, columns: Array) -> Array:
+        """Zᵀ·columns."""
+        return np.asarray(self._read(columns)[0] * self.weights[:, None])
+
+    def refine(self, guess: Array, count: int, tolerance: float, reads: int) -> Refined:
+        """`guess` has a row for each kept sample. Stops at `tolerance`, or after `reads` reads."""
+        if is_small(self.matrix):
+            return self._by_samples(self._held(), guess, count, _EXACT, _STEPS_IN_MEMORY, "f8")
+        reads -= self._removed is None  # the total then takes a read of its own
+        route, dtype = self._route(guess.shape[1]), self.matrix.dtype
+        if route == "rows":
+            return self._by_rows(guess, count, tolerance, reads - 1)
+        if route == "columns":
+            return self._by_samples(self._in_one_read, guess, count, tolerance, reads, dtype)
+        return self._by_samples(self._in_two_reads, guess, count, tolerance, reads // 2, dtype)
+
+    def _route(self, width: int) -> products.Whole:
+        reads_a_step: dict[products.Whole, float] = {None: 2, "columns": 1}
+        if self._removed is not None and len(self.matrix.columns) == 1:
+            reads_a_step["rows"] = 1.4  # with its share of the read that starts it
+        times = {}
+        for whole, reads in reads_a_step.items():
+            needs = products.demand(self.matrix, width, whole)
+            needs = replace(needs, driver_bytes=_iteration_bytes(self.matrix, width))
+            tiling = fitting_tiling(self.matrix, needs, budget())
+            if tiling and (whole is None or tiling.reads == 1):
+                times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
+        return min(times, key=times.__getitem__, default=None)
+
+    def _read(self, columns: Array, *beside: Array, and_back: bool = False) -> tuple[Array, Any]:
+        """Xᵀ·[Sᵀ·columns, beside], and perhaps the way back, as from `products.maps_of`."""
+        centring, first = self.centring, not self.reads
+        self.reads += 1
+        if not first:
+            rows = products.PerRow(centring.transposed(columns, *beside))
+            return products.maps_of(self.matrix, rows, and_back)[:2]
+        few = self._removed is not None
+        rows = products.PerRow(
+            centring.transposed(columns, *beside, centring.averages),
+            self._kept if few else None,
+            centring.anomaly.moment_terms if few and centring.anomaly else None,
+        )
+        maps, back, moments = products.maps_of(self.matrix, rows, and_back)
+        self.mean, self.anomaly_mean = maps[:, -2:].T.copy()
+        if few:
+            spreads = {place: each.spread(centring.anomaly) for place, each in moments.items()}
+            squares = assemble(self.matrix, spreads)
+        else:
+            self.reads += 1
+            variances, _ = column_variances(self.matrix, centring.kept, lambda _: centring.anomaly)
+            squares = variances * len(centring.kept)
+        self.total = float((squares * self.weights**2).sum())
+        return maps[:, :-2], None if back is None else back[:, :-2]
+
+    def _in_one_read(self, columns: Array) -> tuple[Array, Array]:
+        maps, back = self._read(columns, and_back=True)
+        return maps * self.weights[:, None], back
+
+    def _in_two_reads(self, columns: Array) -> tuple[Array, Array]:
+        maps = self.maps(columns)
+        self.reads += 1
+        return maps, products.scores_of(self.matrix, maps * self.weights[:, None])[0]
+
+    def _held(self) -> Callable[[Array], tuple[Array, Array]]:
+        values = read_whole(self.matrix).astype("f8")
+        self.reads += 1
+        averages, origin = self.centring.averages, values[self.centring.kept[0]].copy()
+        values -= origin
+        self.mean, self.anomaly_mean = averages.T @ values + np.outer(averages.sum(axis=0), origin)
+        values *= self.weights
+        slabs = np.array_split(values, 1 + values.size // 1_000_000, axis=1)
+        self.total = float(sum(np.square(self.centring.apply(slab)).sum() for slab in slabs))
+
+        def both_ways(columns: Array) -> tuple[Array, Array]:
+            maps = values.T @ self.centring.transposed(columns)
+            return maps, values @ maps
+
+        return both_ways
+
+    def _by_samples(
+        self,
+        both_ways: Callable[[Array], tuple[Array, Array]],
+        guess: Array,
+        count: int,
+        tolerance: float,
+        steps: int,
+        dtype: Any,
+    ) -> Refined:
+        """Iterate on Z·Zᵀ. `both_ways` turns U into Zᵀ·U and, but for a constant, X·W·Zᵀ·U."""
+
+        def step(columns: Array) -> tuple[Array, ...]:
+            maps, back = both_ways(columns)
+            return maps.astype(dtype, copy=False), self.centring.apply(back), back
+
+        modes = iterate(step, guess.astype("f8"), count, tolerance, steps)
+        # The maps are half a step ahead of the iteration, and so are the scores that go with them.
+        values, rotation = leading(inner(modes.scores, modes.scores), count)
+        rotation = rotation / np.sqrt(values)
+        scores = modes.images[0] @ rotation
+        rotation = rotation @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
+        return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation)
+
+    def _by_rows(self, guess: Array, count: int, tolerance: float, steps: int) -> Refined:
+        """Iterate on Zᵀ·Z. SᵀS mixes rows only along a few terms, whose maps are read first."""
+        centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
+        assert removed is not None
+        weights = self.weights.astype(dtype)[:, None]
+        maps = self._read(guess, removed)[0]
+        origin, width = self.mean.astype(dtype), guess.shape[1]
+        term_maps = (maps[:, width:] - np.outer(origin, removed.sum(axis=0))).astype(dtype)
+        maps = maps[:, :width].astype(dtype, order="C") * weights
+        taken = removed - centring.transposed(centring.apply(removed))  # (I − SᵀS)·removed
+
+        def step(columns: Array) -> tuple[Array, ...]:
+            self.reads += 1
+            raw, images = products.across_rows(self.matrix, self._kept, origin, columns * weights)
+            images -= term_maps @ inner(taken, raw).astype(dtype)
+            images *= weights
+            return centring.apply(raw, dtype), images, raw
+
+        modes = iterate(step, maps, count, tolerance, steps)
+        return self._refined(modes, modes.axes.astype("f8"), modes.images[1].astype("f8"))
+
+    def _refined(self, modes: Modes, axes: Array, raw: Array) -> Refined:
+        uncentred = raw - self.centring.averages[:, 0] @ raw + (self.mean * self.weights) @ axes
+        found = slice(axes.shape[1])
+        return Refined(
+            axes, uncentred, modes.axis_error[found], modes.value_error[found], modes.next_value
+        )

@@ -1,0 +1,1 @@
+"""From an Ensemble to a Sketch."""

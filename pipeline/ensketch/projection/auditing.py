@@ -1,0 +1,179 @@
+"""Projected distances beside exact ones, for all pairs among a sample of the samples."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ensketch.engine.budget import reserved, scratch_folder
+from ensketch.engine.memory import AUDITED_ROWS, Need, require
+from ensketch.engine.pairs import (
+    HEIGHT,
+    TILES_WITH_SUMS,
+    Gathered,
+    Probe,
+    distances_need,
+    gather,
+    gather_need,
+)
+from ensketch.ensemble.model import Ensemble
+from ensketch.kernels.distances import squared_distances
+from ensketch.projection.distortion import MOST_LISTED, Distortion
+from ensketch.sketch.model import Sketch
+from ensketch_storage.location import Location
+from ensketch_storage.shelf import Parcel, Shelf
+
+_RESOLUTION = 32  # rounding errors: a pair this far apart is measured to about half a percent
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of X, ascending, and what a pass must gather to give their exact anomalies."""
+
+    rows: NDArray[np.int64]
+    probe: Probe
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, count: int, seed: int) -> Self:
+        rows = _choose(ensemble, count, seed)
+        sums = ensemble.anomaly.for_rows(rows)[1] if ensemble.anomaly else None
+        return cls(rows, Probe.of(len(ensemble.samples), rows, sums))
+
+    def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
+        """The slots whose samples turned out to hold data; None if the sums were the wrong ones."""
+        kept = np.zeros(len(settled.samples), bool)
+        kept[settled.kept] = True
+        if settled.anomaly and not kept.all():
+            needed, gathered = settled.anomaly.for_rows(self.rows)[1], self.probe.sums
+            if needed.shape != gathered.shape:
+                return None
+            differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
+            if kept[differing].any() or np.isin(differing, settled.lone).any():
+                return None
+        return np.flatnonzero(kept[self.rows])
+
+
+def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:
+    """Random samples, each with the one that follows it in time where there is one."""
+    kept = ensemble.kept
+    if count >= len(kept):
+        return kept
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(kept))
+    if ensemble.anomaly:  # each term that the sample touches costs a sum over the full grid
+        design = max(
+            (step.design for step in ensemble.anomaly.steps), key=lambda each: each.shape[1]
+        )
+        term = design.indices[design.indptr[kept]]
+        order = order[np.argsort(rng.permutation(design.shape[1])[term[order]], kind="stable")]
+    firsts = order[:count]
+    series = ensemble.samples.series[kept]
+    following = np.minimum(firsts + 1, len(kept) - 1)
+    both = np.c_[firsts, np.where(series[following] == series[firsts], following, firsts)].ravel()
+    first_seen = np.sort(np.unique(both, return_index=True)[1])
+    return np.sort(kept.take(both[first_seen[:count]]))
+
+
+def audit_separately(
+    sketch: Sketch,
+    ensemble: Ensemble,
+    count: int,
+    pairs: int | None,
+    seed: int,
+    eps: float | None = None,
+) -> xr.Dataset:
+    """One pass of its own, for `pairs` (None: all) among `count` samples."""
+    sample = Sample.of(ensemble, count, seed)
+    positions = np.searchsorted(ensemble.kept, sample.rows)
+    if reserved() is None:
+        need = audit_need(sketch.k, ensemble, sample)
+        require(need, f"Auditing {len(sample.rows):,} samples", "check fewer pairs")
+    terms = 0 if sample.probe.sums is None else sample.probe.sums.shape[1]
+    column_bytes = len(sample.rows) * ensemble.dtype.itemsize + 8 * terms * TILES_WITH_SUMS
+    with ExitStack() as stack:
+        shelf = Shelf()
+        if not AUDITED_ROWS.holds(column_bytes * ensemble.matrix.n_columns):
+            shelf = Shelf(Location.of(stack.enter_context(scratch_folder())))
+        parcels = gather(ensemble.matrix, sample.probe, shelf)
+        slots = np.arange(len(sample.rows))
+        return _compare(
+            sketch,
+            ensemble,
+            sample,
+            slots,
+            parcels,
+            lambda at: sketch.take(positions[at]),
+            pairs,
+            eps,
+        )
+
+
+def audit_need(k: int, ensemble: Ensemble, sample: Sample) -> Need:
+    count = len(sample.rows)
+    height = min(count, _height(k))
+    listed = 160 * min(count**2 // 2, 2 * MOST_LISTED)  # five columns, joined and then encoded
+    compared = Need(32 * height * k + 80 * height**2 + listed)
+    compared += distances_need(ensemble.matrix, count)
+    return (gather_need(ensemble.matrix, sample.probe) | compared) + Need(48 * ensemble.n_samples)
+
+
+def _height(k: int) -> int:
+    """Samples to compare at once."""
+    return max(64, min(HEIGHT, 8_000_000 // k))
+
+
+def audit_gathered(
+    sketch: Sketch,
+    sample: Sample,
+    slots: NDArray[np.intp],
+    parcels: Sequence[Parcel],
+    projected: NDArray[Any],
+) -> xr.Dataset:
+    """From what the projection's own pass gathered. `projected` has a row for each of `slots`."""
+    return _compare(
+        sketch, sketch.ensemble(), sample, slots, parcels, projected.__getitem__, None, None
+    )
+
+
+def _compare(
+    sketch: Sketch,
+    ensemble: Ensemble,
+    sample: Sample,
+    slots: NDArray[np.intp],
+    parcels: Sequence[Parcel],
+    projected: Callable[[Any], NDArray[Any]],
+    pairs: int | None,
+    eps: float | None,
+) -> xr.Dataset:
+    mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
+    gathered = Gathered(parcels, ensemble.matrix, mixing)
+    positions = np.searchsorted(ensemble.kept, sample.rows[slots])
+    distortion = Distortion(sketch, eps)
+    height = _height(sketch.k)
+    groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
+    for number, later in enumerate(groups):
+        b = projected(later)
+        for earlier in groups[: number + 1]:
+            a = b if earlier is later else projected(earlier)
+            wanted = np.less.outer(earlier, later)
+            if pairs is not None:
+                wanted &= np.add.outer(earlier, later * (later - 1) // 2) < pairs
+            i, j = np.nonzero(wanted)
+            true = gathered.distances(slots[earlier], slots[later])
+            sizes = [np.linalg.norm(rows.astype(float), axis=1) for rows in (a, b)]
+            noise = (
+                np.finfo(sketch.dtype).eps * np.minimum(sizes[0][i], sizes[1][j])
+                + sketch.facts["rounding"]
+            )
+            distortion.add(
+                positions[earlier[i]],
+                positions[later[j]],
+                true[i, j],
+                squared_distances(a, b)[i, j],
+                (_RESOLUTION * noise) ** 2,
+            )
+    return distortion.to_dataset(len(slots))

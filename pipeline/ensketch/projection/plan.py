@@ -1,0 +1,223 @@
+"""The Plan: what a projection will do and cost, worked out from metadata alone."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ensketch.aliases import Memory
+from ensketch.engine.budget import budget, limits, reserved
+from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling
+from ensketch.engine.memory import LIBRARY_BYTES, Need, require
+from ensketch.engine.moments import sums_need, variances_need
+from ensketch.engine.pairs import TILES_WITH_SUMS, distances_need
+from ensketch.engine.progress import format_size
+from ensketch.engine.projection import CHUNK_BYTES, projection_demand, projection_need
+from ensketch.ensemble.field import flat_mask
+from ensketch.ensemble.masks import survey_passes
+from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.opening import as_ensemble
+from ensketch.ensemble.table import Table
+from ensketch.kernels.bounds import default_dim, expected_eps
+from ensketch.kernels.operators import EXACT, Rule, Selection, random_rule
+from ensketch.sketch.request import DEFAULT_EPS, Request, why_exact
+
+AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
+# Measured: labels and order, which are also encoded for the store; each step of an anomaly and its
+# terms' names; a date as an object; and the counts from which a cell's mask is found.
+_SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 55, 15, 100, 260, 24
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Table):
+    ensemble: Ensemble
+    request: Request
+    kind: str
+    """As requested, or "exact" where projecting would not reduce the data."""
+    rule: Rule
+    tiling: Tiling
+    peak_memory: int
+
+    @property
+    def k(self) -> int:
+        return self.rule.k
+
+    @property
+    def exact(self) -> bool:
+        return self.kind == EXACT
+
+    @property
+    def n_samples(self) -> int:
+        return self.ensemble.n_samples
+
+    @property
+    def n_features(self) -> int:
+        """Before masking: missing cells are found during the pass."""
+        return self.ensemble.n_features
+
+    @property
+    def eps(self) -> float:
+        """As requested or, for an explicit k, what all pairs keep to with 99% confidence."""
+        return self.request.eps or expected_eps(self.n_samples, self.k)
+
+    @property
+    def reduction(self) -> float:
+        return self.n_features / self.k
+
+    @property
+    def output_bytes(self) -> int:
+        return self.n_samples * self.k * self.ensemble.dtype.itemsize
+
+    @property
+    def passes(self) -> int:
+        """Reads of the input, if its mask is fixed."""
+        return len(survey_passes(self.ensemble)) + self.tiling.reads
+
+    @property
+    def chunk_rows(self) -> int:
+        n = len(self.ensemble.samples)
+        most = max(1, CHUNK_BYTES // (self.k * self.ensemble.dtype.itemsize))
+        tile_rows = self.tiling.layouts[0].tile_rows
+        # Chunks that lie within one tile are written once, by that tile.
+        within = (
+            rows for rows in range(min(most, tile_rows), most // 4, -1) if not tile_rows % rows
+        )
+        return next(within, -(-n // -(-n // most)))
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "n_samples n_features k kind exact eps reduction output_bytes peak_memory passes"
+        ensemble = self.ensemble
+        members = ensemble.samples.run_labels.get("member")
+        return {name: getattr(self, name) for name in names.split()} | {
+            "input_bytes": ensemble.nbytes,
+            "workers": self.tiling.threads,
+            "variables": [field.name for field in ensemble.fields],
+            "weights": [field.weighting for field in ensemble.fields],
+            "sample_dims": ensemble.samples.dims,
+            "members": [] if members is None else list(dict.fromkeys(map(str, members.values))),
+        }
+
+    def rows(self) -> list[tuple[str, str]]:
+        size = f"{self.k:,}, {self.kind}: {self.reduction:.3g}× smaller, for eps={self.eps:g}"
+        if self.exact:
+            size = f"{self.k:,}: {why_exact(self.request, len(self.ensemble.samples), self.k)}"
+        reads = self.tiling.reads
+        work = "projection and audit" + (
+            f", decoding each chunk {reads} times" if reads > 1 else ""
+        )
+        return [
+            *self.ensemble.rows(),
+            ("features", f"{self.n_features:,}, less any that are missing"),
+            ("k", size),
+            ("output", format_size(self.output_bytes)),
+            ("peak memory", f"{format_size(self.peak_memory)} on {self.tiling.threads} threads"),
+            ("passes", f"{self.passes} ({'; '.join([*survey_passes(self.ensemble), work])})"),
+        ]
+
+
+def plan(
+    data: Any,
+    eps: float | None = None,
+    k: int | None = None,
+    *,
+    kind: str = "fourier",
+    seed: int = 0,
+    in_memory: bool = False,
+    workers: int | None = None,
+    memory: Memory = None,
+) -> Plan:
+    """What `project` would do with these arguments: k, sizes, peak memory and passes.
+
+    `in_memory` plans for a sketch without a store. A job that cannot fit raises InputError.
+    """
+    request = Request.checked(eps, k, kind, seed)
+    with limits(workers, memory):
+        return plan_for(as_ensemble(data), request, in_memory)
+
+
+def plan_for(
+    ensemble: Ensemble, request: Request, in_memory: bool, earlier: list[Layout] | None = None
+) -> Plan:
+    """`earlier` is the cut of a run to resume, which is kept if it still fits."""
+    kind, k = request.kind, request.k
+    if k is None and kind != EXACT:
+        k = default_dim(len(ensemble.samples), request.eps or DEFAULT_EPS)
+        kind = EXACT if k >= ensemble.n_features else kind
+    if k is None or kind == EXACT:
+        rule = _exact_rule(ensemble)
+    else:
+        rule = random_rule(kind, k, request.seed)
+
+    demand = _demand(ensemble, rule, in_memory)
+    need = _need(ensemble, demand) | _audit_need(ensemble, demand)
+    if reserved() is None:
+        what = f"Projecting {ensemble.n_samples:,} samples to k={rule.k:,}"
+        require(need, what, "pass store= to keep the sketch on disk" if in_memory else "")
+    allowed = budget()
+    tiling = choose_tiling(ensemble.matrix, demand, allowed, earlier)
+    peak = allowed.held + LIBRARY_BYTES + need.shared + allowed.threads * need.per_task
+    return Plan(ensemble, request, kind, rule, tiling, max(tiling.peak_memory, int(peak)))
+
+
+def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
+    """For a sketch in a store without an audit, with the default operator or, with no k, exact."""
+    rule = _exact_rule(ensemble) if k is None else random_rule("fourier", k, 0)
+    return _need(ensemble, _demand(ensemble, rule, in_memory=False))
+
+
+def moment_terms(ensemble: Ensemble) -> int:
+    """How many sums of each cell give the variance of its anomalies."""
+    terms = sum(_terms_by_step(ensemble))
+    return 2 * terms if ensemble.options.base_period else terms
+
+
+def _terms_by_step(ensemble: Ensemble) -> list[int]:
+    return [step.design.shape[1] for step in ensemble.anomaly.steps] if ensemble.anomaly else []
+
+
+def _exact_rule(ensemble: Ensemble) -> Rule:
+    return Selection(np.flatnonzero(flat_mask(ensemble.fields)))
+
+
+def _bookkeeping(ensemble: Ensemble) -> int:
+    """The bytes that grow with the samples and the cells, apart from their values."""
+    samples = ensemble.samples
+    dates = len(np.unique(samples.step_keys)) if samples.dated else 0
+    held = len(samples) * _SAMPLE_BYTES + dates * _DATE_BYTES
+    return held + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
+
+
+def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
+    n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
+    terms = sorted(_terms_by_step(ensemble))
+    held = _bookkeeping(ensemble) + n * _STEP_BYTES * len(terms) + _TERM_BYTES * sum(terms)
+    # The audit sums the terms that its samples touch, and chooses them to share the rarest.
+    sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
+    sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])
+    if in_memory:
+        held += rule.k * (n * itemsize + 24 * sum(terms))
+        held += d * (min(AUDITED_SAMPLES, n) * itemsize + 8 * min(n, sums * TILES_WITH_SUMS))
+    return replace(
+        projection_demand(rule, ensemble.dtype, shift=bool(terms)),
+        tile_copy=min(1.0, 2 * AUDITED_SAMPLES / n),
+        gathered_bytes=8 * sums,
+        driver_bytes=held,
+        rows_held=in_memory,
+    )
+
+
+def _audit_need(ensemble: Ensemble, demand: Demand) -> Need:
+    audited = min(AUDITED_SAMPLES, ensemble.matrix.n_rows)
+    projected = 4 * audited * demand.row_bytes  # as read, joined, and in float64
+    return distances_need(ensemble.matrix, audited) + Need(projected + demand.driver_bytes)
+
+
+def _need(ensemble: Ensemble, demand: Demand) -> Need:
+    matrix, surveys = ensemble.matrix, survey_passes(ensemble)
+    other = Need()
+    if "cell means" in surveys:
+        other |= sums_need(matrix)
+    if "variances" in surveys:
+        other |= variances_need(matrix, moment_terms(ensemble))
+    reading = projection_need(matrix, demand, bool(ensemble.climatology))
+    return reading | (other + Need(demand.driver_bytes))

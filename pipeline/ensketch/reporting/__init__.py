@@ -1,0 +1,1 @@
+"""The page that gathers the results of a sketch."""

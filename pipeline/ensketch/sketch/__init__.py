@@ -1,0 +1,1 @@
+"""The Sketch, what ties results to it, and its stored form."""
