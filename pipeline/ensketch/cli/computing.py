@@ -1,6 +1,7 @@
 """The options that every computing command takes."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Computing:
     """KEY=VALUE, over the preset or file, such as queue=compute. May be repeated."""
     scheduler: str | None = None
     """Use a running Dask scheduler: its address or its scheduler file."""
+    verbose: Switch = False
+    """Tell on stderr which layout and which routes were chosen."""
     json: Switch = False
     """Print one JSON object on stdout."""
 
@@ -41,7 +44,8 @@ class Computing:
         from ensketch.engine.progress import show_progress
 
         collector.resume()
-        with limits(self.workers, self.memory), show_progress(True), self._client():
+        told = _logging_to_stderr() if self.verbose else nullcontext()
+        with told, limits(self.workers, self.memory), show_progress(True), self._client():
             yield
 
     def cluster_settings(self) -> "Settings":
@@ -83,6 +87,20 @@ class Computing:
     def show(self, facts: Mapping[str, Any], text: str) -> None:
         """Print `facts` under --json, else `text`."""
         print(as_json(facts) if self.json else text)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("ensketch"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def as_json(facts: Mapping[str, Any]) -> str:

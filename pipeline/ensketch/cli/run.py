@@ -45,7 +45,7 @@ def run(
     config
         A TOML file whose keys are these flags, and `source`. Flags win over it.
     analyses
-        The commands of some analyses, or none. Default: all that suit the data.
+        The commands of some analyses, or none. Default: the usual ones that suit the data.
     option
         A flag of one analysis, as in eof.n-modes=5. May be repeated.
     report

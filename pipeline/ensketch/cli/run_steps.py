@@ -52,7 +52,8 @@ class Step:
 
 
 def chosen(analyses: Sequence[str] | None) -> list[str]:
-    return [name.strip() for text in analyses or ANALYSES for name in text.split(",")]
+    usual = [name for name, each in ANALYSES.items() if each.by_default]
+    return [name.strip() for text in analyses or usual for name in text.split(",")]
 
 
 def steps_of(analyses: Sequence[str] | None, options: Sequence[str] | None) -> list[Step]:

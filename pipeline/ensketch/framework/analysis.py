@@ -61,6 +61,8 @@ class Analysis(Generic[Own]):
     """How to read the figure."""
     in_run: bool = True
     """Whether `ensketch run` can be asked for it."""
+    by_default: bool = True
+    """Whether `ensketch run` does it unasked."""
     takes_raw_data: bool = True
     """Whether its command takes unprojected data in place of a sketch."""
     guiding_k: Callable[[Own], int | None] = lambda options: None

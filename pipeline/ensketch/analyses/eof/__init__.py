@@ -34,13 +34,13 @@ ANALYSIS = Analysis(
         "mode",
         {
             "explained_variance_ratio": ("variance", ".2%"),
-            "north_error": ("± North", ".2%"),
+            "north_error_serial": ("± North", ".2%"),
             "separated": ("separated", ""),
         },
     ),
     title="EOFs",
-    guide="A map is the anomaly that goes with one standard deviation of its score. Modes whose "
-    "error bars reach a neighbour may be mixtures of one another.",
+    guide="A map is the anomaly that goes with one standard deviation of its score. A mode that "
+    "is not separated from its neighbours may be a mixture of them.",
     guiding_k=lambda options: max(GUIDING_K, 4 * options.n_modes) if options.refine else None,
 )
 eof = public_function(ANALYSIS, EofOptions, __name__)

@@ -4,6 +4,8 @@ import numpy as np
 
 from ensketch.array_types import Array
 
+SEPARATION_LEVEL = 0.05
+
 
 def effective_samples(scores: Array, series: Array, moments: Array) -> float:
     """How many independent Gaussian samples would fix the variance of these scores as well.

@@ -4,6 +4,11 @@ import numpy as np
 import xarray as xr
 
 from ensketch.analyses.eof.options import GUIDING_K, EofOptions
+from ensketch.analyses.eof.separation import (
+    SEPARATION_LEVEL,
+    effective_samples,
+    separation_p_values,
+)
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
 from ensketch.engine.rows import held
@@ -11,7 +16,7 @@ from ensketch.ensemble.field import on_grids
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
-from ensketch.kernels.red_noise import persistence
+from ensketch.framework.moments import moments_of
 from ensketch.linalg.eigen import signs
 from ensketch.linalg.principal import principal_axes, principal_need, rough_need, rough_scores
 from ensketch.linalg.refining import (
@@ -134,22 +139,20 @@ def _mode_variables(sketch: Sketch, scores: Array, total: float, following: floa
     """`total` and `following` are sums of squares: of the data, and of the next mode."""
     n, squares = len(scores), np.square(scores).sum(axis=0)
     shares = squares / total
-    products, norms = persistence(scores, np.r_[False, np.diff(sketch.segments) == 0])
-    memory = products / np.where(norms > 0, norms, 1)
-    effective = np.maximum(1, n * (1 - memory**2) / (1 + memory**2))
-    serial = shares * np.sqrt(2 / effective)
-    gaps = np.r_[np.inf, -np.diff(shares, append=following / total)]
+    moments = moments_of(sketch)
+    effective = np.array([effective_samples(each, sketch.series, moments) for each in scores.T])
+    serial, chance = (
+        shares * np.sqrt(2 / effective),
+        separation_p_values(np.r_[squares, following], effective),
+    )
     return {
         "explained_variance": ("mode", squares / (n - 1), "variance of the scores"),
         "explained_variance_ratio": ("mode", shares, "share of the total variance"),
         "total_variance": ((), total / (n - 1), "variance of all weighted cells together"),
         "north_error": ("mode", shares * np.sqrt(2 / n), "North's error of the share"),
-        "north_error_serial": ("mode", serial, "the same, allowing for serial correlation"),
-        "separated": (
-            "mode",
-            np.minimum(gaps[:-1], gaps[1:]) > serial,
-            "apart from its neighbours",
-        ),
+        "north_error_serial": ("mode", serial, "the same, for correlated samples"),
+        "p_separated": ("mode", chance, "p-value that its variance equals a neighbour's"),
+        "separated": ("mode", chance <= SEPARATION_LEVEL, "apart from both its neighbours"),
         "scores": (("sample", "mode"), scores, "principal components"),
     }
 
