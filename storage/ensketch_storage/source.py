@@ -1,9 +1,9 @@
 """One file, store or object, described the same way whatever its format."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ GLOBAL_ATTRIBUTES = (
     *("variant_label", "driving_variant_label", "driving_model_ensemble_member"),
     *("realization", "initialization_method", "physics_version"),
     *("version", "table_id", "frequency", "grid_label"),
-    "config_calendar_type",
+    *("config_calendar_type", "source"),
 )
 """All that `Source.attrs` is sure to have: HDF5 is slow to give the others."""
 
@@ -39,6 +39,14 @@ class Variable:
     """Whether NetCDF's default fill for its type stands for no value."""
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """The stored type and packing, where xarray has unpacked the values already."""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    def holding(self, values: NDArray[Any], dims: tuple[str, ...]) -> Self:
+        """A variable with these stored numbers on `dims`, and this one's attributes."""
+        return replace(self, dims=dims, shape=values.shape, load=values.copy)
 
     @property
     def values(self) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from cf_units import Unit
 import ensketch as es
 from climate import exactly
 from ensketch.ensemble.times import clock_of, iso_date, shifted
+from ensketch_storage import netcdf4
 
 EDGES = np.r_[0, np.cumsum(np.tile([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], 2))] * 1.0
 BOUNDS = np.c_[EDGES[:-1], EDGES[1:]]
@@ -123,7 +124,7 @@ def test_bounds_of_a_long_axis(tmp_path, place):
 
 
 def test_means_that_seem_to_have_lost_their_bounds_are_a_question():
-    with pytest.raises(es.InputError, match=r"bounds \(edges\) are gone.*whole Dataset"):
+    with pytest.raises(es.InputError, match=r"bounds \(edges\) are gone.*Dataset that have"):
         es.open_ensemble(xr.decode_cf(means(ENDS))["v"])
 
 
@@ -345,3 +346,33 @@ def test_trend_and_base_period_of_forecasts():
     slope, offset = np.polyfit(days[days < 366], values[days < 366], 1)
     found = exactly(data, anomaly="trend", base_period=(2000, 2000)).projection
     np.testing.assert_allclose(found, values - np.outer(days, slope) - offset, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "marked", "step", "moved"),
+    [({"source": "CAM"}, 0, 1, 0), ({}, 1, 1, 0), ({}, 0, 1, 0.5), ({"source": "CAM"}, 1, 30, 0.5)],
+)
+def test_unmarked_fields_are_instants_where_means_are_marked(tmp_path, attrs, marked, step, moved):
+    ends = step * np.arange(1.0, 5)
+    file = means(ends, np.c_[ends - step, ends]).assign_attrs(attrs)
+    file["u"] = file["v"].drop_attrs(deep=False)
+    file.drop_vars([] if marked else "v").to_netcdf(tmp_path / "a.nc")
+    with xr.open_dataset(tmp_path / "a.nc") as opened:
+        assert dates(tmp_path, var="u") == dates(opened["u"]) == noleap(ends - moved * step)
+
+
+def test_stamps_that_the_user_moved_back_are_not_moved_again(tmp_path):
+    means(ENDS).to_netcdf(tmp_path / "a.nc")
+    with xr.open_dataset(tmp_path / "a.nc") as opened:
+        starts = opened["time"].copy(data=opened["edges"].values[:, 0])
+        assert dates(opened["v"].assign_coords(time=starts)) == noleap(STARTS)
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_even_steps_spare_reading_all_bounds(tmp_path, monkeypatch, gap):
+    ends = np.delete(np.arange(1.0, 200), [50] * gap)
+    means(ends, np.c_[ends - 1, ends]).to_netcdf(tmp_path / "a.nc")
+    loaded, load = [], netcdf4._load
+    monkeypatch.setattr(netcdf4, "_load", lambda file, key: loaded.append(key) or load(file, key))
+    assert dates(tmp_path) == noleap(ends - 0.5)
+    assert ("edges" in loaded) == gap

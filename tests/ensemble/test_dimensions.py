@@ -28,6 +28,8 @@ def bare(dims, **coords):
         bare("time s_rho eta_rho xi_rho"),
         bare("time a lat lon", a=("a", [1, 2, 3], {"units": "hPa"})),
         bare("time a lat lon", a=("a", [1, 2, 3], {"positive": "down"})),
+        bare("time a nj ni", thickness=("a", [1, 2, 3], {"units": "m"})),
+        bare("time theta phi", theta=[1, 2, 3], phi=[1, 2, 3]),
         bare("time lev a", lat=("a", [1.0, 2, 3])),
         bare("time number", lat=("number", [1.0, 2, 3])),
         xr.DataArray(np.ones((3, 3, 3, 3))),
@@ -143,3 +145,12 @@ def test_the_audit_leaves_out_samples_that_turn_out_to_be_lone():
     data[1:, :12] = np.nan
     sketch = es.project(es.open_ensemble(data, anomaly="month+ensemble-mean", weights=None), k=4)
     assert_audited(sketch.audit, as_matrix((data - data.mean("member"))[:, 12:], False), 1e-6)
+
+
+def test_a_dimension_of_members_is_shown_once():
+    assert "(number × time)" in repr(es.open_ensemble(DATA.rename(member="number")))
+
+
+def test_the_catchment_of_a_gauge_is_not_its_weight():
+    area = "gauge", [1.0, 50, 900], {"units": "km2", "long_name": "drainage area"}
+    assert es.open_ensemble(bare("time gauge", area=area)).fields[0].weighting == "none"

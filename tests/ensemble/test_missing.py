@@ -148,7 +148,7 @@ def test_a_range_that_is_void_or_unpacked_loses_nothing(tmp_path, kind, attrs):
     assert exactly(write(tmp_path / "a.nc", small(kind), attrs)).projection.shape == (8, 30)
 
 
-@pytest.mark.parametrize("most", [48, 0.5])
+@pytest.mark.parametrize("most", [48, 2])
 def test_a_range_that_cuts_through_the_data_is_a_question(tmp_path, most):
     values = small("f4")
     path = write(tmp_path / "a.nc", values, {"valid_max": most})
@@ -157,6 +157,16 @@ def test_a_range_that_cuts_through_the_data_is_a_question(tmp_path, most):
     assert exactly(path, valid_range="ignore").n_features == 30
     found = read(path, valid_range="apply")
     np.testing.assert_array_equal(np.isnan(found), values.reshape(8, -1) > most)
+
+
+def test_a_range_that_no_value_obeys_is_ignored_unless_applied(tmp_path):
+    path = write(tmp_path / "a.nc", small("f4", 1e20), {"valid_range": [0.0, 60.0]})
+    with xr.open_dataset(path) as opened:
+        kelvin = (opened["v"] + 273).assign_attrs(opened["v"].attrs)
+    np.testing.assert_allclose(read(kelvin), read(path) + 273, rtol=1e-6)
+    assert exactly(kelvin).n_features == 28
+    with pytest.raises(es.InputError, match="Every value"):
+        exactly(kelvin, valid_range="apply")
 
 
 def test_the_range_of_data_that_xarray_unpacked(tmp_path):

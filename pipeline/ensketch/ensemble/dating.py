@@ -27,7 +27,9 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 
 _WHOLE_TIMES = ("xtime", "times", "time")  # of MPAS and WRF, where a restart may repeat a step
+_INSTANT = {"point", "instantaneous"}
 _SPOT_CHECKS = 8
+_FEW_STEPS = 64
 _SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bounds are not its own
 
 
@@ -68,40 +70,43 @@ def _stamps(variable: Variable) -> Stamps | None:
 
 
 def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock | None:
-    """The times of the variables named `fields`, which share theirs if any of them is a mean."""
+    """The times of the variables named `fields`, mid-interval where means are end-stamped."""
     model = source.attrs.get("config_calendar_type")  # MPAS
     if model and not time.text("calendar") and time.dtype.kind not in "iuf":
         time = replace(time, attrs={**time.attrs, "calendar": model})
     clock = read_clock(time, source.name)
-    own = [source.variables[name] for name in fields if name in source.variables]
-    if clock is None or (own and all(_is_instantaneous(each, time.name) for each in own)):
-        return clock
-    return _within_intervals(clock, time, source)
-
-
-def _is_instantaneous(variable: Variable, time: str) -> bool:
-    """Whether `cell_methods` says that its values hold at their stamps, not over intervals."""
-    text = re.sub(r"\(.*?\)", "", variable.text("cell_methods"))
-    methods = re.findall(rf"\b(?:time|{re.escape(time)}):\s*(?:\w+:\s*)*(\w+)", text, re.I)
-    return bool(methods) and set(methods) <= {"point", "instantaneous"}
-
-
-def _within_intervals(clock: Clock, time: Variable, source: Source) -> Clock:
-    """`clock`, read from `time`, at the middle of its bounds if it would date them wrongly."""
-    stamps = clock.keys
-    if not clock.calendar or _mid_month(stamps):  # spares most of CMIP a second read of each file
+    if not (clock and clock.calendar) or _mid_month(clock.keys):
+        return clock  # which spares most of CMIP a second read of each file
+    methods = [_methods(source.variables[n], time.name) for n in fields if n in source.variables]
+    if methods and all(each and each <= _INSTANT for each in methods):
         return clock
     names = [time.text("climatology"), time.text("bounds")]
     names += [f"{time.name}_{ending}" for ending in ("bnds", "bounds", "bound")]
     bounds = next((source.variables[name] for name in names if name in source.variables), None)
     if bounds is None:
-        return _without_bounds(clock, time, source) if time.text("bounds") else clock
-    if _plainly_inside(time, bounds):
+        return _without_bounds(clock, time, fields, source.name) if time.text("bounds") else clock
+    bounds = _spot_checked(time, bounds)
+    if not (edges := bounds and _edges(bounds, time, clock, source)):
         return clock
-    edges = _edges(bounds, time, clock, source)
-    if edges is None:
+    unmarked = methods and all(each <= _INSTANT for each in methods)
+    if unmarked and np.max(edges[1] - edges[0]) < 27 * DAY and _marks_means(source, time.name):
         return clock
-    return replace(clock, keys=_centred(stamps, *edges, clock.calendar, bounds.name == names[0]))
+    cyclic = names[0] in source.variables
+    return replace(clock, keys=_centred(clock.keys, *edges, clock.calendar, cyclic))
+
+
+def _methods(variable: Variable, time: str) -> set[str]:
+    """The variable's `cell_methods` along time, such as "mean" or "point"."""
+    text = re.sub(r"\(.*?\)", "", variable.text("cell_methods"))
+    return set(re.findall(rf"\b(?:time|{re.escape(time)}):\s*(?:\w+:\s*)*(\w+)", text, re.I))
+
+
+def _marks_means(source: Source, time: str) -> bool:
+    """Whether this source marks its means, so that a field without a mark is instantaneous."""
+    if str(source.attrs.get("source")).startswith(("CAM", "E3SM Atmosphere")):
+        return True
+    variables = source.variables.values() if source.location else ()  # xarray may drop the marks
+    return any(_methods(each, time) - _INSTANT for each in variables)
 
 
 def _mid_month(stamps: Stamps) -> bool:
@@ -109,10 +114,11 @@ def _mid_month(stamps: Stamps) -> bool:
     return len(stamps) > 1 and bool(middle.all() and np.diff(stamps // MONTH).all())
 
 
-def _plainly_inside(time: Variable, bounds: Variable) -> bool:
-    """Whether a few stamps, spread over the axis, lie inside bounds that count as they do.
+def _spot_checked(time: Variable, bounds: Variable) -> Variable | None:
+    """The bounds, or None if a few stamps, spread over the axis, lie inside theirs.
 
-    NetCDF keeps each pair of bounds in a chunk of its own, so reading them all is slow.
+    NetCDF keeps each pair of bounds in a chunk of its own, so reading them all is slow. Even steps
+    whose sampled bounds run from one stamp to the next are taken to do so throughout.
     """
     if not (
         time.dims
@@ -121,12 +127,20 @@ def _plainly_inside(time: Variable, bounds: Variable) -> bool:
         and bounds.text("units") in ("", time.text("units"))
         and not time.text("climatology")
     ):
-        return False
-    steps = time.shape[0]
-    rows = np.linspace(0, steps - 1, min(steps, _SPOT_CHECKS)).astype(np.int64)
-    stored = bounds.values[rows] if steps <= 64 else values_at(bounds, [rows, range(2)])
-    (low, high), stamps = unpacked(stored, bounds).T, plain_values(time)[rows]
-    return bool(((low <= stamps) & (stamps < high)).all())
+        return bounds
+    stamps = plain_values(time)
+    if len(stamps) <= _FEW_STEPS:
+        low, high = plain_values(bounds).T
+        return None if ((low <= stamps) & (stamps < high)).all() else bounds
+    rows = np.linspace(0, len(stamps) - 1, _SPOT_CHECKS).astype(np.int64)
+    low, high = unpacked(values_at(bounds, [rows, range(2)]), bounds).T
+    if ((low <= stamps[rows]) & (stamps[rows] < high)).all():
+        return None
+    starts, steps = np.r_[low[0], stamps[:-1]], np.diff(stamps)
+    even = 0 < steps.max() < 1.15 * steps.min()  # months have 28 to 31 days
+    if even and np.array_equal([low, high], [starts[rows], stamps[rows]]):
+        return replace(bounds.holding(np.c_[starts, stamps], bounds.dims), attrs={})
+    return bounds
 
 
 def _edges(
@@ -203,11 +217,11 @@ def _accumulating(low: Stamps, high: Stamps) -> bool:
     return len(starts) < len(ends)
 
 
-def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
+def _without_bounds(clock: Clock, time: Variable, fields: Sequence[str], origin: str) -> Clock:
     """A clock whose declared bounds are gone, as they are from any DataArray."""
     stamps, calendar = clock.keys, str(clock.calendar)
     monthly = not (stamps % MONTH).any()
-    if stored := _as_stored(time):
+    if stored := _as_stored(time, fields):
         before, after = stored
         order = np.argsort(before)
         places = order[np.searchsorted(before, stamps, sorter=order).clip(max=len(order) - 1)]
@@ -215,8 +229,8 @@ def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
             return replace(clock, keys=after[places])
         # Joined files remember only the first, whose last interval must stand for the others.
         half = int(np.diff(microseconds(np.r_[after[-1], before[-1]], calendar))[0])
-        if half > 13 * DAY and not monthly:  # the user has moved them already
-            return clock
+        if stamps[0] < before[0] or (half > 13 * DAY and not monthly):
+            return clock  # the user has moved them already
         if half > 13 * DAY:
             low = stamps - round(2 * half / (30.4 * DAY)) * MONTH
             return replace(clock, keys=_centred(stamps, low, stamps, calendar, cyclic=False))
@@ -224,14 +238,14 @@ def _without_bounds(clock: Clock, time: Variable, source: Source) -> Clock:
         return replace(clock, keys=np.where(before[places] == stamps, after[places], moved))
     if monthly and len(stamps) > 11 and stamps.min() % YEAR == MONTH:  # from 1 February on
         raise InputError(
-            f"The {time.name} of {source.name} seems to mark the end of each mean, as CESM's does, "
-            f"and its bounds ({time.text('bounds')}) are gone. Pass the files or the whole Dataset "
-            f'with var= (--var), or remove the "bounds" attribute if the dates are right.'
+            f"The {time.name} of {origin} seems to mark the end of each mean, as CESM's does, "
+            f"and its bounds ({time.text('bounds')}) are gone. Pass files or a Dataset that have "
+            'them, with var= (--var); or correct the dates and remove the "bounds" attribute.'
         )
     return clock
 
 
-def _as_stored(time: Variable) -> tuple[Stamps, Stamps] | None:
+def _as_stored(time: Variable, fields: Sequence[str]) -> tuple[Stamps, Stamps] | None:
     """The stamps in the file that xarray took `time` from, and the dates that they stand for."""
     path = Path(time.text("bounds_file"))
     try:
@@ -242,6 +256,6 @@ def _as_stored(time: Variable) -> tuple[Stamps, Stamps] | None:
         return None
     for each in origin.variables.values():  # the axis may have been renamed since
         if each.text("bounds") == time.text("bounds") and (stamps := _stamps(each)) is not None:
-            clock = sample_clock(origin, each, [])
+            clock = sample_clock(origin, each, fields)
             return (stamps, clock.keys) if clock else None
     return None

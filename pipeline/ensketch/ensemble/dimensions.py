@@ -21,11 +21,12 @@ _ACROSS = re.compile(
     r"|face|tile|elem(ent)?|point|pixel|station|site|location|region|basin|grid(cell|point)?|space"
     r"|feature|component|pc|eof)s?(_.*|\d+|dim|axis.*|[tuvwcghq])?|n?[ij](_.*|dim|\d*)"
     r"|(phony_)?dim_?\d+|values|modes?|width|nf|rgrid|nod2|(xi|eta)_.*|(south_north|west_east).*"
-    r"|(north|east)ing|l(a?nd)(grid|points?)?"
+    r"|(north|east)ing|phi|l(a?nd)(grid|points?)?"
 )
 _UPWARD = re.compile(
     r".*(lev|layer|depth|height|soil|sigma|hybrid|isobaric|pressure).*|n?lay|pres"
     r"|n?[zkp][tlwicf]?\d*(_.*|dim|axis.*)?|(s|st|sw|lv)_.*|alt(itude)?|bottom_top.*|p(full|half)"
+    r"|theta|radius"
 )
 _DISTANCE_OR_PRESSURE = re.compile(
     r"(?i)[ck]?m|(centi|kilo)?met(er|re)s?|[hk]?pa|(m|milli|d|deci)b(ars?)?|deg.*|rad(ians?)?"
@@ -113,7 +114,7 @@ def require_placed(name: str, grid: Grid, sources: Sequence[Source]) -> None:
 def _place(dim: str, source: Source) -> str | None:
     """For a dimension of a map or a list of places "across", for levels "up", else None."""
     role, own = role_of(dim, source), source.variables.get(dim)
-    axis, units = (own.text(key) if own else "" for key in ("axis", "units"))
+    axis = own.text("axis") if own else ""
     if role == "level" or (own and (own.text("positive") or own.text("formula_terms"))):
         return "up"
     if role in ("lat", "lon") or axis.upper() in ("X", "Y") or (own and own.text("compress")):
@@ -123,9 +124,10 @@ def _place(dim: str, source: Source) -> str | None:
         for key, each in source.variables.items()
     ) or _ACROSS.fullmatch(dim.lower()):
         return "across"
-    return (
-        "up" if _UPWARD.fullmatch(dim.lower()) or _DISTANCE_OR_PRESSURE.fullmatch(units) else None
-    )
+    # A coordinate beside the dimension may tell, as the thicknesses of ice categories do.
+    units = [each.text("units") for each in source.variables.values() if each.dims == (dim,)]
+    upward = _UPWARD.fullmatch(dim.lower()) or any(map(_DISTANCE_OR_PRESSURE.fullmatch, units))
+    return "up" if upward else None
 
 
 def as_option(dims: Sequence[str]) -> str:

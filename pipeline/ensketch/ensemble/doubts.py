@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +10,17 @@ from numpy.typing import NDArray
 from ensketch.engine.matrix import Piece
 from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
+from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.options import NONE
 from ensketch.kernels.oddities import Oddities, Tally
 from ensketch_storage.chunked import absent_chunks
 from ensketch_storage.errors import DamagedError, InputError
 
-if TYPE_CHECKING:
-    from ensketch.ensemble.model import Ensemble
-
 _FEWEST_VALUES = 10  # fewer show no range for a number to stand out from
 _ALL_REAL = f'fill_value="{NONE}" (--fill-value {NONE})'
 
 
-def require_plain_values(ensemble: "Ensemble", census: Census) -> None:
+def require_plain_values(ensemble: Ensemble, census: Census) -> None:
     """Raise if data may have been taken for missing, or a fill for data."""
     options = ensemble.options
     for number, found in sorted(census.oddities.items()):
@@ -52,7 +49,7 @@ def _some(tally: Tally, name: str) -> str:
     return f"{tally.count:,} values of {name}, such as the stored number {tally.values[0]:.7g},"
 
 
-def _require_no_giant(ensemble: "Ensemble", number: int, found: Oddities) -> None:
+def _require_no_giant(ensemble: Ensemble, number: int, found: Oddities) -> None:
     if dwarfing := found.dwarfing():
         (value, times, row, cell), rest = dwarfing
         piece = next(each for each in ensemble.pieces[number] if row in each.rows)
@@ -61,14 +58,10 @@ def _require_no_giant(ensemble: "Ensemble", number: int, found: Oddities) -> Non
         text = str(int(value)) if piece.array.dtype.kind in "iu" else text
         sample = ensemble.samples.name(row) or f"row={row}"
         place = f"{sample} {_cell_name(ensemble.fields[number], cell)}"
+        more = f" and in {times - 1:,} more places" if times > 2 else " and once more" * (times - 1)
         raise InputError(
-            f"{piece.array.name} holds {text} at {place}"
-            + (
-                f" and in {times - 1:,} more places"
-                if times > 2
-                else " and once more" * (times - 1)
-            )
-            + f", while no other stored number exceeds {rest:.4g} in size. If it stands for no "
+            f"{piece.array.name} holds {text} at {place}{more}, far from all other stored "
+            f"numbers (none exceeds {rest:.4g} in size). If it stands for no "
             f"value, pass fill_value={text} (--fill-value={text}); if it is real, {_ALL_REAL}."
         )
 
@@ -82,7 +75,7 @@ def _cell_name(field: Field, cell: int) -> str:
 
 
 def require_no_lost_chunk(
-    ensemble: "Ensemble", census: Census, gaps: Sequence[NDArray[np.float64]]
+    ensemble: Ensemble, census: Census, gaps: Sequence[NDArray[np.float64]]
 ) -> None:
     """Raise if absent chunks are all that keeps some cell from being complete.
 

@@ -120,3 +120,22 @@ def mask_was_fixed(before: Ensemble, census: Census) -> bool:
     holes = split_cells(before.fields, assemble(before.matrix, census.holes))
     pairs = zip(before.fields, holes, strict=True)
     return not any((f.used & (n - kept < counts) & (counts < n)).any() for f, counts in pairs)
+
+
+def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
+    """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
+    require_plain_values(ensemble, census)
+    kept = census.rows_with_data(len(ensemble.samples))
+    holes = split_cells(ensemble.fields, assemble(ensemble.matrix, census.holes))
+    empty = len(ensemble.samples) - len(kept)
+    pairs = zip(ensemble.fields, holes, strict=True)
+    gaps = [np.where(each.used, counts - empty, np.nan) for each, counts in pairs]
+    require_no_lost_chunk(ensemble, census, gaps)
+    for each, counts in zip(ensemble.fields, gaps, strict=True):
+        lacking = np.count_nonzero(counts > 0)
+        if not len(kept) or (lacking and each.fill is None):
+            raise InputError(
+                f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
+                'the sketch uses; fill them, or make the sketch with missing="mean".'
+            )
+    return kept

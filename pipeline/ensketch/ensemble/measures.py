@@ -14,6 +14,7 @@ _SQUARED = re.compile(
 )
 _CUBED = re.compile(rf"{_LENGTH} ?((\^|\*\*|\+)?3|³)|cubic[ _]{_LENGTH}")
 _FACTOR = re.compile(r"w|wgts?|weights?|factors?|.*(sqrt|root).*", re.IGNORECASE)
+_UPSTREAM = re.compile(r"drain|basin|catchment|upstream", re.IGNORECASE)  # a river gauge's area
 # What covers or drains into a cell has the units of its size, too.
 _CONTENTS = re.compile(
     r"(?<![a-z])(land|lake|ice|glac|snow|urban|crop|forest|veg|leaf|burn|irrig|wetland|flood|river|"
@@ -23,7 +24,8 @@ _CONTENTS = re.compile(
 
 def is_area(variable: Variable) -> bool:
     """Whether its name or its standard name leaves no doubt."""
-    return variable.text("standard_name") == "cell_area" or bool(_AREA.fullmatch(variable.name))
+    named = _AREA.fullmatch(variable.name) and not _UPSTREAM.search(variable.text("long_name"))
+    return variable.text("standard_name") == "cell_area" or bool(named)
 
 
 def is_volume(variable: Variable) -> bool:

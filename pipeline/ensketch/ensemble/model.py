@@ -12,15 +12,11 @@ from numpy.typing import NDArray
 
 from ensketch.engine.matrix import Matrix, Piece
 from ensketch.engine.progress import format_size
-from ensketch.engine.scan import Census
-from ensketch.engine.sweep import assemble
 from ensketch.ensemble.climatology import Climatology
-from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
-from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.field import Field
 from ensketch.ensemble.options import Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.table import Table, abridged
-from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source
 
@@ -108,24 +104,6 @@ class Ensemble(Table):
         self.last_fit[:] = [(key, self.kept, anomaly)]
         return anomaly
 
-    def complete_rows(self, census: Census) -> NDArray[np.int64]:
-        """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
-        require_plain_values(self, census)
-        kept = census.rows_with_data(len(self.samples))
-        holes = split_cells(self.fields, assemble(self.matrix, census.holes))
-        empty = len(self.samples) - len(kept)
-        pairs = zip(self.fields, holes, strict=True)
-        gaps = [np.where(each.used, counts - empty, np.nan) for each, counts in pairs]
-        require_no_lost_chunk(self, census, gaps)
-        for each, counts in zip(self.fields, gaps, strict=True):
-            lacking = np.count_nonzero(counts > 0)
-            if not len(kept) or (lacking and each.fill is None):
-                raise InputError(
-                    f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
-                    'the sketch uses; fill them, or make the sketch with missing="mean".'
-                )
-        return kept
-
     def on_all_rows(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Values for each kept sample as values for each row of X, zero for the empty ones."""
         out = np.zeros((len(self.samples), *values.shape[1:]))
@@ -153,7 +131,9 @@ class Ensemble(Table):
         samples, options = self.samples, self.options
         origin = abridged([file.name for file in self.files], 2) or "objects in memory"
         count = f"{len(self.files)} files: " if len(self.files) > 1 else ""
-        dims = samples.dims
+        labels = samples.run_labels  # in which `member` may be a second name for a dimension
+        alias = sum(each is labels.get("member") for each in labels.values()) > 1
+        dims = [dim for dim in samples.dims if not (alias and dim == "member")]
         rows = [
             ("source", f"{count}{origin} ({format_size(self.nbytes)} as {self.dtype})"),
             ("skipped", abridged(self.skipped)),

@@ -17,6 +17,7 @@ from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.options import Options, choices, fills, names, period
 from ensketch.ensemble.packing import amended, float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
+from ensketch.ensemble.ranges import without_false_range
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.stacking import stack
 from ensketch.ensemble.weights import weighted
@@ -82,8 +83,8 @@ def open_ensemble(
         Stored numbers that stand for no value, beyond those that the files declare; or "none" if
         what looks like an undeclared fill is real.
     valid_range
-        "apply" or "ignore" the range that the files declare. By default it is applied, and it is
-        an error if the values outside it look like data.
+        "apply" or "ignore" the range that the files declare. By default it is ignored if all values
+        lie outside it, and otherwise an error if those outside it look like data.
     storage_options
         Passed to fsspec for URLs. Never stored.
     """
@@ -151,6 +152,8 @@ def assembled(
 ) -> Ensemble:
     """Each field's parts, on its grid and in its units, as one matrix."""
     parts = [[replace(p, variable=amended(p.variable, options)) for p in own] for own in parts]
+    if options.valid_range is None:
+        parts = [without_false_range(own) for own in parts]
     for each, own in zip(fields, parts, strict=True):
         _require_units(each.attrs.get("units", ""), each.grid, own)
     stacks = [stack(own, each.grid, options) for each, own in zip(fields, parts, strict=True)]

@@ -35,9 +35,12 @@ def amended(variable: Variable, options: Options) -> Variable:
         attrs["missing_value"] = [*_numbers(variable, "missing_value"), *numbers]
     if NONE in given:
         attrs[_TRUSTED] = True
-    if options.valid_range == "ignore":
-        attrs = {name: value for name, value in attrs.items() if name not in _RANGE}
-    return replace(variable, attrs=attrs) if given or options.valid_range else variable
+    variable = replace(variable, attrs=attrs) if given else variable
+    return without_range(variable) if options.valid_range == "ignore" else variable
+
+
+def without_range(variable: Variable) -> Variable:
+    return replace(variable, attrs={k: v for k, v in variable.attrs.items() if k not in _RANGE})
 
 
 def _stored(fill: float, variable: Variable) -> float:
@@ -186,8 +189,9 @@ def float_type(variable: Variable) -> np.dtype[np.floating]:
     return np.result_type(variable.dtype, np.float32 if coarse else np.float64)
 
 
-def _marked(values: "Array", packing: Packing) -> "Array":
+def stands_for_none(values: "Array", variable: Variable) -> "Array":
     """Where stored numbers stand for no value. The valid range, which may be false, has no say."""
+    packing = packing_of(variable)
     values = values.astype(np.float64)
     values = np.where(values < 0, values + packing.wrap, values) if packing.wrap else values
     marked: Array = np.isin(values, [*packing.fills, *packing.guesses])
@@ -197,15 +201,10 @@ def _marked(values: "Array", packing: Packing) -> "Array":
 def unpacked(values: "Array", variable: Variable) -> "Array":
     """A coordinate's stored numbers as physical ones, with NaN where missing."""
     values = values.astype(values.dtype.newbyteorder("="))
-    packing = packing_of(replace(variable, default_fill=False))  # integer labels stay integers
-    missing = _marked(values, packing)
-    if packing.wrap:
+    missing = stands_for_none(values, replace(variable, default_fill=False))  # labels stay integers
+    scale, offset = _scaling(variable)
+    if _wrap(variable):
         values = values.view(f"u{values.itemsize}")
-    if (packing.scale, packing.offset) != (1, 0):
-        values = values * packing.scale + packing.offset
+    if (scale, offset) != (1, 0):
+        values = values * scale + offset
     return np.where(missing, np.nan, values) if missing.any() else values
-
-
-def is_missing(value: float, variable: Variable) -> bool:
-    """Whether this stored number stands for no value."""
-    return bool(_marked(np.array(value), packing_of(variable)))

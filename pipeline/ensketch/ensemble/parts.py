@@ -18,7 +18,7 @@ from ensketch.ensemble.expver import EXPVER, merged_versions
 from ensketch.ensemble.forecasts import MARKS
 from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
-from ensketch.ensemble.packing import is_missing, packing_of
+from ensketch.ensemble.packing import packing_of, stands_for_none
 from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.times import Clock, decoded, encoded_dates
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
@@ -67,8 +67,8 @@ class Part:
     @cached_property
     def array(self) -> ChunkedArray:
         array = self.variable.open()
-        fill = np.array(array.fill or 0, array.dtype).item()
-        reads_as_missing = array.fill is not None and is_missing(fill, self.variable)
+        fill = np.array(array.fill or 0, array.dtype)
+        reads_as_missing = array.fill is not None and bool(stands_for_none(fill, self.variable))
         return replace(array, allow_absent=self.sparse or reads_as_missing)
 
     def piece(self, reference: Grid, steps: NDArray[np.intp], rows: NDArray[np.int64]) -> Piece:

@@ -19,6 +19,7 @@ from ensketch.engine.progress import format_size
 from ensketch.engine.projection import project_in_memory
 from ensketch.ensemble.climatology import Climatology
 from ensketch.ensemble.field import Field, flat_mask, flat_weights, on_grids
+from ensketch.ensemble.masks import complete_rows
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.new_samples import conform
 from ensketch.ensemble.opening import from_options
@@ -297,7 +298,7 @@ class Sketch(Table):
             values, census = project_in_memory(
                 ensemble.matrix, self.operator.rule, design, self.arrays.get("climatology")
             )
-        kept = ensemble.complete_rows(census)
+        kept = complete_rows(ensemble, census)
         coords = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept))).coords
         values = values if len(kept) == len(values) else values[kept]
         return self._labelled(values, coords)

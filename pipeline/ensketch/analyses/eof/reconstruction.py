@@ -6,6 +6,7 @@ import xarray as xr
 from ensketch.aliases import Memory
 from ensketch.analyses.eof.options import GUIDING_K
 from ensketch.engine.products import scores_of
+from ensketch.ensemble.masks import complete_rows
 from ensketch.ensemble.times import decoded
 from ensketch.framework.admission import sketch_of
 from ensketch.framework.fields import Modes, chosen_modes, expanded, maps_by_variable
@@ -49,7 +50,7 @@ def eof_scores(
             scores, census = scores_of(ensemble.matrix, (np.nan_to_num(axes) * sketch.weights).T)
             if design is not None:
                 scores -= design @ result["score_climatology"].values
-            kept = ensemble.complete_rows(census)
+            kept = complete_rows(ensemble, census)
             scores = scores[kept]
             labels = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept)))
             coords = {str(name): each for name, each in labels.variables.items()}
