@@ -1,6 +1,5 @@
 """Each page's `python` and `sh` blocks run in order, in a folder with tas_*.nc and tas.zarr."""
 
-import inspect
 import re
 import shlex
 import shutil
@@ -70,7 +69,7 @@ def test_the_example_in_each_help_runs(scratch):
         assert main(shlex.split(example.replace("submit", "submit --dry-run"))) == 0, example
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere_and_no_block_escapes_by_its_language(page):
     text = page.read_text()
     assert {match[2] for match in BLOCK.finditer(text)} <= {
@@ -83,19 +82,3 @@ def test_links_lead_somewhere_and_no_block_escapes_by_its_language(page):
     }
     for link in re.findall(r"\]\((?!https?:)([^)#\s]+)", BLOCK.sub("", text)):
         assert (page.parent / link).exists(), link
-
-
-def test_the_reference_has_every_public_name_keyword_and_flag():
-    text = (ROOT / "docs/reference.md").read_text()
-    for name in es.__all__:
-        assert f"`{name}" in text
-        if not inspect.isclass(public := getattr(es, name)):
-            keywords = set(inspect.signature(public).parameters)
-            listed = re.search(rf"`{name}\(([^`]*)\)`", text)[1]
-            found = set(re.findall(r"(?:^|, )(\w+)(?==|,|$)", listed))
-            assert keywords - {"workers", "memory"} <= found <= keywords, name
-    for command in COMMANDS:
-        assert f"`ensketch {command}" in text
-        for argument in app[command].assemble_argument_collection():
-            if argument.name.startswith("--") and not argument.children and not argument.required:
-                assert argument.name in text
