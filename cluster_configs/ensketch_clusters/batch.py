@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import shlex
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dask_jobqueue.core import Job as BatchJob
+from dask_jobqueue.core import JobQueueCluster
 from dask_jobqueue.lsf import LSFCluster
 from dask_jobqueue.pbs import PBSCluster
 from dask_jobqueue.sge import SGECluster
@@ -19,7 +21,7 @@ from ensketch_clusters import scripts
 from ensketch_clusters.errors import ClusterError
 from ensketch_clusters.janitor import Janitor
 from ensketch_clusters.keeper import Keeper
-from ensketch_clusters.settings import Settings
+from ensketch_clusters.settings import Flat, Settings
 
 _CLUSTERS: dict[str, Any] = {
     "slurm": SLURMCluster,
@@ -34,7 +36,7 @@ class DriverJob:
     """`python -m module arguments…` as one batch job of the size that `job` gives."""
 
     system: str
-    job: Mapping[str, Any]
+    job: Flat
     module: str
     arguments: Sequence[str]
 
@@ -49,9 +51,9 @@ class DriverJob:
             asyncio.run(job.start())
         except _SUBMIT_ERRORS as error:
             raise ClusterError(_refusal(job, error)) from None
-        return job.job_id, scripts.log_path(self.job, "driver", job.job_id)
+        return str(job.job_id), scripts.log_path(self.job, "driver", str(job.job_id))
 
-    def _job(self) -> Any:
+    def _job(self) -> BatchJob:
         command = shlex.join([*scripts.python(self.job, self.module), *self.arguments])
         body = scripts.body(self.system, self.job, "driver", command)
 
@@ -62,8 +64,10 @@ class DriverJob:
         return Job(name="driver", **scripts.header_options(self.system, self.job, "driver"))
 
 
-def start_cluster(settings: Settings, security: Security, janitor: Janitor) -> Any:
-    """A dask-jobqueue cluster whose `keeper` replaces jobs that end while there is work."""
+def start_cluster(
+    settings: Settings, security: Security, janitor: Janitor
+) -> tuple[JobQueueCluster, Keeper]:
+    """A dask-jobqueue cluster, and its `keeper`, which replaces jobs that end during work."""
     system, job = settings.system, settings.job
     base = _CLUSTERS[system]
     keys = security.get_tls_config_for_role("worker")
@@ -89,15 +93,19 @@ def start_cluster(settings: Settings, security: Security, janitor: Janitor) -> A
         job_cls = Job
 
         def scale(
-            self, n: int | None = None, jobs: int = 0, memory: Any = None, cores: Any = None
-        ) -> Any:
+            self,
+            n: int | None = None,
+            jobs: int = 0,
+            memory: str | None = None,
+            cores: int | None = None,
+        ) -> object:
             scaling = super().scale(n, jobs, memory, cores)
             keeper.wanted = len(self.worker_spec)
             return scaling
 
-        def _new_worker_name(self, worker_number: int) -> str:
-            # Never reused: Dask would cancel a replacement that waits under a lost job's name.
-            return f"job{next(numbers)}"
+        def new_worker_spec(self) -> dict[str, object]:
+            # A new name: Dask would cancel a replacement that waits under a lost job's.
+            return {f"job{next(numbers)}": self.new_spec}
 
     scripts.folder(job["log-directory"]).mkdir(parents=True, exist_ok=True)
     scheduler = {"dashboard_address": "127.0.0.1:0", **(job["scheduler-options"] or {})}
@@ -111,17 +119,17 @@ def start_cluster(settings: Settings, security: Security, janitor: Janitor) -> A
         **scripts.header_options(system, job, "worker"),
     )
     cluster.keeper = keeper
-    return cluster
+    return cluster, keeper
 
 
 _SUBMIT_ERRORS = (RuntimeError, OSError, ValueError)
 
 
-def _script(job: Any, body: str) -> str:
+def _script(job: BatchJob, body: str) -> str:
     return f"{job.shebang}\n{job.job_header}\n\n{body}\n"
 
 
-def _refusal(job: Any, error: Exception) -> str:
+def _refusal(job: BatchJob, error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return f"{job.submit_command} was not found: this machine cannot submit such jobs."
     reason = " ".join(str(error).rpartition("stderr:\n")[2].split()).rstrip(".")

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Nanny, Security
+from distributed import Client, LocalCluster, Nanny, Security, SpecCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from ensketch_clusters import scripts
@@ -37,16 +37,36 @@ def connect(
     walltime: str | None = None,
     queue: str | None = None,
     account: str | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Client:
-    """A Dask client, which everything that follows computes on. Closing it ends what it started.
+    """Start or join a Dask cluster, on which everything that follows is computed.
 
-    `target` is a preset ("local", "slurm", "pbs", "lsf", "sge"), a YAML file, or a running
-    scheduler's address or scheduler file. `cores` and `memory` are those of one job, or of the
-    whole local cluster. `options` sets any other key, such as {"interface": "ib0"}.
+    Parameters
+    ----------
+    target
+        A preset ("local", "slurm", "pbs", "lsf", "sge"), a YAML file, or a running scheduler's
+        address or scheduler file.
+    jobs
+        How many worker jobs to keep on a batch system.
+    cores, memory
+        Those of one job, or of the whole local cluster, such as 8 and "32GB".
+    walltime, queue, account
+        What each job asks the batch system for.
+    options
+        Further settings by key, such as {"interface": "ib0"}.
 
-        with es.connect("slurm", jobs=8, queue="compute"):
-            es.project("tas_*.nc", eps=0.1, store="tas.zarr")
+    Returns
+    -------
+    distributed.Client
+        Dask's default client from now on. Closing it ends the cluster, if it started one.
+
+    Examples
+    --------
+    >>> import ensketch as es
+    >>> with es.connect("local", cores=1) as client:
+    ...     sum(client.nthreads().values())
+    1
+    >>> client = es.connect("slurm", jobs=8, queue="compute")  # doctest: +SKIP
     """
     named = {"jobs": jobs, "cores": cores, "memory": memory, "walltime": walltime}
     named |= {"queue": queue, "account": account}
@@ -62,7 +82,7 @@ def connect(
 
 
 def join(scheduler: str) -> Client:
-    """Its keys, if it has any, come from distributed.comm.tls in Dask's configuration."""
+    """A client of a running scheduler, with any keys from Dask's distributed.comm.tls."""
     if scheduler.endswith(".json") and not Path(scheduler).is_file():
         raise InputError(f"The scheduler file {scheduler} does not exist.")
     where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
@@ -83,7 +103,7 @@ class _OwningClient(Client):
 
     owned: ExitStack
 
-    def close(self, timeout: Any = 5) -> None:
+    def close(self, timeout: float = 5) -> None:
         atexit.unregister(self.close)
         with getattr(self, "owned", ExitStack()):
             super().close(timeout)  # type: ignore[no-untyped-call]
@@ -96,6 +116,7 @@ def start(settings: Settings) -> Client:
         client = _OwningClient(cluster)  # type: ignore[no-untyped-call]
         client.owned = stack.pop_all()
     atexit.register(client.close)  # also keeps a client that was not assigned to a name alive
+    assert cluster.scheduler
     link, port = cluster.dashboard_link, cluster.scheduler.http_server.port
     tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {_user()}{socket.gethostname()}"
     print(f"Dashboard: {link} (from another machine, by this tunnel: {tunnel})", file=sys.stderr)
@@ -118,7 +139,7 @@ class _Nanny(Nanny):
     _starting: ClassVar[int] = 0
     _real_spec: ClassVar[ModuleSpec | None] = None
 
-    async def instantiate(self) -> Any:
+    async def instantiate(self) -> Status:
         # multiprocessing leaves alone a main module that was run as a package's __main__.
         main = sys.modules["__main__"]
         if not _Nanny._starting:
@@ -132,7 +153,7 @@ class _Nanny(Nanny):
                 main.__spec__ = _Nanny._real_spec
 
 
-def _start_local(settings: Settings, stack: ExitStack) -> Any:
+def _start_local(settings: Settings, stack: ExitStack) -> SpecCluster:
     job = {**settings.job, "cores": settings.job["cores"] or CPU_COUNT}
     count = scripts.processes(job)
     spill = job["local-directory"]
@@ -158,8 +179,8 @@ def _start_local(settings: Settings, stack: ExitStack) -> Any:
     return cluster
 
 
-def _dismiss_workers(cluster: Any) -> None:
-    """Without waiting for tasks that still run: nobody wants their results."""
+def _dismiss_workers(cluster: SpecCluster) -> None:
+    """Close the workers without waiting for running tasks, whose results nobody wants."""
 
     async def dismiss() -> None:
         closings = (nanny.close(timeout=1.5) for nanny in cluster.workers.values())
@@ -169,30 +190,31 @@ def _dismiss_workers(cluster: Any) -> None:
         cluster.sync(dismiss)
 
 
-def _start_batch(settings: Settings, stack: ExitStack) -> Any:
+def _start_batch(settings: Settings, stack: ExitStack) -> SpecCluster:
     from ensketch_clusters.batch import start_cluster
 
     shared = scripts.folder(settings.job["shared-temp-directory"])
     security: Security
     security, janitor = stack.enter_context(temporary_keys(shared))
     try:
-        cluster = start_cluster(settings, security, janitor)
+        cluster, keeper = start_cluster(settings, security, janitor)
     except RuntimeError as error:
         raise ClusterError(f"The scheduler did not start: {error.__cause__ or error}") from error
     stack.callback(_close, cluster)
     cluster.scale(jobs=1 if settings.jobs is None else settings.jobs)
     cluster.sync(_settled, cluster)
-    if cluster.keeper.trouble and not cluster.keeper.live:
-        raise ClusterError(cluster.keeper.trouble)
-    cluster.loop.add_callback(cluster.keeper.keep, cluster)
+    if keeper.trouble and not keeper.live:
+        raise ClusterError(keeper.trouble)
+    assert cluster.loop
+    cluster.loop.add_callback(keeper.keep, cluster)
     return cluster
 
 
-async def _settled(cluster: Any) -> None:
+async def _settled(cluster: SpecCluster) -> None:
     await cluster
 
 
-def _close(cluster: Any) -> None:
+def _close(cluster: SpecCluster) -> None:
     # SpecCluster asserts that each job reports itself closed, which dask-jobqueue's never do.
     with suppress(AssertionError):
         cluster.close()

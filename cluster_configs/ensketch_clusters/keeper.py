@@ -4,12 +4,16 @@ import asyncio
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ensketch_clusters import scripts
 from ensketch_clusters.janitor import Janitor
 from ensketch_clusters.settings import Settings
 from ensketch_clusters.systems import live_jobs
+
+if TYPE_CHECKING:
+    from dask_jobqueue.core import JobQueueCluster
+    from distributed import Client
 
 _LOOK_SECONDS = 0.25
 _ASK_SECONDS = (1.0, 30.0)  # the batch system is shared: ask ever less often while nothing changes
@@ -47,14 +51,14 @@ class Keeper:
     def refused(self, reason: str) -> None:
         self.trouble = reason
 
-    async def keep(self, cluster: Any) -> None:
+    async def keep(self, cluster: "JobQueueCluster") -> None:
         pause, asked, absent_before = _ASK_SECONDS[0], 0.0, set[str]()
-        while cluster.status.name == "running":
-            names = (str(worker.name) for worker in cluster.scheduler.workers.values())
+        while cluster.status.name == "running" and (scheduler := cluster.scheduler):
+            names = (str(worker.name) for worker in scheduler.workers.values())
             present = {name.partition("-")[0] for name in names}
             for name in present - self._arrived.keys():
                 self._arrived[name], self._failures = time.monotonic(), 0
-            if cluster.scheduler.tasks:  # an idle notebook must not spend an allocation for ever
+            if scheduler.tasks:  # an idle notebook must not spend an allocation for ever
                 await self._top_up(present, cluster)
             absent = set(cluster.worker_spec) - present
             if absent != absent_before:
@@ -66,7 +70,7 @@ class Keeper:
                 pause, asked = min(1.25 * pause, _ASK_SECONDS[1]), time.monotonic()
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _top_up(self, present: set[str], cluster: Any) -> None:
+    async def _top_up(self, present: set[str], cluster: "JobQueueCluster") -> None:
         """A successor is queued ahead of a retirement, so that someone can take the results."""
         walltime = self.settings.job["walltime"]
         due = walltime - 3 * scripts.retirement_margin(walltime) - min(walltime / 4, 300)
@@ -77,7 +81,7 @@ class Keeper:
                 cluster.worker_spec.update(cluster.new_worker_spec())
             await cluster
 
-    async def _account_for(self, absent: set[str], cluster: Any) -> None:
+    async def _account_for(self, absent: set[str], cluster: "JobQueueCluster") -> None:
         await cluster  # every job in the plan has now been offered to the batch system
         ids = {name: cluster.workers[name].job_id for name in absent & set(cluster.workers)}
         listed = await asyncio.to_thread(live_jobs, self.settings.system)
@@ -110,7 +114,7 @@ class Keeper:
         self._janitor.run_last([self._cancel_command, *sorted(self.live)] if self.live else [])
 
 
-def expected_workers(client: Any) -> list[dict[str, Any]]:
+def expected_workers(client: "Client") -> list[dict[str, int]]:
     """The workers to plan for. A batch cluster's may all be in the queue still."""
     if keeper := getattr(client.cluster, "keeper", None):
         return list(keeper.promised())

@@ -7,10 +7,10 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import dask.config
 
+from ensketch_clusters.settings import Flat
 from ensketch_clusters.systems import BATCH_SYSTEMS
 
 _PLAIN = re.compile(r"[\w@+=./-]+")
@@ -22,16 +22,16 @@ def folder(setting: str) -> Path:
     return Path(os.path.expanduser(os.path.expandvars(setting))).absolute()  # noqa: PTH111
 
 
-def log_path(job: Mapping[str, Any], role: str, job_id: str) -> Path:
+def log_path(job: Flat, role: str, job_id: str) -> Path:
     return folder(job["log-directory"]) / f"{role}-{job_id}.log"
 
 
-def python(job: Mapping[str, Any], module: str) -> list[str]:
+def python(job: Flat, module: str) -> list[str]:
     """-P keeps a numpy.py or random.py in the user's folder from being imported."""
     return [job["python"] or sys.executable, "-P", "-m", module]
 
 
-def header_options(system: str, job: Mapping[str, Any], role: str) -> dict[str, Any]:
+def header_options(system: str, job: Flat, role: str) -> Flat:
     """The keywords from which dask-jobqueue writes a header."""
     ours = ("name", "python", "interface", "scheduler-options", "worker-command")
     options = {
@@ -71,7 +71,7 @@ def _log_directives(system: str, logs: Path, role: str) -> list[str]:
     }[system]
 
 
-def body(system: str, job: Mapping[str, Any], role: str, command: str) -> str:
+def body(system: str, job: Flat, role: str, command: str) -> str:
     """What follows the header. `exec` lets the batch system's signals reach Python."""
     stem = shlex.quote(f"{folder(job['log-directory'])}/{role}-")
     job_id = f'"${{{BATCH_SYSTEMS[system].job_id_variable}%%.*}}"'
@@ -90,7 +90,7 @@ def _on_one_line(quoted: str) -> str:
     return quoted.replace("\n", "'$'\\n''")
 
 
-def processes(job: Mapping[str, Any]) -> int:
+def processes(job: Flat) -> int:
     return int(min(job["processes"] or job["cores"], job["cores"]))
 
 
@@ -100,8 +100,8 @@ def retirement_margin(walltime: int) -> float:
 
 
 def worker_command(
-    job: Mapping[str, Any],
-    config: Mapping[str, Any],
+    job: Flat,
+    config: Flat,
     address: str,
     name: str,
     keys: Mapping[str, str],
@@ -124,7 +124,7 @@ def worker_command(
         "tls-key": keys["key"],
         "dashboard-address": "127.0.0.1:0",
     }
-    tree: dict[str, Any] = {}
+    tree: Flat = {}
     dask.config.set(config, config=tree)
     words = [
         *("env", f"DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(tree)}"),

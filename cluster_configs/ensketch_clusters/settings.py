@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -27,6 +27,7 @@ _RENAMED = {
 _OTHER_WORDS = {"partition": "queue", "time": "walltime", "mem": "memory", "cpus": "cores"}
 
 Flat = dict[str, Any]
+"""Settings by their dotted keys."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Settings:
         return self.job | {key: None for key in worker_sizes if key in self.job} | self.driver
 
 
-def load(target: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Settings:
+def load(target: str | os.PathLike[str], overrides: Mapping[str, object] | None = None) -> Settings:
     """Read a preset's name or a YAML file. `overrides` has keys such as "driver.cores"."""
     target = os.fspath(target)
     tree = {} if target in SYSTEMS else _read(Path(target).expanduser())
@@ -89,7 +90,7 @@ def load(target: str | os.PathLike[str], overrides: Mapping[str, Any] | None = N
     return Settings(system, job, merged.get("ensketch.jobs"), driver, dask_config)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> object:
     """A flag's "5" is 5, as in Dask's environment variables."""
     return dask.config.interpret_value(value) if isinstance(value, str) else value
 
@@ -100,7 +101,9 @@ class _Loader(yaml.SafeLoader):
     def integer(self, node: yaml.ScalarNode) -> int | str:
         return int(node.value) if values.is_plain_integer(node.value) else str(node.value)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, object]:
         names = [str(key.value).replace("_", "-") for key, _ in node.value]
         for number, (key, _) in enumerate(node.value):
             if names[number] in names[:number]:
@@ -168,7 +171,7 @@ def _suggestion(word: str, known: Iterable[str]) -> str:
     return ""
 
 
-def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Flat:
+def _flatten(tree: Mapping[str, object], prefix: str = "") -> Flat:
     """Dotted keys, spelled with hyphens: Dask takes underscores for the same."""
     flat: Flat = {}
     for name, value in tree.items():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dask.utils import parse_bytes, parse_timedelta
@@ -14,7 +14,7 @@ _REQUIRED = ("cores", "memory", "walltime", "log-directory", "shared-temp-direct
 _SAFE_SCHEDULER_OPTIONS = {"host", "port", "interface", "contact_address", "idle_timeout"}
 
 
-def checked(key: str, value: Any, system: str) -> Any:
+def checked(key: str, value: object, system: str) -> Any:
     """`value` as a count, bytes, seconds, a list of lines or one line of text, as `key` needs."""
     name = key.rpartition(".")[2]
     if value is None and name != "stall-timeout" and (system == "local" or name not in _REQUIRED):
@@ -38,43 +38,47 @@ def _at_least(least: int, number: float) -> int:
     return int(number)
 
 
-def _size(value: Any) -> int:
+def _size(value: object) -> int:
     return _at_least(_LEAST_MEMORY, parse_bytes(str(value)))
 
 
-def _seconds(value: Any) -> int:
+def _seconds(value: object) -> int:
     """A bare number or MM:SS is refused: each batch system reads those its own way."""
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", str(value)):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return _at_least(1, ((days * 24 + hours) * 60 + minutes) * 60 + seconds)
     if not re.fullmatch(r"[\d.]+ ?[A-Za-z]+", str(value)):
         raise ValueError
-    return _at_least(1, parse_timedelta(value))
+    return _at_least(1, parse_timedelta(str(value)))
 
 
-def _text(value: Any) -> str:
-    text = str(value) if type(value) is int else os.fspath(value)
+def _text(value: object) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if not (type(value) is int or isinstance(value, str | os.PathLike)):
+        raise TypeError
     if re.search(r"[\x00-\x1f]", text):
         raise ValueError
     return text
 
 
-def _directive(value: Any) -> str:
+def _directive(value: object) -> str:
     """Batch systems agree on double quotes in a directive, but not on how to escape one."""
     if re.search(r'["\\]', text := _text(value)):
         raise ValueError
     return text
 
 
-def _lines(value: Any) -> list[str]:
+def _lines(value: object) -> list[str]:
     lines = [value] if isinstance(value, str) else value
     if not isinstance(lines, list | tuple) or any(isinstance(line, dict | list) for line in lines):
         raise ValueError
     return [str(line) for line in lines]
 
 
-def _scheduler_options(value: Any) -> dict[str, Any]:
-    options = {str(key).replace("-", "_"): item for key, item in dict(value).items()}
+def _scheduler_options(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping):
+        raise TypeError
+    options = {str(key).replace("-", "_"): item for key, item in value.items()}
     dashboard = str(options.pop("dashboard_address", ":0"))
     port = re.fullmatch(r"(?:127\.0\.0\.1|localhost)?:?(\d+)", dashboard)
     if not port or options.keys() - _SAFE_SCHEDULER_OPTIONS:
@@ -82,7 +86,7 @@ def _scheduler_options(value: Any) -> dict[str, Any]:
     return options | {"dashboard_address": f"127.0.0.1:{port[1]}"}
 
 
-_GROUPS: list[tuple[str, Callable[[Any], Any], str]] = [
+_GROUPS: list[tuple[str, Callable[[object], object], str]] = [
     (
         "cores processes job-cpu ncpus death-timeout mem",
         lambda value: _at_least(1, int(str(value))),

@@ -11,7 +11,7 @@ from typing import Any
 
 import dask.config
 from dask.utils import format_bytes
-from distributed import KilledWorker
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from ensketch_clusters.errors import ClusterError
@@ -25,7 +25,7 @@ _FRUITLESS_GENERATIONS = 4
 
 
 @contextmanager
-def watching(client: Any, futures: Callable[[], list[Any]]) -> Iterator[None]:
+def watching(client: Client, futures: Callable[[], list["Future[object]"]]) -> Iterator[None]:
     """Drop the futures on a stall or an error. A failure of the cluster becomes ClusterError."""
     watch, done = _Watch(client), threading.Event()
     causes: list[str] = []
@@ -63,7 +63,7 @@ def watching(client: Any, futures: Callable[[], list[Any]]) -> Iterator[None]:
 
 
 class _Watch:
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Client) -> None:
         self.client, self.keeper = client, getattr(client.cluster, "keeper", None)
         timeout = dask.config.get("ensketch.stall-timeout", "60s")
         self.timeout = checked("ensketch.stall-timeout", timeout, "local")

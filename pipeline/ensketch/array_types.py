@@ -1,9 +1,5 @@
-"""Names for NumPy's types."""
+"""Names for NumPy's types. Storage defines them, since it cannot import this package."""
 
-from typing import Any, TypeAlias
+from ensketch_storage.array_types import Array, DType
 
-import numpy as np
-from numpy.typing import NDArray
-
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+__all__ = ["Array", "DType"]

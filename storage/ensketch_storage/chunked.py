@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array, DType
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.reading import Bytes, Reading
 
@@ -17,7 +17,7 @@ Index = range | NDArray[np.int64]
 """Positions along one axis, in the order wanted."""
 
 
-def as_index(positions: NDArray[Any]) -> Index:
+def as_index(positions: Array) -> Index:
     """A range where the positions are evenly spaced, since ranges are read without a gather."""
     if len(positions):
         step = int(positions[1] - positions[0]) if len(positions) > 1 else 1
@@ -30,13 +30,13 @@ def as_index(positions: NDArray[Any]) -> Index:
 class ChunkedArray:
     name: str
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     chunks: tuple[int, ...]
-    fill: Any = None
+    fill: float | np.generic | None = None
     """What the format says that an absent chunk holds."""
     allow_absent: bool = False
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array | None:
         """The chunk's values, in the memory of `into` where that saves a copy. None if absent."""
         raise NotImplementedError
 
@@ -67,7 +67,7 @@ class ChunkedArray:
         """The chunk of this array that a stored chunk goes into, where the two differ."""
         return stored
 
-    def read(self, index: Sequence[Index], out: NDArray[Any], reading: Reading) -> None:
+    def read(self, index: Sequence[Index], out: Array, reading: Reading) -> None:
         """Fill `out` with the outer product of the indexes, decoding each chunk once."""
         index = list(index)
         for axis, positions in enumerate(index):
@@ -82,7 +82,7 @@ class ChunkedArray:
             chunk, source, target = zip(*spans, strict=True) if spans else ((), (), ())
             self._read_chunk(chunk, source, out[(*target, ...)], reading)
 
-    def _spans(self, axis: int, positions: Any) -> Iterator[tuple[int, Any, slice]]:
+    def _spans(self, axis: int, positions: Index) -> Iterator[tuple[int, slice | Array, slice]]:
         """Each chunk that ascending positions touch, with their place in it and in the output."""
         done = 0
         while done < len(positions):
@@ -91,17 +91,18 @@ class ChunkedArray:
             end = bisect_left(positions, self.start_of(axis, chunk + 1), done)
             part = positions[done:end]
             if isinstance(part, range):
-                yield (
-                    chunk,
-                    slice(part[0] - start, part[-1] - start + 1, part.step),
-                    slice(done, end),
-                )
+                within = slice(part[0] - start, part[-1] - start + 1, part.step)
+                yield chunk, within, slice(done, end)
             else:
                 yield chunk, part - start, slice(done, end)
             done = end
 
     def _read_chunk(
-        self, chunk: tuple[int, ...], source: tuple[Any, ...], out: NDArray[Any], reading: Reading
+        self,
+        chunk: tuple[int, ...],
+        source: tuple[slice | Array, ...],
+        out: Array,
+        reading: Reading,
     ) -> None:
         whole = out.shape == self.chunks and out.dtype == self.dtype and out.flags.c_contiguous
         into = (
@@ -121,8 +122,8 @@ class ChunkedArray:
             reading.absent.add(f"{self.name} {','.join(map(str, chunk))}")
             out[...] = self.fill or 0
         elif not (whole and values.flags.c_contiguous and np.may_share_memory(values, out)):
-            slices: Any = (*(s if isinstance(s, slice) else slice(None) for s in source), ...)
-            values = values[slices]
+            box = tuple(s if isinstance(s, slice) else slice(None) for s in source)
+            values = values[box or ...]
             for axis, positions in enumerate(source):
                 if not isinstance(positions, slice):
                     values = values.take(positions, axis)
@@ -141,7 +142,7 @@ def absent_chunks(notes: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:
     return {name: sorted(chunks) for name, chunks in found.items()}
 
 
-def _copy(values: NDArray[Any], out: NDArray[Any]) -> None:
+def _copy(values: Array, out: Array) -> None:
     """`out[...] = values`. The short rows of a small tile move faster as single items."""
     same_rows = values.dtype == out.dtype and values.strides[-1:] == out.strides[-1:]
     if same_rows and out.ndim > 1 and out.strides[-1] == out.itemsize and out.shape[-1] < 256:

@@ -8,8 +8,8 @@ from typing import Any
 import deflate
 import google_crc32c
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array
 from ensketch_storage.reading import Bytes
 
 Codec = Mapping[str, Any]
@@ -28,11 +28,11 @@ def decoding_cost(names: Iterable[str | None]) -> float:
     return 0.1 + sum(_COSTS.get(name or "", 0.8) for name in names)
 
 
-def checksum(data: Any) -> int:
+def checksum(data: bytes | Array) -> int:
     return int(google_crc32c.value(np.frombuffer(data, np.uint8)))
 
 
-def as_chunk(values: NDArray[Any]) -> tuple[Bytes, Bytes]:
+def as_chunk(values: Array) -> tuple[Bytes, Bytes]:
     """The bytes of an uncompressed Zarr chunk: little-endian values, then their CRC-32C."""
     data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     return data, np.array([checksum(data)], "<u4").view(np.uint8)

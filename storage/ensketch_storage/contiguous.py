@@ -1,13 +1,14 @@
 """Uncompressed arrays at a known place in a file: NetCDF3, plain HDF5 and .npy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array, DType
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
@@ -31,7 +32,7 @@ class ContiguousArray(ChunkedArray):
         file: Location,
         name: str,
         shape: tuple[int, ...],
-        dtype: np.dtype[Any],
+        dtype: DType,
         offset: int,
         strides: tuple[int, ...] | None = None,
     ) -> Self:
@@ -46,7 +47,7 @@ class ContiguousArray(ChunkedArray):
             strides=strides,
         )
 
-    def _extent(self, shape: Any) -> int:
+    def _extent(self, shape: Sequence[int]) -> int:
         last = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
         return int(last + self.dtype.itemsize) if all(shape) else 0
 
@@ -56,7 +57,7 @@ class ContiguousArray(ChunkedArray):
             raise DamagedError(f"{self.file} is truncated: it has {file_size} of {needed} bytes.")
         return self
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
         corner = [self.start_of(axis, number) for axis, number in enumerate(chunk)]
         shape = [min(c, s - at) for c, s, at in zip(self.chunks, self.shape, corner, strict=True)]
         start = self.offset + sum(at * step for at, step in zip(corner, self.strides, strict=True))
@@ -69,7 +70,7 @@ class ContiguousArray(ChunkedArray):
     def stamp(self) -> str:
         return str(self.file.stamps())
 
-    def load(self) -> NDArray[Any]:
+    def load(self) -> Array:
         out = np.empty(self.shape, self.dtype.newbyteorder("="))
         self.read([range(size) for size in self.shape], out, Reading())
         return out
@@ -81,12 +82,12 @@ def slab_shape(shape: tuple[int, ...], strides: tuple[int, ...], most: int) -> t
     return tuple(max(1, min(size, most // max(1, stride))) for size, stride in pairs)
 
 
-def c_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+def c_strides(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
     return tuple(dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def contiguous_variable(
-    name: str, dims: tuple[str, ...], attrs: dict[str, Any], array: ContiguousArray
+    name: str, dims: tuple[str, ...], attrs: dict[str, object], array: ContiguousArray
 ) -> Variable:
     return Variable(name, dims, array.shape, array.dtype, attrs, array.load, lambda: array)
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from ensketch_storage.location import Location
 from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.objects import from_array, from_xarray, is_xarray
 from ensketch_storage.source import Source
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+    from ensketch_storage.array_types import Array
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _HDF5 = b"\x89HDF"
@@ -37,23 +42,22 @@ _UNSUPPORTED = {
 SKETCH_FOLDER = ".ensketch"
 
 
-def natural_key(text: str) -> list[Any]:
+def natural_key(text: str) -> list[int | str]:
     """Sorts r2 before r10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def open_sources(given: Any, storage_options: dict[str, Any] | None = None) -> list[Source]:
+def open_sources(given: object, storage_options: dict[str, object] | None = None) -> list[Source]:
     """Files in natural order, each once, followed by the objects in the order given.
 
     Text and paths may be patterns; a Location never is.
     """
-    listed = isinstance(given, list | tuple | set | Iterator)
-    items = list(given) if listed else [given]
+    items = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
     if isinstance(given, set):
         items.sort(key=lambda item: natural_key(str(item)))
     if not items:
         raise InputError("No source was given.")
-    if listed and isinstance(items[0], list | tuple | int | float):
+    if items[0] is not given and isinstance(items[0], list | tuple | int | float):
         try:
             items = [np.asarray(items)]
         except ValueError:
@@ -74,7 +78,7 @@ def open_sources(given: Any, storage_options: dict[str, Any] | None = None) -> l
 
 
 def _expand(
-    item: str | os.PathLike[str] | Location, storage_options: dict[str, Any] | None
+    item: str | os.PathLike[str] | Location, storage_options: dict[str, object] | None
 ) -> list[Location]:
     place = item if isinstance(item, Location) else Location.of(item, storage_options)
     matches = [place] if is_there(place) else [] if place is item else _matches(place)
@@ -180,7 +184,7 @@ def _has_user_block(file: Location) -> bool:
     return any(file.read(start, start + len(_HDF5)) == _HDF5 for start in starts)
 
 
-def _open_object(item: Any, name: str) -> Source:
+def _open_object(item: object, name: str) -> Source:
     if is_xarray(item):
         return from_xarray(item, name)
     zarr = sys.modules.get("zarr")
@@ -189,7 +193,7 @@ def _open_object(item: Any, name: str) -> Source:
 
         return replace(open_zarr(item), name=name)
     if isinstance(item, np.ndarray) or (hasattr(item, "dask") and hasattr(item, "chunks")):
-        return from_array(item, name)
+        return from_array(cast("Array | da.Array", item), name)
     if hasattr(item, "__array__") and hasattr(item, "shape"):
         return from_array(np.asarray(item), name)
     raise InputError(

@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from ensketch_storage import codecs
+from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.contiguous import ContiguousArray, c_strides, slab_shape
 from ensketch_storage.errors import DamagedError, InputError
@@ -55,7 +54,7 @@ class HDF5Array(ChunkedArray):
         access.set_efile_prefix(os.fsencode(self.raw_folder))
         return h5py.Dataset(h5py.h5d.open(root.id, self.key.encode(), access))
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array | None:
         dataset = reading.keep(
             (self.file.path, self.key),
             lambda: self.dataset(reading.enter_context(opened(self.file))),
@@ -87,7 +86,7 @@ class HDF5Array(ChunkedArray):
         """The shape of the part of a chunk that lies within the dataset."""
         return tuple(np.minimum(self.chunks, np.subtract(dataset.shape, corner)).tolist())
 
-    def _by_hdf5(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> NDArray[Any] | None:
+    def _by_hdf5(self, dataset: h5py.Dataset, corner: tuple[int, ...]) -> Array | None:
         shape = self._inside(dataset, corner)
         share = mapped_share(dataset, corner, shape) if self.has_gaps else 1
         if not (share and _stored(dataset, corner)) or (share < 1 and not self.allow_absent):
@@ -137,7 +136,7 @@ def hdf5_array(
     )
 
 
-def checked(array: HDF5Array) -> HDF5Array:
+def with_outside_files(array: HDF5Array) -> HDF5Array:
     """The array with the other files that it needs. Raises if HDF5 could not read them all."""
     with opened(array.file) as root:
         dataset = root[array.key]

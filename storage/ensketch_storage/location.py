@@ -47,7 +47,7 @@ def hiding_credentials() -> Iterator[None]:
         raise kind(redact(str(error))) from None
 
 
-def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, object]]:
     """Patient retries, and no cached listings: other processes write to the same store."""
     options = {"use_listings_cache": False, **conf.get("s3", {}), **options}
     retries = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"retries": _S3_RETRIES}
@@ -63,7 +63,7 @@ class Location:
     path: str = field(repr=False)
 
     @classmethod
-    def of(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Self:
+    def of(cls, url: str | os.PathLike[str], options: dict[str, object] | None = None) -> Self:
         url = os.fsdecode(url)
         if "://" not in url:
             path = Path(os.path.abspath(os.path.expanduser(url)))  # noqa: PTH100, PTH111

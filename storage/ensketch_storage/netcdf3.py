@@ -5,10 +5,11 @@ The NetCDF library hides those offsets, reads a truncated file as zeros, and tak
 
 from dataclasses import replace
 from math import prod
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from ensketch_storage.array_types import DType
 from ensketch_storage.contiguous import ContiguousArray, c_strides, contiguous_variable
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
@@ -17,6 +18,15 @@ from ensketch_storage.source import Source, plain_attribute
 _TYPES = dict(
     enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], 1)
 )
+
+
+class _Entry(NamedTuple):
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, object]
+    dtype: DType
+    offset: int
 
 
 class _Header:
@@ -41,10 +51,10 @@ class _Header:
         self.take(4)
         return range(self.number())
 
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return np.dtype(_TYPES[self.number(4)])
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         attrs = {}
         for _ in self.entries():
             name, dtype = self.name(), self.dtype()
@@ -66,30 +76,23 @@ def open_netcdf3(file: Location) -> Source:
             raise DamagedError(f"{file} has a truncated or corrupt NetCDF header.") from None
 
     # Variables along the unlimited dimension (length 0 here) are interleaved record by record.
-    slabs = [prod(e["shape"][1:]) * e["dtype"].itemsize for e in entries if e["shape"][:1] == (0,)]
+    slabs = [prod(e.shape[1:]) * e.dtype.itemsize for e in entries if e.shape[:1] == (0,)]
     record_size = slabs[0] if len(slabs) == 1 else sum(slab + -slab % 4 for slab in slabs)
     variables = {}
-    for entry in entries:
-        name, shape, dtype = entry["name"], entry["shape"], entry["dtype"]
+    for name, names, shape, own, dtype, offset in entries:
         strides = c_strides(shape, dtype)
         if shape[:1] == (0,):
             shape, strides = (records, *shape[1:]), (record_size, *strides[1:])
-        array = ContiguousArray.at(file, name, shape, dtype, entry["offset"], strides).require(size)
-        variable = contiguous_variable(name, entry["dims"], entry["attrs"], array)
+        array = ContiguousArray.at(file, name, shape, dtype, offset, strides).require(size)
+        variable = contiguous_variable(name, names, own, array)
         variables[name] = replace(variable, default_fill=True)
     return Source(str(file), variables, attrs, file)
 
 
-def _entry(header: _Header, dims: list[tuple[str, int]]) -> dict[str, Any]:
+def _entry(header: _Header, dims: list[tuple[str, int]]) -> _Entry:
     name = header.name()
     own = [dims[header.number()] for _ in range(header.number())]
     attrs, dtype = header.attributes(), header.dtype()
     header.number()  # the variable's size, which overflows in large files
-    return {
-        "name": name,
-        "dims": tuple(dim for dim, _ in own),
-        "shape": tuple(length for _, length in own),
-        "attrs": attrs,
-        "dtype": dtype,
-        "offset": header.number(header.offset_width),
-    }
+    names, shape = tuple(dim for dim, _ in own), tuple(length for _, length in own)
+    return _Entry(name, names, shape, attrs, dtype, header.number(header.offset_width))

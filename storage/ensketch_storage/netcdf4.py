@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError
-from ensketch_storage.hdf5_chunks import HDF5Array, checked, hdf5_array, opened
+from ensketch_storage.hdf5_chunks import HDF5Array, hdf5_array, opened, with_outside_files
 from ensketch_storage.hdf5_outside import is_outside
 from ensketch_storage.location import Location
 from ensketch_storage.source import GLOBAL_ATTRIBUTES, Source, Variable, plain_attribute, plain_dims
@@ -80,7 +79,7 @@ def _is_bare(dataset: h5py.Dataset) -> bool:
     return isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
 
 
-def _attrs(stored: h5py.AttributeManager, names: Iterable[str]) -> dict[str, Any]:
+def _attrs(stored: h5py.AttributeManager, names: Iterable[str]) -> dict[str, object]:
     attrs = {name: stored[name] for name in names if not name.startswith(_BOOKKEEPING)}
     return {k: plain_attribute(v) for k, v in attrs.items() if not isinstance(v, h5py.Empty)}
 
@@ -116,7 +115,7 @@ def _variable(
     load = partial(_load, file, path)
     outside = isinstance(array, HDF5Array) and is_outside(dataset)
     if isinstance(array, HDF5Array) and (array.filters is None or linked):
-        reader = partial(checked, array)
+        reader = partial(with_outside_files, array)
         load = partial(_load_outside, array) if outside else load
     # Reading an axis, or the bounds of a few steps, now spares opening the file again.
     eager = not outside and dataset.size <= (_EAGER_VALUES if dataset.ndim <= 1 else _FEW_VALUES)
@@ -136,12 +135,12 @@ def _variable(
     )
 
 
-def _load(file: Location, path: str) -> NDArray[Any]:
+def _load(file: Location, path: str) -> Array:
     with _described(file) as root:
         return np.asarray(root[path][()])
 
 
-def _load_outside(array: HDF5Array) -> NDArray[Any]:
-    array = checked(array)
+def _load_outside(array: HDF5Array) -> Array:
+    array = with_outside_files(array)
     with opened(array.file) as root:
         return np.asarray(array.dataset(root)[()])

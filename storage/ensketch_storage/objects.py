@@ -7,19 +7,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray, Index
 from ensketch_storage.codecs import checksum
 from ensketch_storage.location import Location
 from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.source import Source, Variable, plain_dims
+from ensketch_storage.source import LINKS, Source, Variable, plain_dims
 
-_LINKS = ("coordinates", "cell_measures", "bounds", "climatology", "grid_mapping")
+if TYPE_CHECKING:
+    import xarray as xr
+    from dask.typing import Graph
+
+BlockKey = tuple[str, *tuple[int, ...]]
+
 _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 
 
@@ -27,7 +32,7 @@ _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 class MemoryArray(ChunkedArray):
     """One chunk that costs nothing to decode. It may hold just the box that a task needs."""
 
-    values: NDArray[Any]
+    values: Array
     corner: tuple[int, ...]
 
     @property
@@ -42,7 +47,7 @@ class MemoryArray(ChunkedArray):
     def start_of(self, axis: int, chunk: int) -> int:
         return self.shape[axis] if chunk else self.corner[axis]
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
         return self.values
 
     def narrowed(self, index: Sequence[Index]) -> Self:
@@ -60,8 +65,8 @@ class DaskArray(ChunkedArray):
 
     edges: tuple[tuple[int, ...], ...]
     layer: str
-    graph: Any = None
-    blocks: Mapping[tuple[Any, ...], Any] = field(default_factory=dict)
+    graph: "Graph" = field(default_factory=dict)
+    blocks: Mapping[BlockKey, Array] = field(default_factory=dict)
 
     def chunk_of(self, axis: int, position: int) -> int:
         return bisect_right(self.edges[axis], position) - 1
@@ -69,14 +74,14 @@ class DaskArray(ChunkedArray):
     def start_of(self, axis: int, chunk: int) -> int:
         return self.edges[axis][chunk]
 
-    def keys(self, index: Sequence[Index]) -> list[tuple[Any, ...]]:
+    def keys(self, index: Sequence[Index]) -> list[BlockKey]:
         numbers = [
             np.unique(np.searchsorted(edges, positions, "right") - 1).tolist()
             for edges, positions in zip(self.edges, index, strict=True)
         ]
-        return list(product([self.layer], *numbers))
+        return [(self.layer, *place) for place in product(*numbers)]
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
         return _dense(self.blocks[(self.layer, *chunk)])
 
     def stamp(self) -> None:
@@ -88,13 +93,13 @@ def _bounds(positions: Index) -> tuple[int, int]:
     return int(ends.min()), int(ends.max())
 
 
-def _dense(values: Any) -> NDArray[Any]:
+def _dense(values: Array) -> Array:
     if np.ma.is_masked(values):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
     return np.asarray(values)
 
 
-def in_memory(name: str, values: NDArray[Any]) -> MemoryArray:
+def in_memory(name: str, values: Array) -> MemoryArray:
     shape, corner = values.shape, (0,) * values.ndim
     return MemoryArray(
         name=name, shape=shape, dtype=values.dtype, chunks=shape, values=values, corner=corner
@@ -122,17 +127,19 @@ def from_array(data: Any, name: str) -> Source:
     return Source(name, {"data": Variable("data", dims, data.shape, data.dtype, {}, load, reader)})
 
 
-def is_xarray(item: Any) -> bool:
+def is_xarray(item: object) -> "TypeGuard[xr.DataArray | xr.Dataset]":
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(item, xarray.DataArray | xarray.Dataset)
 
 
-def from_xarray(item: Any, name: str) -> Source:
-    if not hasattr(item, "data_vars"):
+def from_xarray(item: "xr.DataArray | xr.Dataset", name: str) -> Source:
+    import xarray as xr
+
+    if isinstance(item, xr.DataArray):
         item = item.to_dataset(name="data" if item.name in (None, *item.coords) else item.name)
     variables = {}
     for key, variable in item.variables.items():
-        attrs = {link: variable.encoding[link] for link in _LINKS if link in variable.encoding}
+        attrs = {link: variable.encoding[link] for link in LINKS if link in variable.encoding}
         attrs |= variable.attrs
         if "bounds" in attrs and "source" in variable.encoding:  # a DataArray leaves them behind
             attrs["bounds_file"] = variable.encoding["source"]
@@ -141,9 +148,7 @@ def from_xarray(item: Any, name: str) -> Source:
                 [attrs.get("coordinates") or "", *map(str, item[key].coords)]
             )
         doubt = ""
-        if (
-            "compressors" in variable.encoding
-        ):  # from Zarr, whose default fill xarray takes literally
+        if "compressors" in variable.encoding:  # from Zarr, whose default fill xarray masks
             if np.all(attrs.get("_FillValue") == 0):
                 del attrs["_FillValue"]
             elif np.all(variable.encoding.get("_FillValue") == 0):
@@ -165,7 +170,7 @@ def from_xarray(item: Any, name: str) -> Source:
     return Source(name, variables, item.attrs)
 
 
-def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
+def _xarray_reader(name: str, variable: "xr.Variable") -> ChunkedArray:
     path = Path(variable.encoding.get("source", ""))
     if path.is_file() and (file := Location.of(path)).read(0, 3) == b"CDF":
         open_netcdf3(file)  # raises if it is truncated, where xarray would give zeros
@@ -180,8 +185,8 @@ def _xarray_reader(name: str, variable: Any) -> ChunkedArray:
     return _reader(name, variable.data)
 
 
-def _on_disk(variable: Any) -> bool:
-    """Two looks at a value in memory see the same bytes, and two reads from a file do not."""
+def _on_disk(variable: "xr.Variable") -> bool:
+    """Whether it is still unread: then two reads of one value do not share their memory."""
     if not (variable.size and variable.ndim):
         return False
     first = (slice(1),) * variable.ndim

@@ -1,9 +1,9 @@
 """What one task keeps between reads: buffers, open files and shard indexes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ class Reading(ExitStack):
         super().__init__()
         self.absent: set[str] = set()
         self._buffers: dict[str, Bytes] = {}
-        self._kept: dict[Any, Any] = {}
+        self._kept: dict[Hashable, object] = {}
 
     def buffer(self, purpose: str, size: int) -> Bytes:
         """Reused memory: fresh pages would cost about as much as decoding into them."""
@@ -30,14 +30,14 @@ class Reading(ExitStack):
             self._buffers[purpose] = np.empty(size + size // 16, np.uint8)
         return self._buffers[purpose][:size]
 
-    def keep(self, key: Any, make: Callable[[], T]) -> T:
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returned for this key, made on first use."""
         if key not in self._kept:
             if len(self._kept) == _MOST_OPEN:
                 self.close()
                 self._kept.clear()
             self._kept[key] = make()
-        kept: T = self._kept[key]
-        return kept
+        return cast(T, self._kept[key])
 
     def fetch(
         self, file: Location, start: int = 0, size: int | None = None, into: Bytes | None = None

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.array_types import Array, DType
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 
+LINKS = ("coordinates", "bounds", "climatology", "cell_measures", "grid_mapping")
+"""The attributes that name other variables."""
 GLOBAL_ATTRIBUTES = (
     *("source_id", "model_id", "driving_source_id", "driving_model_id"),
     *("experiment_id", "driving_experiment_id", "sub_experiment_id"),
@@ -27,9 +29,9 @@ class Variable:
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     attrs: Mapping[str, Any]
-    load: Callable[[], NDArray[Any]]
+    load: Callable[[], Array]
     """All values, undecoded: for coordinates."""
     open: Callable[[], ChunkedArray]
     """A reader that can be sent to workers: for data."""
@@ -44,18 +46,22 @@ class Variable:
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.dims, self.shape, strict=True))
 
-    def holding(self, values: NDArray[Any], dims: tuple[str, ...]) -> Self:
+    def holding(self, values: Array, dims: tuple[str, ...]) -> Self:
         """A variable with these stored numbers on `dims`, and this one's attributes."""
         return replace(self, dims=dims, shape=values.shape, load=values.copy)
 
     @property
-    def values(self) -> NDArray[Any]:
-        """Kept only for an axis: the maps of a thousand files would fill the memory."""
+    def values(self) -> Array:
+        """All stored numbers. Cached only for an axis: a thousand maps would fill the memory."""
         return self._axis if len(self.dims) <= 1 else self.load()
 
     @cached_property
-    def _axis(self) -> NDArray[Any]:
+    def _axis(self) -> Array:
         return self.load()
+
+    def linked(self, attribute: str) -> list[str]:
+        """The variables that an attribute such as `coordinates` or `cell_measures` names."""
+        return [word for word in self.text(attribute).split() if not word.endswith(":")]
 
     def text(self, attribute: str) -> str:
         return str(self.attrs.get(attribute, "")).strip()
@@ -65,7 +71,7 @@ class Variable:
 class Source:
     name: str
     variables: Mapping[str, Variable]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
     location: Location | None = None
     groups: Callable[[], Mapping[str, "Source"]] | None = None
     """If it has groups, reads them all, by their paths such as "a/b"."""
@@ -80,7 +86,7 @@ def plain_dims(ndim: int) -> tuple[str, ...]:
     return ("sample", *(f"feature_{axis}" for axis in range(ndim - 1)))
 
 
-def plain_attribute(value: Any) -> Any:
+def plain_attribute(value: object) -> object:
     """Text as str, and one-element arrays as their element, whatever the file made of them."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.reshape(-1)[0]

@@ -10,16 +10,21 @@ from dataclasses import dataclass
 from hashlib import sha256
 from itertools import accumulate, product
 from math import prod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensketch_storage import codecs
+from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.zarr_encoding import Document, Encoding, encoding_v2, encoding_v3
+
+if TYPE_CHECKING:
+    from zarr.storage import StorePath
+    from zarr.types import AnyArray
 
 _NO_CHUNK = 2**64 - 1
 _INDEX_CODECS = {"transpose", "bytes", "crc32c"}  # those that leave the index's length known
@@ -60,8 +65,8 @@ class Shards:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ZarrArray(ChunkedArray):
-    home: Any
-    """A Location, or the `zarr.StorePath` of a store that has none."""
+    home: "Location | StorePath"
+    """Where its chunks lie. A store object may have no Location."""
     cuts: tuple[Cuts, ...]
     encoding: Encoding
     key_prefix: str
@@ -74,7 +79,7 @@ class ZarrArray(ChunkedArray):
     def start_of(self, axis: int, chunk: int) -> int:
         return self.cuts[axis].start(chunk)
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any] | None:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array | None:
         data = self.stored(chunk, reading)
         if data is None:
             return None
@@ -159,15 +164,19 @@ class ZarrArray(ChunkedArray):
         return data[start:][:size] if size and len(data) > size else data  # the range was ignored
 
 
-def chunk_reader(array: Any, home: Any, name: str, grid: Document | None = None) -> ZarrArray:
+def chunk_reader(
+    array: "AnyArray", home: "Location | StorePath", name: str, grid: Document | None = None
+) -> ZarrArray:
     """The reader for a `zarr.Array` whose chunks lie under `home`, in `grid` if not in its own."""
-    metadata, shards = array.metadata.to_dict(), None
-    if metadata["zarr_format"] == 2:
+    metadata: Document = array.metadata.to_dict()
+    shards = None
+    if array.metadata.zarr_format == 2:
         cuts, encoding = tuple(map(Cuts.of, array.chunks)), encoding_v2(metadata, array.dtype)
         prefix, separator = "", metadata["dimension_separator"]
     else:
-        keys = array.metadata.chunk_key_encoding
-        prefix, separator = f"c{keys.separator}" * (keys.name == "default"), keys.separator
+        keys = metadata["chunk_key_encoding"]
+        separator = keys["configuration"]["separator"]
+        prefix = f"c{separator}" * (keys["name"] == "default")
         cuts, steps = grid_cuts(grid or metadata["chunk_grid"]), metadata["codecs"]
         if [step["name"] for step in steps] == ["sharding_indexed"]:
             inner = steps[0]["configuration"]

@@ -7,9 +7,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ensketch_storage import codecs
+from ensketch_storage.array_types import Array, DType
 from ensketch_storage.reading import Bytes, Reading
 
 Document = Mapping[str, Any]
@@ -20,7 +20,7 @@ _BYTE_CODECS = ("zstd", "blosc", "gzip", "crc32c", "zlib", "lz4", "bz2", "lzma",
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    dtype: np.dtype[Any]
+    dtype: DType
     chain: tuple[codecs.Codec, ...] = ()
     """Codecs from bytes to bytes, in the order to undo them."""
     order: tuple[int, ...] | None = None
@@ -36,9 +36,7 @@ class Encoding:
             return None
         return replace(self, foreign={**metadata, "fill_value": int(metadata["fill_value"] != 1)})
 
-    def decode(
-        self, data: Bytes, shape: tuple[int, ...], into: Bytes, reading: Reading
-    ) -> NDArray[Any]:
+    def decode(self, data: Bytes, shape: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
         """The chunk's values, perhaps in the memory of `into`, which must hold them."""
         into = into[: prod(shape) * self.dtype.itemsize]
         if self.foreign is not None:
@@ -53,7 +51,7 @@ class Encoding:
 
     def _by_zarr(
         self, metadata: Document, data: Bytes, shape: tuple[int, ...], reading: Reading
-    ) -> NDArray[Any]:
+    ) -> Array:
         """Zarr reads the bytes as the only chunk of an array in memory."""
         import zarr
         from zarr.abc.buffer import Buffer
@@ -82,7 +80,7 @@ def regular_grid(sizes: Sequence[int]) -> Document:
     return {"name": "regular", "configuration": {"chunk_shape": list(sizes)}}
 
 
-def encoding_v2(metadata: Document, dtype: np.dtype[Any]) -> Encoding:
+def encoding_v2(metadata: Document, dtype: DType) -> Encoding:
     steps = [step for step in (*(metadata["filters"] or ()), metadata["compressor"]) if step]
     chain = []
     while steps and steps[-1]["id"] in _BYTE_CODECS:
@@ -94,7 +92,7 @@ def encoding_v2(metadata: Document, dtype: np.dtype[Any]) -> Encoding:
     return Encoding(dtype, tuple(chain), order)
 
 
-def encoding_v3(metadata: Document, dtype: np.dtype[Any], steps: Sequence[Document]) -> Encoding:
+def encoding_v3(metadata: Document, dtype: DType, steps: Sequence[Document]) -> Encoding:
     """The encoding by `steps`, which are the array's own codecs or those within its shards."""
     steps, chain = list(steps), []
     while (name := steps[-1]["name"].removeprefix("numcodecs.")) in _BYTE_CODECS:

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.types import AnyArray
 
+from ensketch_storage.array_types import Array
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
@@ -58,7 +59,7 @@ def _as_regular(part: Document) -> Document:
     return {**part, "chunk_grid": regular, "attributes": attrs}
 
 
-def open_zarr(item: Any) -> Source:
+def open_zarr(item: Location | Store | zarr.Group | AnyArray) -> Source:
     """Open a Location, or a store, group or array of the zarr package."""
     location = item if isinstance(item, Location) else None
     name = str(location or "the Zarr store")
@@ -74,7 +75,9 @@ def open_zarr(item: Any) -> Source:
         raise DamagedError(f"{name} has no readable Zarr metadata ({error}).") from None
 
 
-def _source(node: Any, place: Location | None, whole: Source, path: str = "") -> Source:
+def _source(
+    node: zarr.Group | AnyArray, place: Location | None, whole: Source, path: str = ""
+) -> Source:
     """The array or group at `path` within `whole`, which lies at `place` if anywhere."""
     members = dict(sorted(node.members())) if isinstance(node, zarr.Group) else {"": node}
     variables = {}
@@ -97,7 +100,7 @@ def _source(node: Any, place: Location | None, whole: Source, path: str = "") ->
     )
 
 
-def _open(item: Any) -> Any:
+def _open(item: Location | Store) -> zarr.Group | AnyArray:
     if isinstance(item, Location):
         store = (
             LocalStore(item.path, read_only=True)
@@ -125,8 +128,8 @@ def _open(item: Any) -> Any:
     return node
 
 
-def _variable(name: str, array: Any, home: Any, full_name: str) -> Variable:
-    attrs = dict(array.attrs)
+def _variable(name: str, array: AnyArray, home: Location | StorePath, full_name: str) -> Variable:
+    attrs: dict[str, Any] = dict(array.attrs)
     reader = partial(chunk_reader, array, home, full_name, attrs.pop(_TRUE_GRID, None))
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     if array.metadata.zarr_format == 2:
@@ -148,7 +151,7 @@ def _variable(name: str, array: Any, home: Any, full_name: str) -> Variable:
     )
 
 
-def _load(array: Any, reader: Callable[[], ZarrArray], name: str, axis: bool) -> NDArray[Any]:
+def _load(array: AnyArray, reader: Callable[[], ZarrArray], name: str, axis: bool) -> Array:
     try:
         values = _assembled(reader()) if _TRUE_GRID in array.attrs else np.asarray(array[...])
     except (ValueError, RuntimeError) as error:
@@ -161,7 +164,7 @@ def _load(array: Any, reader: Callable[[], ZarrArray], name: str, axis: bool) ->
     return values
 
 
-def _assembled(array: ZarrArray) -> NDArray[Any]:
+def _assembled(array: ZarrArray) -> Array:
     """All values, of any type, with the fill where chunks are absent."""
     values, reading = np.full(array.shape, array.fill, array.dtype), Reading()
     for chunk in array.all_chunks():

@@ -169,7 +169,7 @@ def _item(tile: Tile, per_row: Any) -> _Job | Needs:
         elif isinstance(array, DaskArray):
             keys |= dict.fromkeys(array.keys(band.in_array_order(hull)))
             graphs.append(array.graph)
-            array = replace(array, graph=None)
+            array = replace(array, graph={})
         bands.append(replace(band, array=array))
     job = _Job(replace(tile, bands=tuple(bands)), per_row)
     return Needs(partial(_with_blocks, job, list(keys)), list(keys), graphs) if keys else job

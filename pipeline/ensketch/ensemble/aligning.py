@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble.grid import STANDARD_NAMES, TWO_DECIMALS, Grid
 from ensketch_storage.chunked import Index, as_index
 from ensketch_storage.errors import InputError
@@ -29,10 +28,7 @@ def align(reference: Grid, other: Grid, partial: bool = False) -> dict[str, tupl
         raise differ(f"({', '.join(reference.dims)}) against ({', '.join(other.dims)})")
     options: dict[str, list[Index]] = {}
     for dim, theirs in names.items():
-        size, their_size = (
-            reference.shape[reference.dims.index(dim)],
-            other.shape[other.dims.index(theirs)],
-        )
+        size, their_size = reference.sizes[dim], other.sizes[theirs]
         if size != their_size:
             raise differ(f"{dim} has {size} values against {their_size}")
         options[dim] = [range(size), range(size)[::-1]]
@@ -103,7 +99,7 @@ def _order(ours: xr.Variable, theirs: xr.Variable) -> Index | None:
     return as_index(order) if _close(ours, theirs.values[order]) else None
 
 
-def _close(ours: xr.Variable, b: NDArray[Any]) -> bool:
+def _close(ours: xr.Variable, b: Array) -> bool:
     """Equal but for float32's rounding, or for printing to a small fraction of a cell."""
     a = ours.values
     if a.dtype.kind not in "iuf" or b.dtype.kind not in "iuf":

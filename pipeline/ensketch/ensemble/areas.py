@@ -195,11 +195,9 @@ def _edges(angle: _Angle) -> Floats | None:
 def _from_vertices(lat: _Angle, lon: _Angle) -> Floats | None:
     """Areas in steradians, with NaN where a cell's vertices are absent or lie elsewhere."""
     north, east = lat.corners(), lon.corners()
-    if (
-        north is None
-        or east is None
-        or (north.dims[:-1], north.shape) != (east.dims[:-1], east.shape)
-    ):
+    if north is None or east is None:
+        return None
+    if (north.dims[:-1], north.shape) != (east.dims[:-1], east.shape):
         return None
     count = north.shape[-1]
     if count < 3:  # boxes

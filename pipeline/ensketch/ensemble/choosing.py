@@ -1,4 +1,4 @@
-"""The members that were asked for, which is settled only once all files have their labels."""
+"""Applies `sel` to members, which can be done only once all files have their labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,11 +39,8 @@ def _chosen_members(labelled: list[tuple[Part, str]], wanted: Choice) -> list[tu
         axes = [*part.outer, part.step]
         roles = [axis.role for axis in axes]
         at = roles.index("member") if "member" in roles and not by_file else None
-        values = (
-            np.array([int(label) if label.isdigit() and "from" in wanted else label])
-            if at is None
-            else axes[at].values
-        )
+        own = np.array([int(label) if label.isdigit() and "from" in wanted else label])
+        values = own if at is None else axes[at].values
         found = np.sort(select_values(values, wanted, "member"))
         offered.append(values)
         if at is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from ensketch.kernels.anomaly import Anomaly
 
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 
 _RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
 
@@ -58,7 +58,7 @@ class Climatology:
             origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
         return cls(list(steps), bool(samples.dates), resolution, calendar, origin, span)
 
-    def terms(self, samples: Samples) -> list[tuple[list[str], Any]]:
+    def terms(self, samples: Samples) -> list[tuple[list[str], "csr_array"]]:
         """For each step: the names of its terms, and their sparse samples × terms design."""
         from scipy import sparse
 
@@ -71,18 +71,17 @@ class Climatology:
             else:
                 names, codes = self._groups(step, samples)
                 index = sparse.get_index_dtype(maxval=len(codes) + 1)
-                entries = (
-                    np.ones(len(codes)),
-                    codes.astype(index),
-                    np.arange(len(codes) + 1, dtype=index),
-                )
+                starts = np.arange(len(codes) + 1, dtype=index)
+                entries = np.ones(len(codes)), codes.astype(index), starts
                 terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
         return terms
 
     def names(self, samples: Samples) -> list[str]:
         return [name for names, _ in self.terms(samples) for name in names]
 
-    def design(self, samples: Samples, known: Sequence[str], rows: Rows | None = None) -> Any:
+    def design(
+        self, samples: Samples, known: Sequence[str], rows: RowNumbers | None = None
+    ) -> "csr_array":
         """Sparse samples × `known` terms. None of `rows` may need a term that was not fitted."""
         from scipy import sparse
 
@@ -108,7 +107,7 @@ class Climatology:
         design = own @ sparse.csr_array(entries, (len(names), len(known)))
         return design.sorted_indices()
 
-    def supported(self, samples: Samples, rows: Rows, options: Options) -> Rows:
+    def supported(self, samples: Samples, rows: RowNumbers, options: Options) -> RowNumbers:
         """`rows` without those that have a term fitted from a single one of them."""
         groups = {step: self._groups(step, samples)[1] for step in self.steps if step != "trend"}
         in_base = _in_base(samples, options)
@@ -126,7 +125,7 @@ class Climatology:
             if len(rows) == count:
                 return rows
 
-    def without(self, samples: Samples, kept: Rows, lone: Rows) -> Self:
+    def without(self, samples: Samples, kept: RowNumbers, lone: RowNumbers) -> Self:
         """This climatology, noting which terms lost all their samples when `lone` was dropped."""
         unfitted = [
             names[term]
@@ -135,11 +134,11 @@ class Climatology:
         ]
         return replace(self, unfitted=unfitted)
 
-    def fit(self, samples: Samples, kept: Rows, options: Options) -> "Anomaly":
+    def fit(self, samples: Samples, kept: RowNumbers, options: Options) -> "Anomaly":
         """The map that removes these terms, fitted to the rows `kept`."""
         from scipy import sparse
 
-        from ensketch.kernels.anomaly import Anomaly, Step
+        from ensketch.kernels.anomaly import Anomaly, AnomalyStep
 
         def only(rows: NDArray[np.bool_], design: "csr_array") -> "csr_array":
             """The very same matrix where all rows are marked, which spares a long record a copy."""
@@ -154,17 +153,15 @@ class Climatology:
             design = only(present, design)
             basis = design if step == "ensemble-mean" else only(_in_base(samples, options), design)
             needed, counts = (abs(each).sum(axis=0) for each in (design, basis))
-            if (
-                options.base_period
-                and (lacking := np.flatnonzero((needed > 0) & (counts == 0))).size
-            ):
+            lacking = np.flatnonzero((needed > 0) & (counts == 0))
+            if options.base_period and lacking.size:
                 period = choice_text(options.base_period)
                 raise InputError(f"The base period {period} has no sample for {names[lacking[0]]}.")
             if step != "trend" and needed.max() < 2:
                 raise InputError(
                     f'anomaly="{step}" would leave only zeros: no two samples share a term of it.'
                 )
-            steps.append(Step(design, basis))
+            steps.append(AnomalyStep(design, basis))
         return Anomaly(steps)
 
     def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
@@ -205,12 +202,11 @@ class Climatology:
         ]
         starts, start = np.unique(of_run, return_inverse=True)
         pairs, codes = _numbered(start[samples.runs] * len(text) + moment[samples.steps])
-        return [
-            f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs
-        ], codes
+        names = [f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs]
+        return names, codes
 
 
-def _numbered(keys: Rows) -> tuple[Rows, NDArray[np.intp]]:
+def _numbered(keys: RowNumbers) -> tuple[RowNumbers, NDArray[np.intp]]:
     """The distinct keys and each row's place among them, in half the memory of `return_inverse`."""
     distinct = np.unique(keys)
     return distinct, np.searchsorted(distinct, keys)

@@ -2,15 +2,15 @@
 
 import re
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble import spellings
 from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.packing import unpacked
-from ensketch_storage.source import Source, Variable
+from ensketch_storage.source import LINKS, Source, Variable
 
 _NAMES = {
     "time": "time times t timestep time_counter valid_time xtime date day month year years",
@@ -47,14 +47,7 @@ _BY_WORDS = {
 """What a name or a `long_name` may say, where the variable holds no dates."""
 _IRI = {"S": "init", "L": "lead", "M": "member"}
 SAMPLE_ROLES = ("member", "init", "lead", "time")
-_HELPERS = (
-    "coordinates",
-    "bounds",
-    "climatology",
-    "cell_measures",
-    "grid_mapping",
-    "ancillary_variables",
-)
+_HELPERS = (*LINKS, "ancillary_variables")
 _BOUNDS = re.compile(r"(_|^)(bnds|bounds?|vertices)(_|$)", re.IGNORECASE)
 
 
@@ -110,26 +103,26 @@ def holds_dates(variable: Variable) -> bool:
     )
 
 
-def _date_objects(values: NDArray[Any]) -> bool:
+def _date_objects(values: Array) -> bool:
     return values.dtype.kind == "O" and all(hasattr(each, "calendar") for each in values.flat[:1])
 
 
-def _texts(variable: Variable, values: NDArray[Any]) -> NDArray[np.str_]:
+def _texts(variable: Variable, values: Array) -> NDArray[np.str_]:
     if values.dtype == "S1" and values.ndim and variable.dims[-1] != variable.name:
         values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
     text = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values.flat]
     return np.array([x.strip() for x in text], str).reshape(values.shape)
 
 
-def linked(variable: Variable, attribute: str) -> list[str]:
-    """The variables that an attribute such as `coordinates` or `cell_measures` names."""
-    return [word for word in variable.text(attribute).split() if not word.endswith(":")]
+def has_samples(name: str, source: Source) -> bool:
+    """Whether the variable has a dimension of times, members or forecasts."""
+    return any(role_of(dim, source) in SAMPLE_ROLES for dim in source.variables[name].dims)
 
 
 def data_variables(source: Source) -> list[str]:
     """The variables that could be the field to project."""
     variables = source.variables.values()
-    helpers = {name for each in variables for link in _HELPERS for name in linked(each, link)}
+    helpers = {name for each in variables for link in _HELPERS for name in each.linked(link)}
     fields = [
         each
         for each in variables
@@ -141,14 +134,14 @@ def data_variables(source: Source) -> list[str]:
     ]
 
     def rank(variable: Variable) -> tuple[bool, bool]:
-        sampled = [role_of(dim, source) in SAMPLE_ROLES for dim in variable.dims]
-        return any(sampled) and len(sampled) > 1, len(sampled) > 1
+        sampled = any(role_of(dim, source) in SAMPLE_ROLES for dim in variable.dims)
+        return len(variable.dims) > 1 and sampled, len(variable.dims) > 1
 
     best = max(map(rank, fields), default=None)
     return [each.name for each in fields if rank(each) == best]
 
 
-def plain_values(variable: Variable) -> NDArray[Any]:
+def plain_values(variable: Variable) -> Array:
     """A coordinate's values: text as str, and numbers unpacked, with NaN where missing."""
     values = variable.values
     if values.dtype.kind in "SOT" and not _date_objects(values):
@@ -164,7 +157,7 @@ def same_units(a: str, b: str) -> bool:
         return True
     from cf_units import Unit
 
-    def parsed(text: str) -> Any:
+    def parsed(text: str) -> Unit | str:
         try:
             return Unit(re.sub(r"(?i)\b(deg(?:rees?)?)[ .]+(?=[kcf])", r"\1_", text))
         except ValueError:

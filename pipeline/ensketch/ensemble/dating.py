@@ -4,12 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ensketch.ensemble.conventions import holds_dates, linked, plain_values, role_of
+from ensketch.ensemble.conventions import holds_dates, plain_values, role_of
 from ensketch.ensemble.packing import unpacked
 from ensketch.ensemble.positions import values_at
 from ensketch.ensemble.times import (
@@ -18,6 +16,7 @@ from ensketch.ensemble.times import (
     YEAR,
     Clock,
     Stamps,
+    dates_in,
     microseconds,
     read_clock,
     shifted,
@@ -36,7 +35,7 @@ _SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bound
 def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None:
     """The variable that dates the steps along `dim`: its own coordinate, or one beside it."""
     own = source.variables.get(dim)
-    if own and holds_dates(own) and (own.dtype.kind not in "iuf" or _stamps(own) is not None):
+    if own and holds_dates(own) and (own.dtype.kind not in "iuf" or dates_in(own)):
         return own
     beside = {
         name: each
@@ -44,29 +43,21 @@ def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None
         if each.dims[: len(each.dims) - (each.dtype == "S1")] == (dim,)
         and (role_of(name, source) == "time" or holds_dates(each))
     }
-    declared = [name for name in linked(variable, "coordinates") if name in beside and name != dim]
+    declared = [name for name in variable.linked("coordinates") if name in beside and name != dim]
     declared = [name for name in declared if holds_dates(beside[name])]
     # MPAS gives the two ends of a mean's interval, and xtime is the second.
     starts = [name for name in beside if "start" in name and name.replace("start", "end") in beside]
     rest = sorted(beside, key=lambda name: (name != dim, "time" not in name.lower(), len(name)))
     for name in (*starts, *declared, *rest):
-        stamps = _stamps(beside[name])
+        clock = dates_in(beside[name])
         # Other dates, such as a run's start or a day that several steps share, do not move on.
-        if stamps is not None and (
+        if clock and (
             name in (dim, *declared)
-            or (np.diff(stamps) > 0).all()
-            or (name.lower() in _WHOLE_TIMES and np.ptp(stamps))
+            or (np.diff(clock.keys) > 0).all()
+            or (name.lower() in _WHOLE_TIMES and np.ptp(clock.keys))
         ):
             return beside[name]
     return beside[declared[0]] if declared and not (own and holds_dates(own)) else None
-
-
-def _stamps(variable: Variable) -> Stamps | None:
-    try:
-        clock = read_clock(variable, "")
-    except InputError:
-        return None
-    return clock.keys if clock and clock.calendar else None
 
 
 def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock | None:
@@ -86,7 +77,7 @@ def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock
     if bounds is None:
         return _without_bounds(clock, time, fields, source.name) if time.text("bounds") else clock
     bounds = _spot_checked(time, bounds)
-    if not (edges := bounds and _edges(bounds, time, clock, source)):
+    if not (edges := bounds and _edges(bounds, time, clock)):
         return clock
     unmarked = methods and all(each <= _INSTANT for each in methods)
     if unmarked and np.max(edges[1] - edges[0]) < 27 * DAY and _marks_means(source, time.name):
@@ -143,14 +134,10 @@ def _spot_checked(time: Variable, bounds: Variable) -> Variable | None:
     return bounds
 
 
-def _edges(
-    bounds: Variable, time: Variable, clock: Clock, source: Source
-) -> tuple[Stamps, Stamps] | None:
+def _edges(bounds: Variable, time: Variable, clock: Clock) -> tuple[Stamps, Stamps] | None:
     """The first and last stamp of each interval, equal where unknown. None if they are no use."""
     along = time.dims[:1]
-    pair = [
-        d for d, size in zip(bounds.dims, bounds.shape, strict=True) if size == 2 and d not in along
-    ]
+    pair = [dim for dim, size in bounds.sizes.items() if size == 2 and dim not in along]
     if not pair or not set(along) <= set(bounds.dims) or bounds.dtype.kind not in "iufMO":
         return None
     # Joining members with xarray gives the bounds a dimension more.
@@ -162,18 +149,15 @@ def _edges(
     attrs = {key: time.attrs[key] for key in ("units", "calendar") if key in time.attrs}
     attrs = {**bounds.attrs, **({} if holds_dates(bounds) else attrs), "calendar": clock.calendar}
 
-    def flat(numbers: NDArray[Any], attrs: dict[str, Any]) -> Variable:
-        return replace(bounds, dims=("edge",), shape=numbers.shape, attrs=attrs, load=numbers.copy)
-
     if values.dtype.kind in "iuf":
-        values = plain_values(flat(values, attrs))
+        values = unpacked(values, replace(bounds, attrs=attrs))
         attrs = {"units": attrs.get("units", ""), "calendar": clock.calendar}
     known = np.repeat((values == values).reshape(-1, 2).all(axis=1), 2)
     if not known.any():
         return None
     distinct, places = np.unique(values[known], return_inverse=True)
-    read = read_clock(flat(distinct, attrs), source.name)
-    if not (read and read.calendar):
+    read = dates_in(replace(bounds.holding(distinct, ("edge",)), attrs=attrs))
+    if not read:
         return None
     edges = np.repeat(clock.keys, 2)
     edges[known] = read.keys[places]
@@ -255,7 +239,7 @@ def _as_stored(time: Variable, fields: Sequence[str]) -> tuple[Stamps, Stamps] |
     if not (origin and time.text("bounds") in origin.variables):
         return None
     for each in origin.variables.values():  # the axis may have been renamed since
-        if each.text("bounds") == time.text("bounds") and (stamps := _stamps(each)) is not None:
+        if each.text("bounds") == time.text("bounds") and (stored := dates_in(each)):
             clock = sample_clock(origin, each, fields)
-            return (stamps, clock.keys) if clock else None
+            return (stored.keys, clock.keys) if clock else None
     return None

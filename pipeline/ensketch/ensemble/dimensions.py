@@ -93,7 +93,7 @@ def require_placed(name: str, grid: Grid, sources: Sequence[Source]) -> None:
     """Raise if a dimension beside the space and levels of variable `name` might hold samples."""
     source = next(each for each in sources if name in each.variables)
     places = {dim: _place(dim, source) for dim in grid.dims}
-    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    sizes = grid.sizes
     long = [dim for dim in grid.dims if sizes[dim] > 1]
     unknown = [dim for dim in long if not places[dim]]
     if len(long) < 2:  # the columns of a table

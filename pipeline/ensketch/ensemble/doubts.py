@@ -1,4 +1,4 @@
-"""What a pass found that only the user can settle: false ranges, unnamed fills, absent chunks."""
+"""Errors that ask the user about false valid ranges, undeclared fills and absent chunks."""
 
 from collections import Counter
 from collections.abc import Sequence

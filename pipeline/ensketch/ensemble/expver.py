@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble.conventions import plain_values
 from ensketch.ensemble.packing import packing_of
 from ensketch_storage.chunked import ChunkedArray, Index
@@ -15,6 +15,10 @@ from ensketch_storage.objects import DaskArray, MemoryArray, from_array
 from ensketch_storage.reading import Reading
 from ensketch_storage.source import Source, Variable
 
+if TYPE_CHECKING:
+    import dask.array as da
+
+T = TypeVar("T")
 EXPVER = "expver"
 
 
@@ -40,7 +44,7 @@ class _Merged(ChunkedArray):
     whole: ChunkedArray
     axis: int
     order: tuple[int, ...]
-    markers: NDArray[Any]
+    markers: Array
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -60,7 +64,7 @@ class _Merged(ChunkedArray):
     def stamp(self) -> str | None:
         return self.whole.stamp()
 
-    def read(self, index: Sequence[Index], out: NDArray[Any], reading: Reading) -> None:
+    def read(self, index: Sequence[Index], out: Array, reading: Reading) -> None:
         shape = (*out.shape[: self.axis], len(self.order), *out.shape[self.axis :])
         versions = np.empty(shape, self.dtype)
         every = [*index[: self.axis], range(len(self.order)), *index[self.axis :]]
@@ -69,17 +73,17 @@ class _Merged(ChunkedArray):
 
 
 def _merged(
-    opened: Callable[[], ChunkedArray], axis: int, order: tuple[int, ...], markers: NDArray[Any]
+    opened: Callable[[], ChunkedArray], axis: int, order: tuple[int, ...], markers: Array
 ) -> ChunkedArray:
     whole = opened()
-    values: Any
+    values: Array | da.Array
     if isinstance(whole, MemoryArray):
         values = whole.values
     elif isinstance(whole, DaskArray):
-        import dask.array as da
+        from dask.array.core import Array as Lazy
 
         chunks = tuple(tuple(np.diff(edges).tolist()) for edges in whole.edges)
-        values = da.Array(whole.graph, whole.layer, chunks, whole.dtype)
+        values = Lazy(whole.graph, whole.layer, chunks, whole.dtype)
     else:
         return _Merged(
             name=whole.name,
@@ -96,7 +100,10 @@ def _merged(
     return merged.variables["data"].open()
 
 
-def _first_present(values: Any, axis: int, order: Sequence[int], markers: NDArray[Any]) -> Any:
+def _first_present(
+    values: "Array | da.Array", axis: int, order: Sequence[int], markers: Array
+) -> Array:
+    """Each value from the first version in `order` that has one. Lazy for a Dask array."""
     if values.dtype.kind == "f":
         markers = markers[np.abs(markers) <= np.finfo(values.dtype).max].astype(values.dtype)
     merged, *others = (values[(slice(None),) * axis + (at,)] for at in order)
@@ -105,5 +112,5 @@ def _first_present(values: Any, axis: int, order: Sequence[int], markers: NDArra
     return merged
 
 
-def _without(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
+def _without(items: tuple[T, ...], axis: int) -> tuple[T, ...]:
     return items[:axis] + items[axis + 1 :]

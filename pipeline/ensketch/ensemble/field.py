@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.matrix import Columns
 from ensketch.ensemble.grid import Grid
 
@@ -38,11 +39,9 @@ class Field:
 
     def to_dataset(self) -> xr.Dataset:
         arrays = {"cell_weight": self.weights, "cell_used": self.used, "cell_fill": self.fill}
+        dims = np.array(self.grid.dims, object)
         variables = {
-            key: (
-                [d for d, size in zip(self.grid.dims, array.shape, strict=True) if size > 1],
-                array.squeeze(),
-            )
+            key: (tuple(dims[np.greater(array.shape, 1)]), array.squeeze())
             for key, array in arrays.items()
             if array is not None
         }
@@ -62,7 +61,7 @@ class Field:
         return cls(facts["name"], grid, facts["attrs"], weights, facts["weighting"], used, fill)
 
 
-def split_cells(fields: Sequence[Field], values: NDArray[Any]) -> list[NDArray[Any]]:
+def split_cells(fields: Sequence[Field], values: Array) -> list[Array]:
     """(…, all cells) as (…, *grid) for each field."""
     spans = pairwise(accumulate((field.grid.size for field in fields), initial=0))
     return [
@@ -81,7 +80,7 @@ def flat_weights(fields: Sequence[Field]) -> NDArray[np.float64]:
 
 
 def on_grids(
-    fields: Sequence[Field], values: NDArray[Any], name: str, dim: str, with_units: bool = True
+    fields: Sequence[Field], values: Array, name: str, dim: str, with_units: bool = True
 ) -> dict[str, xr.DataArray]:
     """Rows over all cells as maps, NaN where masked: `name`, or `name_<variable>` for several."""
     maps = {}
@@ -105,10 +104,10 @@ def on_grids(
 
 def _clashing_names(fields: Sequence[Field]) -> set[str]:
     """Names that mean different things on different variables' grids."""
-    first: dict[str, Any] = {}
+    first: dict[str, tuple[int | None, xr.Variable]] = {}
     clashing = set()
     for grid in (field.grid for field in fields):
-        sizes = dict(zip(grid.dims, grid.shape, strict=True))
+        sizes = grid.sizes
         for name in {*grid.dims, *grid.coords}:
             size, values = sizes.get(name), grid.coords.get(name, xr.Variable((), 0))
             known_size, known = first.setdefault(name, (size, values))

@@ -1,11 +1,9 @@
 """The dates that forecasts are for: each start plus each lead."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble.spellings import Span, span_of
 from ensketch.ensemble.times import MONTH, Clock, add_months, clock_of, shifted
 
@@ -19,7 +17,7 @@ _COUNTED_MONTHS = ("forecastmonth", "forecast_month", "leadtime_month", "fcmonth
 
 def valid_times(starts: Clock, name: str, leads: xr.Variable) -> Clock | None:
     """The date of each start plus its lead, or None if the leads have no known unit."""
-    values: NDArray[Any] = leads.values
+    values: Array = leads.values
     stamps, calendar = starts.keys, str(starts.calendar)
     if values.dtype.kind == "m":
         values, span = values / np.timedelta64(1, "us"), Span(microseconds=1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ensketch.ensemble.members import Rule
+from ensketch.ensemble.members import MemberRule
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.versions import newest_parts
@@ -11,16 +11,16 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
 
 
-def rule_for(options: Options, variable: str) -> Rule:
+def rule_for(options: Options, variable: str) -> MemberRule:
     """What `members` says of one variable's files. A list follows their natural order."""
     members = options.members
     return members.get(variable) if isinstance(members, dict) else members
 
 
-def gathered(
+def newest_with_labels(
     sources: Sequence[Source], parts: Sequence[Sequence[Part]], options: Options, as_listed: bool
 ) -> tuple[list[list[Part]], Options, list[Source]]:
-    """Each variable's parts in one version, options with labels for just those, and the rest.
+    """Each variable's newest parts, the options with labels for just those, and the older files.
 
     `as_listed`: a list of members follows the caller's order, and not yet that of `sources`.
     """

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble import conventions
 from ensketch.ensemble.locating import located
 from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.options import Choice, choice_text
 from ensketch.ensemble.positions import held_still
 from ensketch.ensemble.selection import listed, select_times, select_values
-from ensketch.ensemble.times import decoded, encoded_dates, read_clock
+from ensketch.ensemble.times import date_objects, read_clock
 from ensketch_storage.chunked import Index, as_index
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
@@ -37,12 +37,16 @@ class Grid:
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
     def named(self, standard_name: str) -> xr.Variable | None:
         """The latitude or longitude, whatever the file calls it."""
         found = (c for c in self.coords.values() if c.attrs.get("standard_name") == standard_name)
         return next(found, None)
 
-    def spread(self, values: xr.Variable) -> NDArray[Any]:
+    def spread(self, values: xr.Variable) -> Array:
         """Values on some of the dimensions, shaped to broadcast over all."""
         return np.asarray(values.set_dims(self.dims).transpose(*self.dims).values)
 
@@ -54,12 +58,9 @@ def descriptive(variable: Variable) -> dict[str, str]:
 def coordinate(source: Source, name: str) -> xr.Variable:
     """A coordinate as results carry it, with latitude and longitude marked as such."""
     variable = source.variables[name]
-    clock = None
-    if len(variable.dims) <= 1 and conventions.holds_dates(variable):
-        clock = read_clock(variable, source.name)
-    if clock and clock.calendar:
-        dates = encoded_dates((*variable.dims, name)[0], clock.keys, clock.calendar)
-        labels = decoded(xr.Dataset({"dates": dates})).variables["dates"]
+    dated = len(variable.dims) <= 1 and conventions.holds_dates(variable)
+    if dated and (clock := read_clock(variable, source.name)) and clock.calendar:
+        labels = xr.Variable((*variable.dims, name)[0], date_objects(clock))
         return labels if variable.dims else labels[0]
     values, attrs = conventions.plain_values(variable), descriptive(variable)
     if " since " in attrs.get("units", ""):  # which xarray would try to decode, and fail
@@ -86,7 +87,7 @@ def read_grid(
     """The chosen cells on `dims`, and their positions. One chosen value drops its dimension."""
     index: dict[str, Index] = {}
     for dim in dims:
-        size = variable.shape[variable.dims.index(dim)]
+        size = variable.sizes[dim]
         index[dim] = range(size)
         if dim in sel:
             index[dim] = as_index(chosen_positions(source, dim, size, sel[dim]))
@@ -134,7 +135,7 @@ def _coordinate_names(source: Source, variable: Variable, dims: Sequence[str]) -
             return conventions.role_of(name, source) == "level"
         return set(other.dims[: len(other.dims) - (other.dtype == "S1")]) <= set(dims)
 
-    declared = dict.fromkeys(filter(usable, [*dims, *conventions.linked(variable, "coordinates")]))
+    declared = dict.fromkeys(filter(usable, [*dims, *variable.linked("coordinates")]))
     names = [name for name in declared if conventions.role_of(name, source) not in STANDARD_NAMES]
     for role in STANDARD_NAMES:  # one of each, where a file has several grids
         found = (

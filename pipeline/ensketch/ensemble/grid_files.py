@@ -13,8 +13,8 @@ from ensketch_storage.source import Source
 
 def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
     """The coordinates that `other` has for a grid with none, and `other` in the grid's names."""
-    sizes = dict(zip(whole.dims, whole.shape, strict=True))
-    theirs = {d: n for v in other.variables.values() for d, n in zip(v.dims, v.shape, strict=True)}
+    sizes = whole.sizes
+    theirs = {d: n for v in other.variables.values() for d, n in v.sizes.items()}
     names = {}
     for dim, size in sizes.items():
         alike = [key for key in theirs if theirs[key] == size and key not in sizes]

@@ -7,11 +7,10 @@ import numpy as np
 import xarray as xr
 
 from ensketch.engine.matrix import Piece
-from ensketch.ensemble.conventions import linked, role_of
+from ensketch.ensemble.conventions import role_of
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.samples import Samples
-from ensketch.ensemble.times import Clock, common_calendar, read_clock
-from ensketch_storage.errors import InputError
+from ensketch.ensemble.times import Clock, common_calendar, dates_in
 
 
 def with_listed_dates(samples: Samples, parts: Sequence[Part], pieces: Sequence[Piece]) -> Samples:
@@ -36,18 +35,11 @@ def with_listed_dates(samples: Samples, parts: Sequence[Part], pieces: Sequence[
 def _listed(part: Part, dims: Sequence[str]) -> tuple[xr.Variable, str] | None:
     """The stamps on some of `dims`, and their calendar."""
     source = part.source
-    for name in linked(part.variable, "coordinates"):
+    for name in part.variable.linked("coordinates"):
         own = source.variables.get(name)
         if not (own and len(own.dims) > 1 and set(own.dims) <= set(dims)):
             continue
-        if role_of(name, source) != "time":
-            continue
-        values = own.values.ravel()
-        flat = replace(own, dims=("row",), shape=values.shape, load=values.copy)
-        try:
-            clock = read_clock(flat, source.name)
-        except InputError:  # with gaps, they date nothing
-            continue
-        if clock and clock.calendar:
-            return xr.Variable(own.dims, clock.keys.reshape(own.shape)), clock.calendar
+        timed = role_of(name, source) == "time"
+        if timed and (clock := dates_in(own.holding(own.values.ravel(), ("row",)))):
+            return xr.Variable(own.dims, clock.keys.reshape(own.shape)), str(clock.calendar)
     return None

@@ -113,7 +113,7 @@ def _of_healpix(source: Source, variable: Variable, dims: Sequence[str]) -> list
             and (each.text("standard_name") == "healpix_index" or each.name in ("cell", "cells"))
         ]
         cells = plain_values(numbers[0]).astype(np.int64) if numbers else None
-        size, count = variable.shape[variable.dims.index(dim)], 12 * side**2
+        size, count = variable.sizes[dim], 12 * side**2
         if size == count and (cells is None or (cells[1:] > cells[:-1]).all()):
             return _along(dim, *_all_centres(side, order != "ring"))
         if cells is not None and cells.min() >= 0 and cells.max() < count:
@@ -123,5 +123,5 @@ def _of_healpix(source: Source, variable: Variable, dims: Sequence[str]) -> list
 
 @lru_cache(1)
 def _all_centres(side: int, nested: bool) -> tuple[Floats, Floats]:
-    """Kept, since each file of a run asks again."""
+    """All latitudes and longitudes. Cached, since each file of a run asks again."""
     return healpix.centres(np.arange(12 * side**2), side, nested)

@@ -1,7 +1,7 @@
-"""What only the values can tell: empty samples, the mask, fills and scales."""
+"""What a pass over the values finds: empty samples, the mask, and each cell's fill and scale."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ensketch.kernels.anomaly import Anomaly
 
 _MOST_NAMED = 10_000
 
@@ -38,7 +41,7 @@ def surveyed(ensemble: Ensemble) -> Ensemble:
     if "variances" in passes:
         known = ensemble.kept if "cell means" in passes or len(ensemble.lone) else None
 
-        def anomaly(kept: NDArray[np.int64]) -> Any:
+        def anomaly(kept: NDArray[np.int64]) -> "Anomaly | None":
             return replace(ensemble, kept=kept).anomaly
 
         variances, census = column_variances(ensemble.matrix, known, anomaly)
@@ -99,7 +102,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     unused = sum(field.grid.size - field.n_used for field in fields)
     dropped = 0 if ensemble.options.missing == "mean" else partial
     oddities = census.oddities.values()
-    findings = {
+    findings: dict[str, int | list[str]] = {
         "n_empty_samples": len(empty),
         "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
         "masked_cells": never,

@@ -23,7 +23,7 @@ _CONTENTS = re.compile(
 
 
 def is_area(variable: Variable) -> bool:
-    """Whether its name or its standard name leaves no doubt."""
+    """Whether it is the cells' area by its name or its standard name."""
     named = _AREA.fullmatch(variable.name) and not _UPSTREAM.search(variable.text("long_name"))
     return variable.text("standard_name") == "cell_area" or bool(named)
 
@@ -35,7 +35,7 @@ def is_volume(variable: Variable) -> bool:
 
 
 def has_size_units(variable: Variable) -> bool:
-    """Not so for what is named as a factor: xarray hands an area's units on to its root."""
+    """Whether it has units of area or volume, unless named as a weight that inherited them."""
     units = variable.text("units").lower()
     sized = _SQUARED.fullmatch(units) or _CUBED.fullmatch(units)
     return bool(sized and not _FACTOR.fullmatch(variable.name))

@@ -10,13 +10,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from ensketch.ensemble.naming import Naming, Span, Word, Words, namings
+from ensketch.ensemble.naming import Extent, Naming, Phrase, Word, namings
 from ensketch.ensemble.times import Clock
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
 
-Key = TypeVar("Key", bound=Hashable)
-Rule = str | list[str] | None
+K = TypeVar("K", bound=Hashable)
+MemberRule = str | list[str] | None
 """What `members` says of one variable: a pattern, "file", a label for each source, or nothing."""
 
 _HISTORY = re.compile(r"hist(?!-)|20c3m|20tr", re.IGNORECASE)
@@ -28,7 +28,7 @@ def member_labels(
     sources: Sequence[Source],
     clocks: Sequence[Clock | None],
     variable: str,
-    rule: Rule,
+    rule: MemberRule,
 ) -> list[str]:
     """A label for each source. Sources with one label are one member."""
     if isinstance(rule, list):
@@ -71,7 +71,7 @@ def _matched(pattern: str, name: str) -> str:
     return "_".join(filter(None, match.groups())) or match[0]
 
 
-def stretch_names(files: Sequence[Naming]) -> list[Words]:
+def stretch_names(files: Sequence[Naming]) -> list[Phrase]:
     """For each file, words that it shares with just the other files of its stretch."""
     if all(file.stated for file in files):
         brief = [file.stated for file in files]
@@ -92,12 +92,12 @@ def stretch_names(files: Sequence[Naming]) -> list[Words]:
     return names
 
 
-def run_names(files: Sequence[Naming]) -> list[Words]:
+def run_names(files: Sequence[Naming]) -> list[Phrase]:
     """For each file, its stretch's words without those that only tell it from the next one."""
     names = stretch_names(files)
     while True:
         stretches = _spans(((n, f.identity), f.span) for n, f in zip(names, files, strict=True))
-        alike: dict[tuple[Words, Words, Hashable], dict[Word, Span]] = defaultdict(dict)
+        alike: dict[tuple[Phrase, Phrase, Hashable], dict[Word, Extent]] = defaultdict(dict)
         for (words, identity), span in stretches.items():
             for at in range(len(words) + 1):  # a word may be added, as in "_nrt"
                 alike[words[:at], words[at:], identity][_NO_WORD] = span
@@ -122,7 +122,7 @@ def run_names(files: Sequence[Naming]) -> list[Words]:
         ]
 
 
-def _are_members(spans: Mapping[Word, Span]) -> bool:
+def _are_members(spans: Mapping[Word, Extent]) -> bool:
     """Whether stretches that differ in just these words are plainly different runs."""
     if any(word.member and not word.date for word in spans):
         return True
@@ -134,14 +134,14 @@ def _are_members(spans: Mapping[Word, Span]) -> bool:
     return False
 
 
-def _unbroken(spans: Iterable[Span]) -> bool:
+def _unbroken(spans: Iterable[Extent]) -> bool:
     """Whether each follows on from the last, within a few steps."""
     ordered = sorted(spans)
     step = max(span[2] for span in ordered)
     return not step or all(b[0] - a[1] <= 5 * step for a, b in pairwise(ordered))
 
 
-def _side_by_side(spans: Iterable[Span]) -> bool:
+def _side_by_side(spans: Iterable[Extent]) -> bool:
     """Whether any of these cover much the same times."""
     return any(
         a[0] == b[0] or min(a[1], b[1]) - b[0] > min(a[1] - a[0], b[1] - b[0]) / 3
@@ -149,9 +149,9 @@ def _side_by_side(spans: Iterable[Span]) -> bool:
     )
 
 
-def _spans(pieces: Iterable[tuple[Key, Span | None]]) -> dict[Key, Span]:
+def _spans(pieces: Iterable[tuple[K, Extent | None]]) -> dict[K, Extent]:
     """For each key, the span of all its pieces together."""
-    spans: dict[Key, Span] = {}
+    spans: dict[K, Extent] = {}
     for key, span in pieces:
         if span:
             first, last, step = spans.get(key, span)
@@ -159,7 +159,7 @@ def _spans(pieces: Iterable[tuple[Key, Span | None]]) -> dict[Key, Span]:
     return spans
 
 
-def _places(keys: Iterable[Key]) -> dict[Key, list[int]]:
+def _places(keys: Iterable[K]) -> dict[K, list[int]]:
     places = defaultdict(list)
     for at, key in enumerate(keys):
         places[key].append(at)

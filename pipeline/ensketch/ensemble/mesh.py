@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.ensemble.angles import radians
-from ensketch.ensemble.conventions import linked, plain_values, role_of
+from ensketch.ensemble.conventions import plain_values, role_of
 from ensketch.ensemble.geometry.sphere import Floats, polygons
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
@@ -64,7 +64,7 @@ def mesh_on(source: Source, dims: tuple[str, ...]) -> tuple[Mesh, str] | None:
     variables = source.variables
     for each in variables.values():
         table = variables.get(each.text("face_node_connectivity"))
-        axes = [variables[name] for name in linked(each, "node_coordinates") if name in variables]
+        axes = [variables[name] for name in each.linked("node_coordinates") if name in variables]
         if table is None or len(table.dims) != 2 or len(axes) < 2:
             continue
         roles = {role_of(axis.name, source): axis for axis in axes}

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array, DType
 from ensketch.engine.matrix import Matrix, Piece
 from ensketch.engine.progress import format_size
 from ensketch.ensemble.climatology import Climatology
@@ -33,12 +34,12 @@ class Ensemble(Table):
     samples: Samples
     kept: NDArray[np.int64]
     """The rows that are not known to be empty or `lone`."""
-    dtype: np.dtype[Any]
+    dtype: DType
     options: Options
     sources: Sequence[Source]
     skipped: Sequence[str] = ()
     digest: tuple[int, ...] | None = None
-    findings: Mapping[str, Any] = field(default_factory=dict)
+    findings: Mapping[str, int | list[str]] = field(default_factory=dict)
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
     last_fit: list[tuple[object, NDArray[np.int64], "Anomaly"]] = field(default_factory=list)
@@ -104,7 +105,7 @@ class Ensemble(Table):
         self.last_fit[:] = [(key, self.kept, anomaly)]
         return anomaly
 
-    def on_all_rows(self, values: NDArray[Any]) -> NDArray[np.float64]:
+    def on_all_rows(self, values: Array) -> NDArray[np.float64]:
         """Values for each kept sample as values for each row of X, zero for the empty ones."""
         out = np.zeros((len(self.samples), *values.shape[1:]))
         out[self.kept] = values
@@ -144,19 +145,14 @@ class Ensemble(Table):
             rows.append(("members", f"{len(members)}: {abridged(members, 8)}"))
         rows.append((samples.step_name, samples.period()))
         for each in self.fields:
-            sizes = " × ".join(
-                f"{dim} {size}" for dim, size in zip(each.grid.dims, each.grid.shape, strict=True)
-            )
+            sizes = " × ".join(f"{dim} {size}" for dim, size in each.grid.sizes.items())
             units = f" in {each.attrs['units']}" if "units" in each.attrs else ""
             rows.append(("variable", f"{each.name}{units} ({sizes}), weights {each.weighting}"))
         base = f", base period {choice_text(options.base_period)}" if options.base_period else ""
         scaled = ["each cell to unit variance"] * options.standardize
         scaled += ["each variable to equal variance"] * self.balanced
         rows += [
-            (
-                "subset",
-                ", ".join(f"{dim}={choice_text(each)}" for dim, each in options.sel.items()),
-            ),
+            ("subset", ", ".join(f"{dim}={choice_text(c)}" for dim, c in options.sel.items())),
             ("anomaly", ", then ".join(options.anomaly) + base),
             ("lone samples", self._lone_samples()),
             ("scaled", ", then ".join(scaled)),
@@ -174,7 +170,7 @@ class Ensemble(Table):
         return len(self.fields) > 1 and self.options.equal_variance
 
 
-def fingerprint(arrays: Sequence[NDArray[Any]]) -> str:
+def fingerprint(arrays: Sequence[Array]) -> str:
     digest = sha256()
     for array in arrays:
         plain = array.astype(np.float64) if array.dtype.kind in "biuf" else array.astype(str)

@@ -28,8 +28,8 @@ class Word:
     """It spells the file's own year, month or day."""
 
 
-Words = tuple[Word, ...]
-Span = tuple[float, float, float]
+Phrase = tuple[Word, ...]
+Extent = tuple[float, float, float]
 """First and last time, and the step."""
 
 
@@ -37,12 +37,12 @@ Span = tuple[float, float, float]
 class Naming:
     identity: tuple[str, ...]
     """Model, driving model and variant, from the attributes. Never differs within a run."""
-    stated: Words
+    stated: Phrase
     """The identity with the experiment, if the attributes are complete enough to name the run."""
-    words: Words
+    words: Phrase
     """The path, without its ending, variable, version and range of dates."""
     version: str
-    span: Span | None
+    span: Extent | None
     variant: str
 
 
@@ -130,7 +130,7 @@ def _without_periods(name: str, clock: Clock) -> tuple[str, str]:
     return name, "|".join(dates)
 
 
-def _words(name: str, word: str, dates: str) -> Words:
+def _words(name: str, word: str, dates: str) -> Phrase:
     found = re.findall(word, name)
     texts = [text for _, text in found]
     return tuple(

@@ -4,11 +4,9 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ensketch.ensemble.conventions import SAMPLE_ROLES, data_variables, linked, role_of
+from ensketch.ensemble.conventions import data_variables, has_samples
 from ensketch_storage.errors import InputError
-from ensketch_storage.source import Source, Variable
-
-_LINKS = ("coordinates", "bounds", "climatology", "cell_measures", "grid_mapping")
+from ensketch_storage.source import LINKS, Source, Variable
 
 
 def in_group(source: Source, wanted: Sequence[str]) -> Source:
@@ -53,8 +51,7 @@ def _fields(source: Source, sampled: bool) -> list[str]:
     return [
         name
         for name in data_variables(source)
-        if len(dims := source.variables[name].dims) > 1
-        and (not sampled or any(role_of(dim, source) in SAMPLE_ROLES for dim in dims))
+        if len(source.variables[name].dims) > 1 and (not sampled or has_samples(name, source))
     ]
 
 
@@ -98,7 +95,7 @@ def _view(path: str, groups: Mapping[str, Source]) -> Source:
     sizes: dict[str, int] = {}
     for home in reversed(lineage):
         for name, each in groups[home].variables.items():
-            own = dict(zip(each.dims, each.shape, strict=True))
+            own = each.sizes
             fits = home == path or all(sizes.get(dim, size) == size for dim, size in own.items())
             if name not in variables and fits:
                 sizes = own | sizes
@@ -112,8 +109,8 @@ def _with_links(
 ) -> dict[str, Variable]:
     """The variable, with short names for paths in its attributes, and what those point to."""
     found, attrs = {}, dict(variable.attrs)
-    for link in _LINKS:
-        for target in (word for word in linked(variable, link) if "/" in word):
+    for link in LINKS:
+        for target in (word for word in variable.linked(link) if "/" in word):
             folder, short = posixpath.split(posixpath.normpath(posixpath.join("/", home, target)))
             group = groups.get(folder.strip("/"))
             if group and short in group.variables:

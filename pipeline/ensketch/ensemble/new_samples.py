@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
+from ensketch.array_types import Array
 from ensketch.ensemble import conventions
 from ensketch.ensemble.field import Field, split_cells
-from ensketch.ensemble.gathering import gathered
+from ensketch.ensemble.gathering import newest_with_labels
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.opening import assembled, holders_of
@@ -21,13 +22,16 @@ from ensketch_storage.source import Source
 
 
 def conform(
-    new: Any,
+    new: object,
     fields: Sequence[Field],
     trained: Options,
-    storage_options: dict[str, Any] | None,
+    storage_options: dict[str, object] | None,
     as_stamped: bool = False,
 ) -> Ensemble:
-    """`as_stamped` dates means by their stamps, wherever in their intervals those lie."""
+    """An ensemble of `new` on the cells of `fields`, which were opened with `trained`.
+
+    With `as_stamped`, means keep their stamps, wherever in their intervals those lie.
+    """
     if isinstance(new, Ensemble):
         options = replace(new.options, anomaly=[], base_period=None, standardize=False)
         sources = new.sources
@@ -52,7 +56,7 @@ def conform(
         name = offered.pop() if renamed else field.name
         own = (_part(each, name, field, options, trained) for each in holders_of(name, sources))
         parts.append(sharing_coordinates(own))
-    parts, options, _ = gathered(sources, parts, options, as_listed=False)
+    parts, options, _ = newest_with_labels(sources, parts, options, as_listed=False)
     return assembled(fields, parts, options)
 
 
@@ -67,8 +71,8 @@ def _instantaneous(source: Source) -> Source:
 def _part(source: Source, name: str, field: Field, options: Options, trained: Options) -> Part:
     """Whatever is not the field's grid, or a level that was chosen from it, holds samples."""
     variable, grid = source.variables[name], field.grid
-    sizes = dict(zip(grid.dims, grid.shape, strict=True))
-    own = dict(zip(variable.dims, variable.shape, strict=True))
+    sizes = grid.sizes
+    own = variable.sizes
     others = [dim for dim in own if dim not in sizes and dim not in grid.coords]
     named = [
         dim
@@ -87,17 +91,13 @@ def _part(source: Source, name: str, field: Field, options: Options, trained: Op
     return read_part(source, name, replace(options, sel=options.sel | cells), False, sampled)
 
 
-def _labelled(new: Any, fields: Sequence[Field]) -> Any:
+def _labelled(new: object, fields: Sequence[Field]) -> object:
     """A plain array, of flattened samples or of maps, as a Dataset on the fields' dimensions."""
-    if (
-        isinstance(new, list | tuple)
-        and len(new)
-        and isinstance(new[0], int | float | list | tuple)
-    ):
+    if isinstance(new, list | tuple) and new and isinstance(new[0], int | float | list | tuple):
         new = np.asarray(new)
     if isinstance(new, xr.DataArray | xr.Dataset) or not hasattr(new, "shape"):
         return new
-    values = new if hasattr(new, "dask") else np.asanyarray(new)
+    values = cast(Array, new) if hasattr(new, "dask") else np.asanyarray(new)
     d, shape = sum(field.grid.size for field in fields), fields[0].grid.shape
     if len(fields) == 1 and values.shape[-len(shape) :] == shape:
         maps = [values.reshape(-1, *shape)]

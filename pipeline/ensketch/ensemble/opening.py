@@ -1,16 +1,15 @@
-"""`open_ensemble`: from sources and options to an Ensemble, reading metadata only."""
+"""`open_ensemble`: from sources and options to an Ensemble, without loading the data."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ensketch.ensemble import conventions
 from ensketch.ensemble.dimensions import require_placed
 from ensketch.ensemble.field import Field
-from ensketch.ensemble.gathering import gathered
+from ensketch.ensemble.gathering import newest_with_labels
 from ensketch.ensemble.grid import Grid, descriptive
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.nesting import in_group
@@ -27,15 +26,15 @@ from ensketch_storage.source import Source
 
 
 def open_ensemble(
-    source: Any,
+    source: object,
     var: str | Iterable[str] | None = None,
     *,
     sample_dims: str | Iterable[str] | None = None,
-    members: str | Iterable[Any] | None = None,
-    sel: Mapping[str, Any] | None = None,
-    weights: Any = "auto",
+    members: str | Iterable[object] | None = None,
+    sel: Mapping[str, object] | None = None,
+    weights: object = "auto",
     anomaly: str | Iterable[str] | None = None,
-    base_period: Any = None,
+    base_period: str | int | slice | Sequence[object] | None = None,
     standardize: bool = False,
     equal_variance: bool = True,
     missing: str = "drop",
@@ -43,7 +42,7 @@ def open_ensemble(
     sparse: bool = False,
     fill_value: float | str | Sequence[float | str] | None = None,
     valid_range: str | None = None,
-    storage_options: dict[str, Any] | None = None,
+    storage_options: dict[str, object] | None = None,
 ) -> Ensemble:
     """See climate data as one matrix of samples × features, without loading it.
 
@@ -87,6 +86,21 @@ def open_ensemble(
         lie outside it, and otherwise an error if those outside it look like data.
     storage_options
         Passed to fsspec for URLs. Never stored.
+
+    Returns
+    -------
+    Ensemble
+        What `plan` and `project` take. Print it to see how the data was understood. Its mask and
+        its empty samples are known only after a pass over the values.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, ensketch as es
+    >>> tas = xr.DataArray(np.zeros((3, 24, 4, 8)), dims=("member", "time", "lat", "lon"))
+    >>> es.open_ensemble(tas).shape
+    (72, 32)
+    >>> es.open_ensemble(tas, sel={"member": [0, 1]}, anomaly="ensemble-mean").n_samples
+    48
     """
     options = Options(
         var=names(var),
@@ -111,17 +125,21 @@ def open_ensemble(
     return ensemble
 
 
-def as_ensemble(data: Any) -> Ensemble:
+def as_ensemble(data: object) -> Ensemble:
     return data if isinstance(data, Ensemble) else open_ensemble(data)
 
 
 def from_options(
-    source: Any,
+    source: object,
     options: Options,
-    weights: Any,
-    storage_options: dict[str, Any] | None,
+    weights: object,
+    storage_options: dict[str, object] | None,
     as_listed: bool = False,
 ) -> Ensemble:
+    """The ensemble for options that are checked already, such as those in a store.
+
+    `as_listed`: a list of members follows the caller's order of files, not their natural order.
+    """
     sources = [in_group(each, options.var) for each in open_sources(source, storage_options)]
     options = replace(options, var=options.var or [_only_variable(sources)])
     holders = [holders_of(name, sources) for name in options.var]
@@ -132,7 +150,7 @@ def from_options(
         sharing_coordinates(read_part(each, name, options, alone=len(own) == 1) for each in own)
         for name, own in zip(options.var, holders, strict=True)
     ]
-    parts, options, older = gathered(sources, parts, options, as_listed)
+    parts, options, older = newest_with_labels(sources, parts, options, as_listed)
     _require_dimensions(options, [own[0] for own in parts])
     fields = []
     for part in (own[0] for own in parts):
@@ -175,14 +193,7 @@ def assembled(
 
 def _only_variable(sources: Sequence[Source]) -> str:
     found = {name: each for each in sources for name in conventions.data_variables(each)}
-    varying = [
-        name
-        for name, each in found.items()
-        if any(
-            conventions.role_of(d, each) in conventions.SAMPLE_ROLES
-            for d in each.variables[name].dims
-        )
-    ]
+    varying = [name for name, each in found.items() if conventions.has_samples(name, each)]
     candidates = varying or list(found)
     if not candidates:
         raise InputError(f"{sources[0].name} holds no variable to project.")
@@ -207,14 +218,13 @@ def holders_of(name: str, sources: Sequence[Source]) -> list[Source]:
 
 
 def _require_unrelated(source: Source, wanted: Sequence[str]) -> None:
-    """A file without the variable may be skipped only if it is plainly about something else."""
+    """Raise unless this file, which lacks the variables, is plainly about something else."""
 
     def in_name(word: str, name: str) -> bool:
         return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", name, re.IGNORECASE))
 
     own = conventions.data_variables(source)
-    dims = {dim for name in own for dim in source.variables[name].dims}
-    static = not any(conventions.role_of(dim, source) in conventions.SAMPLE_ROLES for dim in dims)
+    static = not any(conventions.has_samples(name, source) for name in own)
     named_for_ours = any(in_name(name, source.name.rpartition("/")[2]) for name in wanted)
     if named_for_ours or not (static or any(in_name(name, source.name) for name in own)):
         raise InputError(
@@ -225,12 +235,7 @@ def _require_unrelated(source: Source, wanted: Sequence[str]) -> None:
 def _require_dimensions(options: Options, parts: Sequence[Part]) -> None:
     dims = dict.fromkeys(dim for part in parts for dim in part.variable.dims)
     axes = [axis for part in parts for axis in (*part.outer, part.step)]
-    known = {
-        *dims,
-        "member",
-        *(axis.name for axis in axes),
-        *(a.role for a in axes if a.role == "time"),
-    }
+    known = {*dims, "member", *(a.name for a in axes), *({"time"} & {a.role for a in axes})}
     if unknown := [dim for dim in options.sel if dim not in known]:
         raise InputError(f"Cannot select on {unknown[0]!r}: the dimensions are {', '.join(dims)}.")
 

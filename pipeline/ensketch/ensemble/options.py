@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ensketch.checks import one_of
 from ensketch_storage.errors import InputError
 
 ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
@@ -16,7 +17,7 @@ NONE = "none"  # a value of `fill_value`: what looks like an undeclared fill is 
 _TIME_OF_DAY = re.compile(r"\d-\d\d?[T _]\d\d?(:\d\d(?![\d-])){0,2}")  # whose colons mark no range
 
 Choice = dict[str, Any]
-"""One of {"from": a, "to": b}, {"any": [a, b]} and {"only": a}."""
+"""A subset along one dimension: {"from": a, "to": b}, {"any": [a, b]} or {"only": a}."""
 
 
 @dataclass(frozen=True)
@@ -37,22 +38,17 @@ class Options:
 
     def __post_init__(self) -> None:
         for step in self.anomaly:
-            _check("anomaly", step, ANOMALIES)
-        _check("missing", self.missing, ("drop", "mean"))
+            one_of("anomaly", step, ANOMALIES)
+        one_of("missing", self.missing, ("drop", "mean"))
         if self.valid_range is not None:
-            _check("valid_range", self.valid_range, ("apply", "ignore"))
+            one_of("valid_range", self.valid_range, ("apply", "ignore"))
         if self.duplicates != AS_GIVEN:
-            _check("duplicates", self.duplicates, ("agree", "first", "last"))
+            one_of("duplicates", self.duplicates, ("agree", "first", "last"))
         for name in ("var", "sample_dims", "anomaly"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise InputError(f"{name} names something twice: {', '.join(getattr(self, name))}.")
         if self.base_period and not set(self.anomaly) - {"ensemble-mean"}:
             raise InputError('base_period needs an anomaly to fit, such as anomaly="month".')
-
-
-def _check(option: str, value: object, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise InputError(f"{option} must be one of {', '.join(allowed)}, not {value!r}.")
 
 
 def names(given: str | Iterable[str] | None, separators: str = ",") -> list[str]:
@@ -72,31 +68,31 @@ def fills(given: object) -> list[str] | None:
         raise InputError(f'fill_value must be numbers or "{NONE}", not {given!r}.') from None
 
 
-def choice(given: Any) -> Choice:
+def choice(given: object) -> Choice:
     """From a slice, a list or a value, or from their text: "a:b", "a,b" or "a"."""
-    text = (
-        _TIME_OF_DAY.sub(lambda found: "0" * len(found[0]), given) if isinstance(given, str) else ""
-    )
-    if text.count(":") == 1 and "T" not in text:
-        at = text.index(":")
-        given = slice(given[:at].strip() or None, given[at + 1 :].strip() or None)
-    elif isinstance(given, str) and "," in given:
-        given = names(given)
+    if isinstance(given, str):
+        text = _TIME_OF_DAY.sub(lambda found: "0" * len(found[0]), given)
+        if text.count(":") == 1 and "T" not in text:
+            at = text.index(":")
+            given = slice(given[:at].strip() or None, given[at + 1 :].strip() or None)
+        elif "," in given:
+            given = names(given)
     if isinstance(given, slice):
         if given.step is not None:
             raise InputError(f"A range takes no step, and {given!r} has one.")
         return {"from": _plain(given.start), "to": _plain(given.stop)}
-    if isinstance(given, list | tuple | range) or np.ndim(given):
-        return {"any": [_plain(value) for value in given]}
+    if isinstance(given, list | tuple | range) or getattr(given, "ndim", False):
+        return {"any": [_plain(value) for value in cast(Iterable[object], given)]}
     return {"only": _plain(given)}
 
 
-def period(given: Any) -> Choice | None:
-    pair = isinstance(given, list | tuple) and len(given) == 2
-    return None if given is None else choice(slice(*given) if pair else given)
+def period(given: object) -> Choice | None:
+    if isinstance(given, list | tuple) and len(given) == 2:
+        given = slice(*given)
+    return None if given is None else choice(given)
 
 
-def choices(given: Mapping[str, Any] | None) -> dict[str, Choice]:
+def choices(given: Mapping[str, object] | None) -> dict[str, Choice]:
     if not isinstance(given, Mapping | None):
         raise InputError(f'sel must be a dict such as {{"time": "1950:2000"}}, not {given!r}.')
     return {str(dim): choice(value) for dim, value in (given or {}).items()}
@@ -108,8 +104,8 @@ def choice_text(wanted: Choice) -> str:
     return ",".join(map(str, wanted.get("any", [wanted.get("only")])))
 
 
-def _plain(value: Any) -> Any:
-    """Numbers and their text are one thing, so that a flag and a keyword give one recipe."""
+def _plain(value: object) -> str | None:
+    """The value as text, so that a flag and a keyword give the same recipe."""
     value = getattr(value, "values", value)
     value = value[()] if isinstance(value, np.ndarray) else value
     if isinstance(value, Real) and not isinstance(value, np.timedelta64):

@@ -2,17 +2,14 @@
 
 from dataclasses import replace
 from math import inf, isfinite
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ensketch.array_types import Array
 from ensketch.ensemble.options import NONE, Options
 from ensketch.kernels.missing import ABSURD, SENTINELS, Packing
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Variable
-
-if TYPE_CHECKING:
-    from ensketch.array_types import Array
 
 _DEFAULT_FILLS = {
     "i1": -127,
@@ -160,7 +157,7 @@ def _valid_range(variable: Variable) -> tuple[float, float]:
 
 
 def _as_stored(variable: Variable) -> Variable:
-    """xarray unpacks the values, and leaves the valid range as it is."""
+    """The variable with its type and packing on disk, to which its valid range still refers."""
     encoding = dict(variable.encoding)
     if variable.dtype.kind != "f" or not encoding.keys() - {"dtype"}:
         return variable
@@ -169,7 +166,7 @@ def _as_stored(variable: Variable) -> Variable:
 
 
 def _in_unpacked_units(variable: Variable, low: float, high: float) -> bool:
-    """CF wants the range of packed integers packed too, but one of floats seldom is."""
+    """Whether the range is in physical units. CF wants it packed, but one of floats seldom is."""
     scale, offset = _scaling(variable)
     kinds = {
         np.asarray(variable.attrs[name]).dtype.kind for name in _RANGE if name in variable.attrs
@@ -183,13 +180,13 @@ def _in_unpacked_units(variable: Variable, low: float, high: float) -> bool:
 
 
 def float_type(variable: Variable) -> np.dtype[np.floating]:
-    """float32 if it holds every stored digit."""
+    """The type to compute in: float32 if that holds every stored digit, else float64."""
     scale, offset = _scaling(variable)
     coarse = abs(offset) <= 2**20 * abs(scale)
     return np.result_type(variable.dtype, np.float32 if coarse else np.float64)
 
 
-def stands_for_none(values: "Array", variable: Variable) -> "Array":
+def stands_for_none(values: Array, variable: Variable) -> Array:
     """Where stored numbers stand for no value. The valid range, which may be false, has no say."""
     packing = packing_of(variable)
     values = values.astype(np.float64)
@@ -198,7 +195,7 @@ def stands_for_none(values: "Array", variable: Variable) -> "Array":
     return marked | (abs(values) > packing.absurd) | ~np.isfinite(values)
 
 
-def unpacked(values: "Array", variable: Variable) -> "Array":
+def unpacked(values: Array, variable: Variable) -> Array:
     """A coordinate's stored numbers as physical ones, with NaN where missing."""
     values = values.astype(values.dtype.newbyteorder("="))
     missing = stands_for_none(values, replace(variable, default_fill=False))  # labels stay integers

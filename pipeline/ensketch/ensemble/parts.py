@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.matrix import Piece
 from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import plain_values, role_of
@@ -20,7 +20,7 @@ from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.packing import packing_of, stands_for_none
 from ensketch.ensemble.selection import select_times
-from ensketch.ensemble.times import Clock, decoded, encoded_dates
+from ensketch.ensemble.times import Clock, date_objects
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
@@ -40,7 +40,7 @@ class Axis:
     """All of the source's times, wanted or not."""
 
     @property
-    def values(self) -> NDArray[Any]:
+    def values(self) -> Array:
         return self.positions if self.labels is None else self.labels.values
 
     def __len__(self) -> int:
@@ -80,19 +80,10 @@ class Part:
         shape = [len(at) for at in index.values()]
         for dim, order in align(reference, self.grid).values():
             own = self.cells[dim]
-            index[dim] = (
-                own
-                if isinstance(order, range) and order == range(len(own))
-                else as_index(np.asarray(own)[order])
-            )
-        packing = packing_of(self.variable)
-        return Piece(
-            self.array,
-            tuple(map(dims.index, index)),
-            tuple(index.values()),
-            rows.reshape(shape),
-            packing,
-        )
+            same = isinstance(order, range) and order == range(len(own))
+            index[dim] = own if same else as_index(np.asarray(own)[order])
+        stored_axes, packing = tuple(map(dims.index, index)), packing_of(self.variable)
+        return Piece(self.array, stored_axes, tuple(index.values()), rows.reshape(shape), packing)
 
 
 def read_part(
@@ -103,9 +94,7 @@ def read_part(
     if variable.dtype.kind not in "biuf":
         raise InputError(f"{name} in {source.name} holds {variable.dtype}, not real numbers.")
     if not all(variable.shape) or len(set(variable.dims)) < len(variable.dims):
-        shape = ", ".join(
-            f"{dim}: {size}" for dim, size in zip(variable.dims, variable.shape, strict=True)
-        )
+        shape = ", ".join(map("{}: {}".format, variable.dims, variable.shape))
         raise InputError(f"{name} in {source.name} is empty or repeats a dimension ({shape}).")
     if _has_versions(variable, options, alone, known):
         variable = merged_versions(variable, source)
@@ -164,7 +153,7 @@ def _has_versions(
         return False
     if known is not None:
         return EXPVER in known
-    return not alone or variable.shape[variable.dims.index(EXPVER)] > 1
+    return not alone or variable.sizes[EXPVER] > 1
 
 
 def _no_features(source: Source, variable: Variable) -> InputError:
@@ -181,7 +170,7 @@ def _no_features(source: Source, variable: Variable) -> InputError:
 def _axis(
     source: Source, variable: Variable, name: str, role: str | None, options: Options, step: bool
 ) -> Axis:
-    size = variable.shape[variable.dims.index(name)] if name in variable.dims else 1
+    size = variable.sizes.get(name, 1)
     own, clock = source.variables.get(name), None
     if role in ("time", "init") and name in variable.dims:
         own = dates_along(source, variable, name) or own
@@ -195,13 +184,10 @@ def _axis(
     wanted = options.sel.get(name, options.sel.get("time") if timed else None)
     if wanted is None or name == "member":  # members are chosen once their labels are known
         return axis
-    return axis[
-        np.sort(
-            select_times(clock, wanted, name)
-            if clock
-            else chosen_positions(source, name, size, wanted)
-        )
-    ]
+    at = (
+        select_times(clock, wanted, name) if clock else chosen_positions(source, name, size, wanted)
+    )
+    return axis[np.sort(at)]
 
 
 def sample_labels(source: Source, name: str, role: str | None, clock: Clock | None) -> xr.Variable:
@@ -209,8 +195,7 @@ def sample_labels(source: Source, name: str, role: str | None, clock: Clock | No
     labels = coordinate(source, name)
     values, attrs = np.atleast_1d(labels.values), dict(labels.attrs)
     if clock and clock.calendar:
-        dates = encoded_dates("sample", clock.keys, clock.calendar)
-        values, attrs = decoded(xr.Dataset({"dates": dates}))["dates"].values, {}
+        values, attrs = date_objects(clock), {}
     if role in MARKS:
         attrs["standard_name"] = MARKS[role]
     return xr.Variable("sample", values, attrs)

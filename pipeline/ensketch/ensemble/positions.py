@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.runtime import compute
 from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
 from ensketch_storage.chunked import Index
@@ -19,7 +18,7 @@ _ROUNDING = 0.01  # degrees
 
 
 def held_still(source: Source, dims: Sequence[str]) -> Source:
-    """The source with one copy of each such coordinate on `dims`, if it ends where it began."""
+    """The source with those positions on `dims` alone, where the first and last sample agree."""
     still = {}
     for name, each in _positions(source).items():
         outer = [dim for dim in each.dims if dim not in dims]
@@ -29,7 +28,7 @@ def held_still(source: Source, dims: Sequence[str]) -> Source:
             ends = _ends(each, outer)
             if all(np.array_equal(ends[0], end, equal_nan=True) for end in ends[1:]):
                 own = tuple(dim for dim in each.dims if dim in dims)
-                still[name] = replace(each, dims=own, shape=ends[0].shape, load=ends[0].copy)
+                still[name] = each.holding(ends[0], own)
     return replace(source, variables={**source.variables, **still})
 
 
@@ -55,16 +54,16 @@ def _positions(source: Source) -> dict[str, Variable]:
     }
 
 
-def _ends(variable: Variable, dims: Sequence[str]) -> NDArray[Any]:
+def _ends(variable: Variable, dims: Sequence[str]) -> Array:
     """Its values at each corner of `dims`, stacked. All steps would be as large as the data."""
-    sizes = zip(variable.dims, variable.shape, strict=True)
+    sizes = variable.sizes.items()
     index = [range(0, size, max(1, size - 1) if dim in dims else 1) for dim, size in sizes]
     ends = values_at(variable, index)
     ends = np.moveaxis(ends, [variable.dims.index(dim) for dim in dims], range(len(dims)))
     return ends.reshape(-1, *ends.shape[len(dims) :])
 
 
-def values_at(variable: Variable, index: Sequence[Index]) -> NDArray[Any]:
+def values_at(variable: Variable, index: Sequence[Index]) -> Array:
     """The stored numbers at these positions along each axis, read without the others."""
     array = replace(variable.open(), allow_absent=True)
     if isinstance(array, DaskArray):

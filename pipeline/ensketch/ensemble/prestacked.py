@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensketch.ensemble.conventions import SAMPLE_ROLES, linked, role_of
+from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
 from ensketch.ensemble.dating import sample_clock
 from ensketch.ensemble.forecasts import VALID_TIME
 from ensketch.ensemble.parts import Part, sample_labels
@@ -14,7 +14,7 @@ def prestacked(part: Part) -> Samples | None:
     source, dim, positions = part.source, part.step.name, part.step.positions
     roles = {
         name: role_of(name, source)
-        for name in linked(part.variable, "coordinates")
+        for name in part.variable.linked("coordinates")
         if name != dim and name in source.variables and source.variables[name].dims == (dim,)
     }
     names = sorted(

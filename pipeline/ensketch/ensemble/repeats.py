@@ -1,11 +1,10 @@
 """Whether time steps that are stored twice hold the same values both times."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.matrix import Columns, Matrix
 from ensketch.engine.scheduler import on_driver
 from ensketch.engine.sweep import read_whole
@@ -18,7 +17,7 @@ _BATCH_VALUES = 2_000_000
 
 
 def require_agreement(
-    first: Part, first_steps: NDArray[Any], second: Part, second_steps: NDArray[Any], grid: Grid
+    first: Part, first_steps: Array, second: Part, second_steps: Array, grid: Grid
 ) -> None:
     # Each file rounds to its own packing.
     scales = (abs(packing_of(part.variable).scale) for part in (first, second))
@@ -26,10 +25,8 @@ def require_agreement(
     count = max(1, _BATCH_VALUES // (grid.size * prod(map(len, first.outer))))
     for start in range(0, len(first_steps), count):
         steps = first_steps[start : start + count]
-        a, b = (
-            _values(first, steps, grid),
-            _values(second, second_steps[start : start + count], grid),
-        )
+        a = _values(first, steps, grid)
+        b = _values(second, second_steps[start : start + count], grid)
         if a.shape != b.shape:
             raise partly_repeated(second)
         agree = np.isclose(a, b, rtol=3e-7, atol=slack, equal_nan=True).all(axis=(0, 2))
@@ -55,7 +52,7 @@ def _disagreement(first: Part, second: Part, step: int, gap: float) -> InputErro
     )
 
 
-def _values(part: Part, steps: NDArray[Any], grid: Grid) -> NDArray[Any]:
+def _values(part: Part, steps: Array, grid: Grid) -> Array:
     """Runs × steps × cells, with NaN where data is missing."""
     distinct, places = np.unique(steps, return_inverse=True)
     count = prod(map(len, part.outer)) * len(distinct)

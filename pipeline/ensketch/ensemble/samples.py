@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble.forecasts import LEAD, START, TIME, VALID_TIME, valid_times
 from ensketch.ensemble.names import storable
 from ensketch.ensemble.times import DAY, Clock, clock_of, common_calendar, encoded_dates, iso_date
@@ -37,7 +37,7 @@ class Samples:
         return len(self.runs)
 
     @cached_property
-    def step_keys(self) -> NDArray[Any]:
+    def step_keys(self) -> Array:
         if self.step_labels is not None:
             return self.step_labels.values
         return np.concatenate([clock.keys for clock in self.clocks])
@@ -159,22 +159,19 @@ class Samples:
             return f"valid {_period(valid.keys, str(valid.calendar))}" if valid else ""
         keys = self.step_keys[self.steps]
         if not self.dated:
-            return (
-                f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}".strip() + " (no dates)"
-            )
+            span = f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}"
+            return f"{span.strip()} (no dates)"
         calendars = ", ".join(sorted({str(clock.calendar) for clock in self.clocks}))
         return _period(keys, calendars)
 
     def name(self, row: int) -> str:
-        labels = {
-            name: self.run_labels[name].values for name in self.dims if name in self.run_labels
-        }
-        words = [f"{name}={values[self.runs[row]]}" for name, values in labels.items()]
-        key = self.step_keys[self.steps[row]]
-        step = (
-            [f"{self.step_name}={iso_date(key) if self.dated else key}"] if self.step_name else []
-        )
-        return " ".join(words + step)
+        """The row's labels, as in "member=r1 time=2000-01-16"."""
+        named = (name for name in self.dims if name in self.run_labels)
+        words = [f"{name}={self.run_labels[name].values[self.runs[row]]}" for name in named]
+        if self.step_name:
+            key = self.step_keys[self.steps[row]]
+            words.append(f"{self.step_name}={iso_date(key) if self.dated else key}")
+        return " ".join(words)
 
 
 def _period(stamps: NDArray[np.int64], calendars: str) -> str:

@@ -1,10 +1,9 @@
 """Subsets along one dimension, by coordinate value."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.times import Clock, date_span
 from ensketch_storage.errors import InputError
@@ -28,7 +27,7 @@ def select_times(clock: Clock, wanted: Choice, dim: str) -> NDArray[np.intp]:
 
 
 def select_values(
-    values: NDArray[Any], wanted: Choice, dim: str, longitude: bool = False
+    values: Array, wanted: Choice, dim: str, longitude: bool = False
 ) -> NDArray[np.intp]:
     """Positions of the chosen values. Ranges include both ends, whichever way the axis runs."""
     if values.dtype.kind == "m":
@@ -45,9 +44,7 @@ def select_values(
         return np.array(np.nonzero(np.abs(gaps) <= slack)[1])
     low = -np.inf if wanted["from"] is None else _number(wanted["from"], dim)
     high = np.inf if wanted["to"] is None else _number(wanted["to"], dim)
-    if longitude and np.isfinite(
-        high - low
-    ):  # eastward, over the date line or Greenwich if need be
+    if longitude and np.isfinite(high - low):  # eastward, over the date line if need be
         east = (values - low + slack) % 360
         span = 360 if high - low >= 360 else (high - low) % 360
         order = np.argsort(east, kind="stable")

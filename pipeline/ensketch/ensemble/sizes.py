@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ensketch.ensemble.aligning import align
-from ensketch.ensemble.conventions import SAMPLE_ROLES, linked, plain_values, role_of
+from ensketch.ensemble.conventions import SAMPLE_ROLES, plain_values, role_of
 from ensketch.ensemble.geometry.sphere import Floats
 from ensketch.ensemble.grid import Grid, read_grid
 from ensketch.ensemble.measures import is_area, is_volume, may_be_size, staggering
@@ -73,7 +73,7 @@ def stored_sizes(cells: Cells, sources: Sequence[Source]) -> dict[str, Floats]:
     There are several only if nothing but their units speaks for them.
     """
     part = cells.part
-    declared = linked(part.variable, "cell_measures")
+    declared = part.variable.linked("cell_measures")
     for named, group in _candidates(part, sources, declared):
         found = {}
         for home, size in group:
@@ -118,17 +118,15 @@ def _candidates(
 
 
 def at_first_sample(variable: Variable, part: Part, source: Source, drifting: bool) -> Variable:
-    """Without its sample dimensions, which xarray adds when it joins files.
+    """The variable without its sample dimensions, which xarray adds when it joins files.
 
-    It stays as it is if it ends otherwise than it began, unless it may be `drifting`.
+    If its first and last sample differ it is returned whole, unless it may be `drifting`.
     """
-    sizes = dict(zip(variable.dims, variable.shape, strict=True))
-    outer = [
-        dim
-        for dim in sizes
-        if dim not in part.cells
-        and (dim in part.variable.dims or role_of(dim, source) in SAMPLE_ROLES)
-    ]
+    sizes = variable.sizes
+    sampled = (
+        dim for dim in sizes if dim in part.variable.dims or role_of(dim, source) in SAMPLE_ROLES
+    )
+    outer = set(sampled) - part.cells.keys()
     own = {dim: size for dim, size in sizes.items() if dim not in outer}
     if not (outer and own and all(variable.shape)):
         return variable
@@ -138,5 +136,4 @@ def at_first_sample(variable: Variable, part: Part, source: Source, drifting: bo
     )
     if not (drifting or np.array_equal(first, last, equal_nan=True)):
         return variable
-    first = first.reshape(tuple(own.values()))
-    return replace(variable, dims=tuple(own), shape=first.shape, load=first.copy)
+    return variable.holding(first.reshape(tuple(own.values())), tuple(own))

@@ -1,14 +1,14 @@
 """The parts of one variable, as rows: member by member, in time order, with no padding."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import product
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import count, product
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.matrix import Piece
 from ensketch.ensemble.choosing import wanted_parts
 from ensketch.ensemble.frequency import require_one_frequency
@@ -25,17 +25,14 @@ from ensketch.ensemble.times import DAY, MONTH, Clock
 from ensketch_storage.discovery import natural_key
 from ensketch_storage.errors import InputError
 
-Run = tuple[Any, ...]
+Run = tuple[str, *tuple[tuple[Hashable, int], ...]]
 """A source's label, then (value, how often it came before) for each outer axis."""
 
 
 def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples, tuple[Piece, ...]]:
-    if (
-        len(parts) == 1
-        and len(parts[0].step)
-        and "member" not in options.sel
-        and (samples := prestacked(parts[0]))
-    ):
+    """The labels of the rows, and the pieces of stored arrays that fill them."""
+    alone = len(parts) == 1 and len(parts[0].step) and "member" not in options.sel
+    if alone and (samples := prestacked(parts[0])):
         rows_in_order = np.arange(len(samples))
         return samples, (parts[0].piece(grid, rows_in_order, rows_in_order),)
     for part in parts:
@@ -55,7 +52,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         runs.sort(key=_natural if _need_labels(runs) else lambda run: _natural(run)[1:])
 
     steps = _StepTable(parts)
-    orders: dict[tuple[int, ...], list[tuple[NDArray[Any], NDArray[Any]]]] = {}
+    orders: dict[tuple[int, ...], list[tuple[Array, Array]]] = {}
     kept: dict[int, NDArray[np.intp]] = {}
     rows: dict[int, dict[int, NDArray[np.int64]]] = defaultdict(dict)
     row_steps, top = [], 0
@@ -79,14 +76,14 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
     ]
     first = parts[0]
     run_labels, member_dims = _run_labels(runs, first)
-    step_name = (
-        first.step.name if first.step.name != "sample" or first.step.labels is not None else ""
-    )
+    step_name = first.step.name
+    if step_name == "sample":
+        step_name = "" if first.step.labels is None else "sample_label"
     samples = Samples(
         run_labels,
         member_dims,
         np.repeat(np.arange(len(runs)), [len(own) for own in row_steps]),
-        "sample_label" if step_name == "sample" else step_name,
+        step_name,
         np.concatenate(row_steps),
         steps.clocks,
         steps.labels,
@@ -96,7 +93,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
 
 
 def _require_alike(first: Part, other: Part) -> None:
-    def shape(part: Part) -> tuple[Any, ...]:
+    def shape(part: Part) -> tuple[list[str], str]:
         outer = [axis.role or axis.name for axis in part.outer if axis.name in part.variable.dims]
         return outer, part.step.role or part.step.name
 
@@ -117,13 +114,10 @@ def _require_alike(first: Part, other: Part) -> None:
         )
 
 
-def _identities(axis: Axis) -> list[tuple[Any, int]]:
-    seen: Counter[Any] = Counter()
-    identities = []
-    for value in axis.values:
-        identities.append((value, seen[value]))
-        seen[value] += 1
-    return identities
+def _identities(axis: Axis) -> list[tuple[Hashable, int]]:
+    """Each label, and how often it came before."""
+    seen: defaultdict[Hashable, Iterator[int]] = defaultdict(count)
+    return [(value, next(seen[value])) for value in axis.values]
 
 
 def _need_labels(runs: Sequence[Run]) -> bool:
@@ -131,7 +125,7 @@ def _need_labels(runs: Sequence[Run]) -> bool:
     return len({run[1:] for run in runs}) < len(runs)
 
 
-def _natural(run: Run) -> list[Any]:
+def _natural(run: Run) -> list[Sequence[Hashable]]:
     values = (natural_key(v) if isinstance(v, str) else ["", v] for v, _ in run[1:])
     return [natural_key(run[0]), *values]
 
@@ -149,7 +143,7 @@ class _StepTable:
             self.labels = xr.Variable("sample", np.concatenate(values), attrs)
             self.starts = np.cumsum([0, *map(len, values)]).tolist()
             return
-        known: dict[Any, int] = {}
+        known: dict[Hashable, int] = {}
         for clock in filter(None, (part.step.clock for part in parts)):
             key = clock.keys.tobytes(), clock.calendar
             if key not in known:
@@ -160,7 +154,7 @@ class _StepTable:
 
 def _in_time_order(
     parts: Sequence[Part], grid: Grid, options: Options
-) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+) -> list[tuple[Array, Array]]:
     """For each part of one run: the steps that are kept, and their places in the run."""
     lengths = [len(part.step) for part in parts]
     owner = np.repeat(np.arange(len(parts)), lengths)
@@ -186,25 +180,25 @@ def _in_time_order(
     return [(np.flatnonzero(own >= 0), own[own >= 0]) for own in ranks]
 
 
-def _same_step(keys: NDArray[Any], across: NDArray[np.bool_], clocks: Sequence[Clock]) -> Any:
+def _same_step(keys: Array, across: NDArray[np.bool_], clocks: Sequence[Clock]) -> Array:
     """Which sorted times repeat the one before. `across` files, stamps may vary a little."""
     gaps = np.diff(keys)
     own = np.concatenate([np.abs(np.diff(clock.keys)) for clock in clocks])
     if not (clocks[0].calendar and len(own)):
-        return gaps == 0
+        return np.asarray(gaps == 0)
     step = np.median(own)
     if abs(step - MONTH) < 2 * DAY:
-        return (gaps == 0) | (across & (np.diff(keys // MONTH) == 0))
-    return gaps <= across * min(step / 100, DAY / 100)
+        return np.asarray((gaps == 0) | (across & (np.diff(keys // MONTH) == 0)))
+    return np.asarray(gaps <= across * min(step / 100, DAY / 100))
 
 
 def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable], list[str]]:
     """A coordinate for each outer axis, and `member`."""
     labels: dict[str, xr.Variable] = {}
-    for at, axis in enumerate(part.outer, 1):
+    for at, axis in enumerate(part.outer):
         attrs = {} if axis.labels is None else axis.labels.attrs
         name = "sample_label" if axis.name == "sample" else axis.name
-        labels[name] = xr.Variable("sample", np.array([run[at][0] for run in runs]), attrs)
+        labels[name] = xr.Variable("sample", np.array([run[1:][at][0] for run in runs]), attrs)
     inner = [name for name, axis in zip(labels, part.outer, strict=True) if axis.role == "member"]
     from_files = [run[0] for run in runs]
     telling = _need_labels(runs) or (len(set(from_files)) > 1 and not inner)

@@ -6,21 +6,22 @@ A stamp packs year, month, day and microsecond as if every month had 31 days. It
 
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
 
 import cftime
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.ensemble import spellings
 from ensketch.ensemble.conventions import plain_values
+from ensketch.ensemble.spellings import DAY as DAY
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Variable
 
-DAY = spellings.DAY
 MONTH = 31 * DAY
 YEAR = 12 * MONTH
 Stamps = NDArray[np.int64]
@@ -54,11 +55,11 @@ _SPANS = (YEAR, MONTH, DAY, DAY // 24, 60_000_000, 1_000_000)
 class Clock:
     """Values along a time axis: stamps in a calendar, or bare numbers where there are no dates."""
 
-    keys: NDArray[Any]
+    keys: Array
     calendar: str | None = None
     units: str = ""
 
-    def __getitem__(self, index: Any) -> "Clock":
+    def __getitem__(self, index: Array | slice) -> "Clock":
         return Clock(self.keys[index], self.calendar, self.units)
 
     @cached_property
@@ -85,7 +86,16 @@ def read_clock(variable: Variable, source: str) -> Clock | None:
     return _decoded(values.tobytes(), values.dtype.str, units, _calendar(calendar))
 
 
-def clock_of(values: NDArray[Any], calendar: str = "") -> Clock | None:
+def dates_in(variable: Variable) -> Clock | None:
+    """The variable's dates; None if it holds anything else, or has gaps."""
+    try:
+        clock = read_clock(variable, "")
+    except InputError:
+        return None
+    return clock if clock and clock.calendar else None
+
+
+def clock_of(values: Array, calendar: str = "") -> Clock | None:
     """The dates in an array of datetime64, of cftime objects or of text; None for anything else."""
     if values.dtype.kind == "M":
         months, days = values.astype("M8[M]"), values.astype("M8[D]")
@@ -133,7 +143,7 @@ def _decoded(data: bytes, dtype: str, units: str, calendar: str) -> Clock:
     return clock or Clock(values, None, units)
 
 
-def _counted(values: NDArray[Any], step: str, epoch: str, calendar: str) -> Clock | None:
+def _counted(values: Array, step: str, epoch: str, calendar: str) -> Clock | None:
     span, date = spellings.span_of(step), spellings.date_of(epoch, whole=False)
     if span is None or date is None or date.month > 12 or date.day > 31:
         return None
@@ -156,7 +166,7 @@ def _counted(values: NDArray[Any], step: str, epoch: str, calendar: str) -> Cloc
     return Clock(stamps, calendar)
 
 
-def _from_digits(values: NDArray[Any], units: str, calendar: str) -> Clock | None:
+def _from_digits(values: Array, units: str, calendar: str) -> Clock | None:
     """Numbers such as 19500615. Unless the units say so, their years must be those of our era."""
     whole = np.floor(values).astype(np.int64)
     digits = spellings.date_digits(units)
@@ -180,7 +190,7 @@ def _from_digits(values: NDArray[Any], units: str, calendar: str) -> Clock | Non
     return _from_fields(year, month, day, offset, calendar)
 
 
-def _stamps(dates: Any) -> Stamps:
+def _stamps(dates: Iterable[cftime.datetime]) -> Stamps:
     return np.array(
         [
             (x.year * 12 + x.month - 1) * MONTH
@@ -193,7 +203,7 @@ def _stamps(dates: Any) -> Stamps:
     )
 
 
-def add_months(start: Stamps, months: NDArray[Any], calendar: str) -> Stamps:
+def add_months(start: Stamps, months: Array, calendar: str) -> Stamps:
     """Whole calendar months, and a fraction of the last one's own length."""
     if np.abs(months).max(initial=0) > 12 * 200_000:
         raise OverflowError
@@ -322,3 +332,9 @@ def decoded(dataset: xr.Dataset) -> xr.Dataset:
     for name, place in places.items():
         found[name] = found.variables[name][xr.Variable("sample", place)]
     return found
+
+
+def date_objects(clock: Clock) -> Array:
+    """The dates as xarray would decode them: datetime64, cftime objects, or else ISO text."""
+    dates = encoded_dates("sample", clock.keys, clock.calendar)
+    return decoded(xr.Dataset({"dates": dates}))["dates"].values

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ensketch.ensemble.members import Rule, member_labels, run_names, stretch_names
+from ensketch.ensemble.members import MemberRule, member_labels, run_names, stretch_names
 from ensketch.ensemble.naming import Naming, namings
 from ensketch.ensemble.parts import Part
 from ensketch_storage.discovery import natural_key
@@ -16,7 +16,7 @@ Versions = Mapping[str, list[int]]
 """The places of a dataset's files, by version."""
 
 
-def newest_parts(parts: Sequence[Part], rule: Rule) -> list[int]:
+def newest_parts(parts: Sequence[Part], rule: MemberRule) -> list[int]:
     """The places of the parts that are not in an older version of their dataset."""
     sources, clocks = [part.source for part in parts], [part.step.stored for part in parts]
     name = parts[0].variable.name

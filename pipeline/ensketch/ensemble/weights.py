@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from itertools import chain, starmap
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -31,7 +30,7 @@ def weighted(
     chosen: object,
     others: Sequence[Source],
     sel: Mapping[str, Choice],
-    storage_options: dict[str, Any] | None,
+    storage_options: dict[str, object] | None,
 ) -> tuple[Grid, NDArray[np.float64], str]:
     """The part's grid, placed by a grid file among `others` if need be, and its `Weights`."""
     cells = Cells(part, sel)
@@ -89,9 +88,8 @@ def _given(cells: Cells, source: Source, chosen: object) -> Weights:
         raise InputError(
             f"{source.name} must hold one variable of weights, and holds {len(found)}."
         )
-    variable = at_first_sample(
-        variables[found[0]], cells.part, source, is_volume(variables[found[0]])
-    )
+    variable = variables[found[0]]
+    variable = at_first_sample(variable, cells.part, source, is_volume(variable))
     if variable.name == "data" and source.location:  # a .npy file
         return _factors(grid, variable.values)
     values = _checked(cells.values_of(variable, source), source.name)
@@ -114,7 +112,7 @@ def _root(name: str, areas: NDArray[np.float64]) -> Weights:
     return _checked(np.sqrt(np.where(areas > 0, areas, np.nan)), name), f"√{name}"
 
 
-def _broadcastable(grid: Grid, weights: Any) -> NDArray[np.float64]:
+def _broadcastable(grid: Grid, weights: object) -> NDArray[np.float64]:
     try:
         values = np.ma.filled(np.ma.asarray(weights, np.float64), np.nan)
     except (TypeError, ValueError):

@@ -7,57 +7,58 @@ fit. The map acts on samples alone, so it gives the same result on a sketch as o
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse import csr_array
+
+from ensketch.array_types import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    design: Any
+class AnomalyStep:
+    design: csr_array
     """Sparse samples × terms: what each term adds to each sample."""
-    basis: Any
+    basis: csr_array
     """The same, with zeros for the samples that take no part in the fit."""
 
     @cached_property
-    def inverse(self) -> Any:
+    def inverse(self) -> csr_array:
         normal = (self.basis.T @ self.basis).tocsr()
         diagonal = normal.diagonal()
         if normal.count_nonzero() > np.count_nonzero(diagonal):
-            return sparse.csr_array(np.linalg.pinv(normal.toarray()))
+            return csr_array(np.linalg.pinv(normal.toarray()))
         return sparse.diags_array(1 / np.where(diagonal > 0, diagonal, np.inf), format="csr")
 
     @cached_property
-    def fit(self) -> Any:
+    def fit(self) -> csr_array:
         """Sparse terms × samples: from values to the terms' coefficients."""
         return (self.inverse @ self.basis.T).tocsr()
 
 
 @dataclass(frozen=True, eq=False)
 class Anomaly:
-    steps: Sequence[Step]
+    steps: Sequence[AnomalyStep]
 
     @cached_property
-    def design(self) -> Any:
+    def design(self) -> csr_array:
         design = sparse.hstack([step.design for step in self.steps], format="csr")
         design.sort_indices()
         return design
 
-    def remove(self, values: NDArray[Any]) -> NDArray[Any]:
+    def remove(self, values: Array) -> Array:
         """A·values, for samples × anything."""
         for step in self.steps:
             values = values - step.design @ (step.fit @ values)
         return values
 
-    def remove_transposed(self, values: NDArray[Any]) -> NDArray[Any]:
+    def remove_transposed(self, values: Array) -> Array:
         """Aᵀ·values, so that (A·X)ᵀ·C is Xᵀ·(Aᵀ·C)."""
         for step in self.steps[::-1]:
             values = values - step.fit.T @ (step.design.T @ values)
         return values
 
-    def for_rows(self, rows: NDArray[Any]) -> tuple[Any, Any]:
+    def for_rows(self, rows: Array) -> tuple[csr_array, csr_array]:
         """Sparse (mixing, sums) with (A·X)[rows] = X[rows] − mixing·(sumsᵀ·X), in few sums."""
         mixings, sums = [], []
         for number, step in enumerate(self.steps):
@@ -70,13 +71,13 @@ class Anomaly:
         return sparse.hstack(mixings, format="csr"), sparse.hstack(sums, format="csr")
 
     @cached_property
-    def moment_terms(self) -> Any:
+    def moment_terms(self) -> csr_array:
         """The sums over samples that `moments` needs, as sparse samples × terms."""
         basis = sparse.hstack([step.basis for step in self.steps], format="csr")
         same = (basis != self.design).nnz == 0
         return self.design if same else sparse.hstack([self.design, basis], format="csr")
 
-    def moments(self, sums: NDArray[Any], total: Any, squares: Any) -> tuple[Any, Any]:
+    def moments(self, sums: Array, total: Array, squares: Array) -> tuple[Array, Array]:
         """Each column's sum and sum of squares after removal, from those before it."""
         terms = self.design.shape[1]
         fitted = np.zeros((terms, sums.shape[1]))
@@ -86,6 +87,5 @@ class Anomaly:
             left = sums[-terms:][span] - (step.basis.T @ self.design) @ fitted
             fitted[span], start = step.inverse @ left, span.stop
         change = (self.design.T @ self.design) @ fitted - 2 * sums[:terms]
-        return total - self.design.sum(axis=0) @ fitted, squares + np.einsum(
-            "ij,ij->j", fitted, change
-        )
+        squares = squares + np.einsum("ij,ij->j", fitted, change)
+        return total - self.design.sum(axis=0) @ fitted, squares

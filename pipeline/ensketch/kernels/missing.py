@@ -3,16 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf, isfinite
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.kernels.oddities import Oddities, Suspect, Tally
 from ensketch_storage.errors import InputError
-
-if TYPE_CHECKING:
-    from ensketch.array_types import Array
 
 Mask = NDArray[np.bool_]
 
@@ -62,7 +59,7 @@ class Cleaner:
         self._seen: list[float] = []  # markers met so far, tried first; NaN is any non-finite
 
     def clean(
-        self, values: "Array", packing: Packing, rows: NDArray[np.int64]
+        self, values: Array, packing: Packing, rows: NDArray[np.int64]
     ) -> Iterator[tuple[slice, slice, Mask | None]]:
         """Clean in place, a patch at a time, while it is in the cache. `rows` are those of X.
 
@@ -102,7 +99,7 @@ class Cleaner:
                 yield band, span, bad
 
     def _blank_markers(
-        self, patch: "Array", markers: dict[float, bool]
+        self, patch: Array, markers: dict[float, bool]
     ) -> tuple[Mask | None, tuple[float, float]]:
         """Zero fills and non-finite values. `markers` says which fills are only guessed.
 
@@ -129,7 +126,7 @@ class Cleaner:
             self._seen = self._seen + new
 
     def _blank_beyond(
-        self, patch: "Array", packing: Packing, good: Mask | None, ends: tuple[float, float]
+        self, patch: Array, packing: Packing, good: Mask | None, ends: tuple[float, float]
     ) -> tuple[Mask | None, tuple[float, float]]:
         """The same for absurd values, and then for those outside the valid range."""
         found = self.oddities
@@ -147,7 +144,7 @@ class Cleaner:
         return good, ends
 
     def _note_ends(
-        self, patch: "Array", ends: tuple[float, float], rows: NDArray[np.int64], left: int
+        self, patch: Array, ends: tuple[float, float], rows: NDArray[np.int64], left: int
     ) -> None:
         """Only an extreme that looks like a fill costs a further look at the values."""
         found = self.oddities
@@ -172,7 +169,7 @@ class Cleaner:
         )
 
 
-def _ends(patch: "Array") -> tuple[float, float]:
+def _ends(patch: Array) -> tuple[float, float]:
     return float(patch.min()), float(patch.max())
 
 
@@ -183,7 +180,7 @@ def _both(good: Mask | None, other: Mask) -> Mask:
 
 
 def _outside(
-    patch: "Array", ends: tuple[float, float], low: float, high: float, good: Mask | None
+    patch: Array, ends: tuple[float, float], low: float, high: float, good: Mask | None
 ) -> Mask | None:
     """Where good values lie beyond the bounds; None for nowhere."""
     sides = [patch < low] if ends[0] < low else []
@@ -196,7 +193,7 @@ def _outside(
     return out if out.any() else None
 
 
-def _keep(patch: "Array", good: Mask | None) -> None:
+def _keep(patch: Array, good: Mask | None) -> None:
     """Multiplying the bits is quicker than a masked copy, and clears NaN too."""
     if good is not None:
         bits = patch.view(f"u{patch.itemsize}")

@@ -2,13 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from ensketch.array_types import Array
+from ensketch.array_types import Array
 
 _MOST_FLAGS = 16
 _MOST_FRACTIONAL_FLAGS = 3
@@ -27,7 +26,7 @@ class Tally:
         values = sorted({*self.values, *other.values})
         return Tally(self.count + other.count, values[: _MOST_FLAGS + 1])
 
-    def including(self, patch: "Array", where: NDArray[np.bool_]) -> "Tally":
+    def including(self, patch: Array, where: NDArray[np.bool_]) -> "Tally":
         count, new = int(np.count_nonzero(where)), list[float]()
         if count and self.flags_only:
             known = sum(np.count_nonzero((patch == value) & where) for value in self.values)

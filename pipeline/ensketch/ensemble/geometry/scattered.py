@@ -81,9 +81,8 @@ def _voronoi(points: Floats) -> Floats | None:
     shares = (wedges + np.roll(wedges, 1, axis=1)) / 2
     areas = np.bincount(triangles.ravel(), shares.ravel(), len(points)).astype(np.float64)
     inner = areas > 0
-    inner[triangles[_over_voids(hull, length(a - centres), np.roll(wedges, -1, axis=1) < 0)]] = (
-        False
-    )
+    void = _over_voids(hull, length(a - centres), np.roll(wedges, -1, axis=1) < 0)
+    inner[triangles[void]] = False
     if not inner.any():
         return None
     areas[~inner] = _continued(points[inner], areas[inner], points[~inner])

@@ -17,9 +17,8 @@ def _sides(ordered: Floats) -> tuple[Floats, Floats]:
     far_left, left, right, far_right = (around[at : at + len(steps)] for at in (0, 1, 3, 4))
     steady = np.isclose(far_left, left, rtol=0.1) & np.isclose(far_right, right, rtol=0.1)
     gap = steady & (steps > 1.9 * np.maximum(left, right))
-    return np.r_[steps[0], np.where(gap, right, steps)], np.r_[
-        np.where(gap, left, steps), steps[-1]
-    ]
+    before, after = np.where(gap, right, steps), np.where(gap, left, steps)
+    return np.r_[steps[0], before], np.r_[after, steps[-1]]
 
 
 def is_even(ordered: Floats) -> bool:
