@@ -76,7 +76,7 @@ def _gaussian(x, seed):
     """The inputs are mostly zeros, so a sparse product with our R is the quick way."""
     from scipy.sparse import csr_array
 
-    rule = es.plan(x, k=K, kind="gaussian", seed=seed).rule
+    rule = es.plan(x, k=K, kind="gaussian", seed=seed).operator.kernel
     return csr_array(x) @ rule.rows(0, D, "f4")
 
 

@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ensketch.analyses.bcm import bcm
 from ensketch.analyses.bcm.options import Optimizer, Sigma
 from ensketch.analyses.bcm.work import apply_bcm, trained_neurons
+from ensketch.engine.operator import Operator
 from ensketch.engine.plain_projection import project_array, project_lazily
 from ensketch.engine.scheduler import on_driver
 from ensketch.kernels.bounds import default_dim
-from ensketch.kernels.operators import EXACT, Selection, random_rule
-from ensketch.sketch.model import Operator
+from ensketch.kernels.operators import EXACT
 from ensketch.sketch.request import Request
 from ensketch_storage.errors import InputError
 
@@ -102,19 +102,17 @@ class RandomProjection(_Transformer):
             raise InputError('n_components="auto" needs the number of samples, which is unknown.')
         k = asked.k or default_dim(max(2, n), self.eps)
         if asked.k is None and (k >= d or asked.kind == EXACT):
-            self.operator_ = Operator(EXACT, asked.seed, d, Selection(np.arange(d)))
+            self.operator_ = Operator.exact(np.ones(d, bool), asked.seed)
         else:
-            self.operator_ = Operator(
-                self.kind, asked.seed, d, random_rule(self.kind, k, asked.seed)
-            )
+            self.operator_ = Operator.random(self.kind, k, asked.seed, d)
         self.n_components_ = self._n_features_out = self.operator_.k
         return self
 
     def _project(self, x: Any) -> Any:
         if isinstance(x, da.Array):
-            return project_lazily(self.operator_.rule, x)
+            return project_lazily(self.operator_, x)
         with on_driver():
-            return project_array(self.operator_.rule, x)
+            return project_array(self.operator_, x)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,7 +1,7 @@
 """A sketch's large arrays. Workers import this, so it needs neither xarray nor Zarr."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,9 @@ class SketchArray(ChunkedArray):
     """What those checksums must be: another sketch's chunks are sound too."""
 
     @classmethod
-    def at(cls, home: Location, shape: tuple[int, ...], dtype: np.dtype[Any], height: int) -> Self:
+    def at(
+        cls, home: Location, shape: tuple[int, ...], dtype: np.dtype[np.floating], height: int
+    ) -> Self:
         dtype, chunks = dtype.newbyteorder("<"), (height, shape[1])
         return cls(name=str(home), shape=shape, dtype=dtype, chunks=chunks, home=home)
 
@@ -38,7 +40,7 @@ class SketchArray(ChunkedArray):
     def n_chunks(self) -> int:
         return -(-self.shape[0] // self.chunks[0])
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[Any]:
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> NDArray[np.floating]:
         try:
             data = reading.fetch(_file(self.home, chunk[0]))
             values = strip_checksum(data).view(self.dtype).reshape(self.chunks)
@@ -85,7 +87,7 @@ class ChunkWriter:
     height: int
     permit: Permit
 
-    def __call__(self, number: int, values: NDArray[Any]) -> None:
+    def __call__(self, number: int, values: NDArray[np.floating]) -> None:
         if len(values) < self.height:
             values = np.pad(values, ((0, self.height - len(values)), (0, 0)))
         chunk = as_chunk(values)
@@ -97,5 +99,5 @@ class ChunkWriter:
         self.permit.require()
         file.duplicate(_file(self.array, number))
 
-    def reader(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SketchArray:
+    def reader(self, shape: tuple[int, ...], dtype: np.dtype[np.floating]) -> SketchArray:
         return SketchArray.at(self.array, shape, dtype, self.height)

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
+from fsspec import AbstractFileSystem
 
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
@@ -27,7 +27,7 @@ _BEAT_SECONDS = 2.0
 _LEASE_SECONDS = 20.0
 _NAME = re.compile(r"\.claim-(?P<made>\d+)-(?P<machine>[0-9a-f]+)-(?P<pid>\d+)$")
 
-_held: set[str] = set()
+_own_claims: set[str] = set()
 
 
 class ClaimedError(InputError):
@@ -70,7 +70,7 @@ def claim(folder: Location) -> Iterator[Permit]:
                 write()
 
     heart = threading.Thread(target=beat, name="ensketch-claim", daemon=True)
-    _held.add(name)
+    _own_claims.add(name)
     try:
         write()
         heart.start()
@@ -83,12 +83,12 @@ def claim(folder: Location) -> Iterator[Permit]:
         released.set()
         if heart.is_alive():
             heart.join()
-        _held.discard(name)
+        _own_claims.discard(name)
         with suppress(Exception):  # a claim that stays behind is seen to be dead
             fs.rm_file(path)
 
 
-def _outlast(fs: Any, rival: str, own: str, root: str) -> None:
+def _outlast(fs: AbstractFileSystem, rival: str, own: str, root: str) -> None:
     """Return once `rival` is withdrawn or known to be dead."""
     first = _read(fs, rival)
     alive = _alive_here(rival)
@@ -118,7 +118,7 @@ def _alive_here(path: str) -> bool | None:
     if not maker or maker["machine"] != _machine():
         return None
     if int(maker["pid"]) == os.getpid():
-        return maker[0] in _held
+        return maker[0] in _own_claims
     try:
         process = psutil.Process(int(maker["pid"]))
         if process.status() == psutil.STATUS_ZOMBIE:
@@ -138,7 +138,7 @@ def _machine() -> str:
     return hashlib.sha256("\n".join(marks).encode()).hexdigest()[:12]
 
 
-def _read(fs: Any, path: str) -> bytes | None:
+def _read(fs: AbstractFileSystem, path: str) -> bytes | None:
     try:
         return bytes(fs.cat_file(path))
     except FileNotFoundError:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.buffer.cpu import Buffer
+from zarr.abc.buffer import Buffer
+from zarr.buffer import cpu
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
@@ -21,7 +21,7 @@ from ensketch_storage.location import Location
 
 Files = dict[str, bytes]
 METADATA = "zarr.json"
-_CHECKSUMS = "checksums"
+CHECKSUMS = "checksums"
 _CHUNK_BYTES = 64_000_000
 
 
@@ -31,14 +31,14 @@ class RowArray:
 
     dims: tuple[str, str]
     shape: tuple[int, int]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.floating]
     height: int
 
 
 def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | None = None) -> Files:
     """The files of the group named "" and of those below it."""
-    held: dict[str, Any] = {}
-    store = MemoryStore(held)
+    written: dict[str, Buffer] = {}
+    store = MemoryStore(written)
     for name, dataset in groups.items():
         dataset = dataset.drop_encoding()
         text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
@@ -66,11 +66,11 @@ def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | Non
             fill_value=np.nan,
             dimension_names=array.dims,
         )
-    files = {key: value.to_bytes() for key, value in held.items()}
+    files = {key: value.to_bytes() for key, value in written.items()}
     root = json.loads(files.pop(METADATA))
     sums: dict[str, str | int] = {key: _hash(data) for key, data in sorted(files.items())}
     sums[METADATA] = _attribute_checksum(root["attributes"], sums)
-    root["attributes"][_CHECKSUMS] = json.dumps(sums)
+    root["attributes"][CHECKSUMS] = json.dumps(sums)
     return files | {METADATA: consolidated(root, files)}
 
 
@@ -79,18 +79,18 @@ def _hash(data: bytes, like: str | int = "") -> str | int:
     return checksum(data) if isinstance(like, int) else sha256(data).hexdigest()[:16]
 
 
-def _encoding(variable: Any) -> dict[str, Any]:
+def _encoding(variable: xr.Variable) -> dict[str, object]:
     chunks = [max(1, size) for size in variable.shape]
     if chunks:
         chunks[0] = -(-chunks[0] // (1 + variable.nbytes // _CHUNK_BYTES))
     return {"chunks": tuple(chunks), "compressors": [ZstdCodec(level=1), Crc32cCodec()]}
 
 
-def _attribute_checksum(attributes: Mapping[str, Any], sums: Mapping[str, object]) -> int:
+def _attribute_checksum(attributes: Mapping[str, object], sums: Mapping[str, object]) -> int:
     return checksum(json.dumps([attributes, sums], sort_keys=True).encode())
 
 
-def consolidated(root: Mapping[str, Any], files: Files) -> bytes:
+def consolidated(root: Mapping[str, object], files: Files) -> bytes:
     """The root's metadata with that of every node below it, which spares xarray a listing."""
     nodes = {
         key.removesuffix(f"/{METADATA}"): json.loads(data)
@@ -104,7 +104,7 @@ def consolidated(root: Mapping[str, Any], files: Files) -> bytes:
     return json.dumps(group | {"consolidated_metadata": _inline(nodes)}).encode()
 
 
-def _inline(nodes: Mapping[str, Any]) -> dict[str, Any]:
+def _inline(nodes: Mapping[str, object]) -> dict[str, object]:
     return {"kind": "inline", "must_understand": False, "metadata": nodes}
 
 
@@ -125,14 +125,14 @@ def attributes(place: Location) -> dict[str, object]:
 def listed_files(attributes: Mapping[str, object]) -> list[str]:
     """The files of a group that `encode` made, by its own account; none for any other group."""
     with suppress(ValueError, KeyError, TypeError, AttributeError):
-        return list(json.loads(str(attributes[_CHECKSUMS])).keys())
+        return list(json.loads(str(attributes[CHECKSUMS])).keys())
     return []
 
 
 def read(place: Location, ending: str = "") -> Files:
     """The files that `encode` made, each checked: all, or those whose names have this ending."""
     stored, files = checked_attributes(place), {}
-    for key, expected in json.loads(str(stored[_CHECKSUMS])).items():
+    for key, expected in json.loads(str(stored[CHECKSUMS])).items():
         if key != METADATA and key.endswith(ending):
             with suppress(FileNotFoundError):
                 files[key] = (place / key).read()
@@ -145,7 +145,7 @@ def checked_attributes(place: Location) -> dict[str, object]:
     stored = attributes(place)
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         others = dict(stored)
-        sums = json.loads(str(others.pop(_CHECKSUMS)))
+        sums = json.loads(str(others.pop(CHECKSUMS)))
         if sums.pop(METADATA) == _attribute_checksum(others, sums):
             return stored
     raise _damaged(place, METADATA)
@@ -155,19 +155,19 @@ def _damaged(place: Location, key: str) -> DamagedError:
     return DamagedError(f"{place} is damaged: its file {key} is absent or corrupt.")
 
 
-def identity(files: Files) -> str:
+def version(files: Files) -> str:
     """Differs between groups that differ in any of their files."""
-    return str(json.loads(files[METADATA])["attributes"][_CHECKSUMS])
+    return str(json.loads(files[METADATA])["attributes"][CHECKSUMS])
 
 
 def is_at(place: Location, files: Files) -> bool:
     """Whether the group at this place is still the one with these files."""
-    return attributes(place).get(_CHECKSUMS) == identity(files)
+    return attributes(place).get(CHECKSUMS) == version(files)
 
 
 def as_store(files: Files) -> MemoryStore:
     return MemoryStore(
-        {key: Buffer.from_bytes(data) for key, data in files.items()}, read_only=True
+        {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}, read_only=True
     )
 
 
@@ -177,7 +177,7 @@ def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.D
         dataset = xr.open_zarr(
             as_store(files), group=group or None, chunks=None, drop_variables=without
         ).load()
-    dataset.attrs.pop(_CHECKSUMS, None)
+    dataset.attrs.pop(CHECKSUMS, None)
     text = [key for key, item in dataset.variables.items() if _is_text(item)]
     plain = {
         key: dataset[key].variable.copy(data=np.array(dataset[key].values.tolist(), str))
@@ -187,7 +187,7 @@ def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.D
     return decoded
 
 
-def _is_text(variable: Any) -> bool:
+def _is_text(variable: xr.Variable) -> bool:
     kind = variable.dtype.kind
     return kind == "T" or (
         kind == "O" and all(isinstance(x, str) for x in variable.values.flat[:1])

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import xarray as xr
 
@@ -25,10 +25,10 @@ def turn(store: Location) -> Iterator[None]:
     private, deadline = store / SKETCH_FOLDER, time.monotonic() + _TURN_SECONDS
     if private.local:
         private.fs.makedirs(private.path, exist_ok=True)
-    with private.reaching(), ExitStack() as held:
+    with private.reaching(), ExitStack() as stack:
         while True:
             try:
-                held.enter_context(claim(private))
+                stack.enter_context(claim(private))
                 break
             except ClaimedError:
                 if time.monotonic() > deadline:
@@ -46,15 +46,15 @@ class Results:
     """The metadata of the sketch itself."""
     belongs: Callable[[Mapping[str, object]], bool]
     """Whether a group with these attributes was found from this sketch."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The version of each result that was saved through this object."""
 
     @property
     def _staged(self) -> Location:
         return self.place / SKETCH_FOLDER / "staged"
 
     def names(self) -> list[str]:
-        if not groups.is_at(self.place, self.own):
-            return []
-        return self._names()
+        return self._names() if groups.is_at(self.place, self.own) else []
 
     def _names(self) -> list[str]:
         taken = {key.partition("/")[0] for key in self.own}
@@ -70,15 +70,26 @@ class Results:
     def version(self, name: str) -> str | None:
         """Tells one saved result from another. None if there is none, or it is damaged."""
         with suppress(InputError):
-            return groups.identity(self._read(name))
+            return groups.version(self._read(name))
         return None
+
+    def superseded(self, name: str) -> bool:
+        """Whether a result that was saved through this object has given way to a later one."""
+        found = groups.attributes(self._home(name)) if name in self.written else {}
+        return (
+            groups.CHECKSUMS in found
+            and self.belongs(found)
+            and found[groups.CHECKSUMS] != self.written[name]
+        )
 
     def save(self, name: str, result: xr.Dataset) -> None:
         """The earlier result goes only when the new one is staged in full."""
+        self.written.pop(name, None)
         files = _encoded(name, result)
         with turn(self.place):
             self._require_current()
             self._replace(name, files)
+        self.written[name] = groups.version(files)
 
     def _require_current(self) -> None:
         if not groups.is_at(self.place, self.own):
@@ -101,7 +112,8 @@ class Results:
 
     def add(self, name: str, result: xr.Dataset) -> None:
         """For a store that is not yet whole, and so has no readers."""
-        self._publish(name, _encoded(name, result))
+        self._publish(name, files := _encoded(name, result))
+        self.written[name] = groups.version(files)
 
     def mend(self) -> None:
         """Finish interrupted saves, and rewrite consolidated metadata where it differs.
@@ -132,6 +144,8 @@ class Results:
     def _is_ours(self, name: str) -> bool:
         try:
             return self.belongs(groups.checked_attributes(self._home(name)))
+        except PermissionError:  # someone's private folder
+            return False
         except DamagedError:  # which loading it will report
             key = f"{name}/{METADATA}"
             return (self.place / key).exists() and key in Ledger(self.place).entries([name])

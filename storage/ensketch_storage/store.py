@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
 import xarray as xr
 
 from ensketch_storage import groups
+from ensketch_storage.checkpoints import Checkpoints
 from ensketch_storage.chunk_writer import ChunkWriter, SketchArray
 from ensketch_storage.claim import Permit, claim
 from ensketch_storage.codecs import checksum
@@ -21,10 +22,13 @@ from ensketch_storage.ledger import LARGE_ARRAYS, Ledger
 from ensketch_storage.location import Location
 from ensketch_storage.notes import Notes
 from ensketch_storage.results import Results, turn
-from ensketch_storage.shelf import Shelf
 
 FORMAT_VERSION = 2
 _SETTINGS = "run.toml"
+
+Mark = Literal["outdated", "doubtful"]
+"""What is known of the work in progress. "outdated": the user asked to replace what is here,
+results too. "doubtful": the input looked damaged, so other input may take its place."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,10 @@ class SketchStore:
         return Ledger(self.place)
 
     @property
-    def shelf(self) -> Shelf:
+    def checkpoints(self) -> Checkpoints:
         """Named for the recipe, so that no other run's work is taken for this one's."""
-        recipe = json.dumps(self.started_recipe()).encode()
-        return Shelf(self._private / "work" / sha256(recipe).hexdigest()[:12], self.permit)
+        recipe = json.dumps(self.notes.read("recipe")).encode()
+        return Checkpoints(self._private / "work" / sha256(recipe).hexdigest()[:12], self.permit)
 
     @property
     def _private(self) -> Location:
@@ -80,24 +84,16 @@ class SketchStore:
                 with suppress(OSError):
                     place.fs.rmdir(place.path)  # only if the run left nothing in it
 
-    def started_recipe(self) -> dict[str, Any] | None:
-        """What the latest run was started with, or None if nothing readable says so."""
-        recipe: dict[str, Any] | None = self.notes.read("recipe")
-        return recipe
-
-    def start(self, recipe: Mapping[str, Any]) -> None:
+    def start(self, recipe: Mapping[str, object]) -> None:
         """Begin new work. A sketch that is here already stays whole until `clear`."""
         (self._private / "work").remove()
-        self.mark_outdated()
         self.notes.write("recipe", recipe)
 
-    def mark_outdated(self) -> None:
-        """What is here is to be replaced, not repaired: `clear` will take the results too."""
-        self._outdated.write(b"")
+    def mark(self, name: Mark, on: bool = True) -> None:
+        self.notes.write(f"work/{name}", on or None)
 
-    @property
-    def _outdated(self) -> Location:
-        return self._private / "work" / "outdated"
+    def marked(self, name: Mark) -> bool:
+        return bool(self.notes.read(f"work/{name}"))
 
     def clear(self) -> None:
         """Make way for the sketch's new files, and keep the work in progress."""
@@ -105,18 +101,17 @@ class SketchStore:
         with turn(self.place):
             self.ledger.mend()  # the root's list of files is about to go
             (self.place / METADATA).remove()
-            if self._outdated.exists():
-                self._remove_contents()
-                self._outdated.remove()
-            else:
-                self.ledger.remove(LARGE_ARRAYS)  # an earlier try may have cut other chunks
+            self._remove_contents()
 
     def _remove_contents(self) -> None:
+        if not self.marked("outdated"):
+            return self.ledger.remove(LARGE_ARRAYS)  # an earlier try may have cut other chunks
         if self._wrote_settings():
             (self.place / _SETTINGS).remove()
         for name in ("staged", "run"):
             (self._private / name).remove()
         self.ledger.remove()
+        return self.mark("outdated", False)
 
     def keep_settings(self, text: str) -> bool:
         """Write a run's settings into the store, unless the user's own file is in their place."""
@@ -135,24 +130,16 @@ class SketchStore:
             )
         return False
 
-    def mark_doubtful(self) -> None:
-        """The input looked damaged. If it is then replaced, that is no change to be refused."""
-        self.notes.write("work/doubtful", True)
-
-    @property
-    def doubtful(self) -> bool:
-        return bool(self.notes.read("work/doubtful"))
-
     def abandon(self) -> None:
         """Forget an unfinished run, so that any recipe may follow it."""
         self._confirm()
-        (self._private / "work").remove()
-        self.notes.write("recipe", None)
         if not self.whole:
             self._remove_contents()
-            if self.place.local and len(self.place.children()) <= 2:  # it and the claim
-                with suppress(OSError):
-                    self.place.fs.rmdir(self._private.path)
+        (self._private / "work").remove()
+        self.notes.write("recipe", None)
+        if self.place.local and len(self.place.children()) <= 2:  # it and the claim
+            with suppress(OSError):
+                self.place.fs.rmdir(self._private.path)
 
     def _confirm(self) -> Permit:
         assert self.permit, "the store must be claimed"
@@ -163,7 +150,7 @@ class SketchStore:
         return ChunkWriter(self.place / name, height, self._confirm())
 
     def commit(self, files: Files, results: Results, first: Mapping[str, xr.Dataset]) -> None:
-        """Write the small files around the chunks, and so make the store whole."""
+        """Write the small files and the `first` results, and so make the store whole."""
         self._confirm()
         self.ledger.enter(files)
         for name, result in first.items():
@@ -179,6 +166,8 @@ class SketchStore:
                 self.ledger.remove_partials()
 
     def mend(self, results: Results) -> None:
+        """Tidy, finish interrupted saves, and bring the lists of groups and files up to date."""
+        self.tidy()
         with turn(self.place):
             results.mend()
             self.ledger.mend()
@@ -202,6 +191,7 @@ class SketchStore:
         return groups.read(self.place)
 
     def array(self, files: Files, name: str) -> SketchArray:
+        """One of the large arrays, whose metadata is among `files`."""
         metadata = json.loads(files[f"{name}/{METADATA}"])
         height = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
         dtype = np.dtype(metadata["data_type"])

@@ -115,7 +115,7 @@ def test_a_member_that_is_alone_at_a_time_is_dropped(absent, empty, steps, stand
     np.testing.assert_allclose(sketch.projection, expected, atol=1e-4)
     assert_audited(sketch.audit, expected, 1e-6)
     assert dict(sketch.rows())["lone samples"].startswith("5 dropped")
-    assert (sketch.n_features, sketch.facts["findings"]["n_empty_samples"]) == (48, 2 * empty)
+    assert (sketch.n_features, sketch.facts.findings.n_empty_samples) == (48, 2 * empty)
     scores = np.random.default_rng(0).random((57, 1))
     maps = sketch.maps(scores, "maps", "mode", weighted=True)["maps"]
     np.testing.assert_allclose(maps.values.ravel(), (scores.T @ expected)[0], atol=1e-3)

@@ -117,7 +117,7 @@ def test_values_and_mask_equal_those_of_netcdf4(seed, tmp_path, monkeypatch):
 )
 def test_flags_are_missing_and_counted(tmp_path, kind, flag, attrs, counted_as):
     sketch = exactly(write(tmp_path / "a.nc", small(kind, flag), attrs))
-    findings = sketch.facts["findings"]
+    findings = sketch.facts.findings.to_dict()
     assert np.flatnonzero(~sketch.fields[0].mask).tolist() == [8, 9]
     counts = {name: findings[name] for name in ("invalid_values", "undeclared_fills")}
     assert counts == {name: 2 * (name == counted_as) for name in counts}
@@ -316,7 +316,7 @@ def test_absent_chunks_that_cost_no_cell(tmp_path, form):
     data = RUN.copy()
     data[:4] = data[:, :3, :4] = data[9, 5, 7] = np.nan
     sketch = exactly(chunked(tmp_path, form, data))
-    assert (*sketch.projection.shape, sketch.facts["findings"]["absent_chunks"]) == (8, 35, 6)
+    assert (*sketch.projection.shape, sketch.facts.findings.absent_chunks) == (8, 35, 6)
 
 
 def test_absent_chunks_are_expected_among_clouds(tmp_path):
@@ -326,7 +326,7 @@ def test_absent_chunks_are_expected_among_clouds(tmp_path):
     path = chunked(tmp_path, "zarr", data)
     with pytest.raises(es.InputError, match='missing="mean"'):
         exactly(path)
-    assert exactly(path, missing="mean").facts["findings"]["absent_chunks"] == 1
+    assert exactly(path, missing="mean").facts.findings.absent_chunks == 1
 
 
 def test_an_absent_chunk_of_new_or_turned_samples(tmp_path):

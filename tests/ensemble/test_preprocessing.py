@@ -161,7 +161,7 @@ def test_missing_values(marker, dtype):
     data = clean.fillna(marker).assign_attrs(missing_value=-999.0)
     clean[:, :, 4, 4] = np.nan
     sketch = check(data, np.delete(as_matrix(clean), 55, axis=0))
-    found = sketch.facts["findings"]
+    found = sketch.facts.findings.to_dict()
     assert (sketch.n_features, found["masked_cells"], found["dropped_cells"]) == (44, 3, 1)
     assert found["empty_samples"] == ["member=r2 time=2000-08-01"]
     maps = sketch.maps(np.ones((143, 1)), "maps", "mode")["maps"]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ensketch.kernels.operators import KINDS, random_rule
+from ensketch.kernels.operators import KINDS, random_kernel
 
 
 def philox(seed, stream, step):
@@ -49,7 +49,7 @@ def documented_row(kind, k, seed, j):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("k", "seed", "j"), [(1, 0, 0), (14, 1, 37), (37, 2**64 - 1, 10**11)])
 def test_rows_follow_the_documented_format(kind, k, seed, j):
-    row = random_rule(kind, k, seed).rows(j, j + 1)[0]
+    row = random_kernel(kind, k, seed).rows(j, j + 1)[0]
     np.testing.assert_allclose(row, documented_row(kind, k, seed, j), rtol=0, atol=1e-13)
 
 
@@ -63,7 +63,7 @@ KNOWN = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_known_answers(kind):
-    rule = random_rule(kind, 1001, 7)
+    rule = random_kernel(kind, 1001, 7)
     weights = np.outer(np.cos(np.arange(3000)), np.sin(np.arange(1001)))
     found = [*rule.rows(123_456, 123_457)[0, [1, -1]], (rule.rows(0, 3000) * weights).sum()]
     np.testing.assert_allclose(found, KNOWN[kind], rtol=0, atol=1e-10)
@@ -75,7 +75,7 @@ def test_known_answers(kind):
 def test_applying_equals_the_rows(kind, dtype, tolerance, k, start, width, n):
     rng = np.random.default_rng(k)
     values, weights = rng.standard_normal((n, width)).astype(dtype), rng.random(width, dtype)
-    rule = random_rule(kind, k, 3)
+    rule = random_kernel(kind, k, 3)
     expected = 1 + (values.astype("f8") * weights) @ rule.rows(0, start + width)[start:]
     out = np.ones((n, k), dtype)
     rule.bind(start, weights)(values, out)
@@ -85,11 +85,11 @@ def test_applying_equals_the_rows(kind, dtype, tolerance, k, start, width, n):
 @pytest.mark.parametrize("kind", ["fourier", "unit-gaussian", "rademacher"])
 @pytest.mark.parametrize("k", [1, 2, 7, 26, 257])
 def test_rows_have_unit_length(kind, k):
-    np.testing.assert_allclose(np.linalg.norm(random_rule(kind, k, 0).rows(0, 600), axis=1), 1)
+    np.testing.assert_allclose(np.linalg.norm(random_kernel(kind, k, 0).rows(0, 600), axis=1), 1)
 
 
 def test_gaussian_entries_are_normal():
-    entries = random_rule("gaussian", 100, 0).rows(0, 2000).ravel() * 10
+    entries = random_kernel("gaussian", 100, 0).rows(0, 2000).ravel() * 10
     assert stats.kstest(entries, "norm").pvalue > 0.01
 
 
@@ -108,7 +108,7 @@ def test_fourier_errors_are_no_wider_than_gaussian_ones(k, shape):
     errors = []
     for seed in range(400):
         out = np.zeros((1, k))
-        random_rule("fourier", k, seed).bind(0, np.ones(x.size))(x.copy(), out)
+        random_kernel("fourier", k, seed).bind(0, np.ones(x.size))(x.copy(), out)
         errors.append((out**2).sum() / (x**2).sum() - 1)
     assert abs(np.mean(errors)) < 0.015
     assert np.var(errors) < 1.2 * 2 / k

@@ -10,7 +10,7 @@ import zarr
 import ensketch as es
 from climate import member_files, temperatures
 from ensketch.kernels import fourier
-from ensketch.sketch.model import SourceMissing
+from ensketch.sketch.preparation import SourceMissing
 
 DATA = temperatures().where(lambda x: x["lon"] > 0)
 

@@ -170,7 +170,7 @@ def test_absent_chunks_that_read_as_missing(tmp_path, version, fill):
     )
     data.to_zarr(tmp_path / "a.zarr", zarr_format=version, encoding={"tas": encoding})
     sketch = assert_opens_as(tmp_path / "a.zarr", data)
-    assert (sketch.n_features, sketch.facts["findings"]["absent_chunks"]) == (54, 3)
+    assert (sketch.n_features, sketch.facts.findings.absent_chunks) == (54, 3)
 
 
 def test_stale_consolidated_metadata_is_ignored(tmp_path):

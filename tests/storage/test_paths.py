@@ -56,7 +56,7 @@ def test_brackets_in_a_folder_on_s3(s3, twins):
     Location.of(f"{s3.bucket}/out1/notes").write(b"mine")
     for k in (3, 4):
         es.project(source, k=k, store=out, overwrite=True)
-    assert es.open_sketch(out).recipe["files"] == [f"{s3.bucket}/run[1]/a1.npy"]
+    assert es.open_sketch(out).recipe.files == [f"{s3.bucket}/run[1]/a1.npy"]
     assert Location.of(f"{s3.bucket}/out1/notes").read() == b"mine"
 
 

@@ -47,7 +47,7 @@ def project(
 def sketch_status(sketch: "Sketch") -> int:
     from ensketch.projection.verdict import exit_status
 
-    return exit_status(sketch.audit, sketch.recipe["eps"])
+    return exit_status(sketch.audit, sketch.recipe.eps)
 
 
 def sketch_facts(sketch: "Sketch") -> dict[str, Any]:
@@ -56,6 +56,6 @@ def sketch_facts(sketch: "Sketch") -> dict[str, Any]:
     names = "n_samples", "n_features", "k", "kind", "exact", "seed", "eps"
     return {name: getattr(sketch, name) for name in names} | {
         "store": sketch.store and str(sketch.store.place),
-        **sketch.facts["findings"],
+        **sketch.facts.findings.to_dict(),
         "audit": facts_of(sketch.audit, Table()),
     }

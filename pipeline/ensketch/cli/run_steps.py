@@ -42,7 +42,7 @@ class Step:
         if earlier and earlier["made"] == [flags, version(self.analysis.name)]:
             return dict(earlier)
         # A copy of the sketch, so that the run holds one result at a time.
-        options = options_from(self.analysis, replace(sketch, held={}), self.flags)
+        options = options_from(self.analysis, replace(sketch, recent={}), self.flags)
         result, table = run(self.analysis, options), self.analysis.table
         facts = json.loads(as_json(facts_of(result, table)))
         shown = {"facts": facts, "text": text_of(result, table)}

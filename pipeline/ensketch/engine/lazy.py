@@ -8,7 +8,7 @@ import numpy as np
 from dask.task_spec import DataNode, Task
 from numpy.typing import NDArray
 
-from ensketch.kernels.operators import Rule
+from ensketch.kernels.operators import Kernel
 from ensketch_storage.chunked import ChunkedArray, as_index
 from ensketch_storage.objects import MemoryArray
 from ensketch_storage.reading import Reading
@@ -33,12 +33,12 @@ def lazy_rows(array: ChunkedArray, height: int) -> Any:
     return _by_rows("read-sketch", array.shape, height, array.dtype, node)
 
 
-def lazy_operator(rule: Rule, d: int) -> Any:
+def lazy_operator(kernel: Kernel, d: int) -> Any:
     def node(key: Any, rows: range) -> Any:
-        return Task(key, rule.rows, rows.start, rows.stop)
+        return Task(key, kernel.rows, rows.start, rows.stop)
 
     return _by_rows(
-        "random-matrix", (d, rule.k), max(1, _OPERATOR_CHUNK_VALUES // rule.k), float, node
+        "random-matrix", (d, kernel.k), max(1, _OPERATOR_CHUNK_VALUES // kernel.k), float, node
     )
 
 

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.partial_sums import Shelved, shelve
+from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.runtime import reduce_tasks
 from ensketch.engine.scan import Block, Scan, Strip
 from ensketch.engine.scheduler import on_driver
 from ensketch.engine.sweep import sweep
 from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.sums import add_sums
-from ensketch_storage.shelf import Crate, Parcel, Shelf
+from ensketch_storage.checkpoints import Checkpoint, Checkpoints, Entry
 
 HEIGHT = 1024  # chosen samples that are compared at once
 TILES_WITH_SUMS = 24  # each band of tiles leaves sums of its own, and there are about so many
@@ -73,7 +73,7 @@ class Gatherer:
         ):
             add_sums(self.weights[block.span], block.values, self.sums)
 
-    def leave(self, crate: Crate) -> None:
+    def leave(self, checkpoint: Checkpoint) -> None:
         variable, ends = self.strip.place
         parts = (_ROWS, self.probe.slots[self.chosen], self.rows), (_SUMS, self.terms, self.sums)
         for label, rows, values in parts:
@@ -86,7 +86,7 @@ class Gatherer:
                     part.shape[1],
                     *(end for pair in ends for end in pair),
                 )
-                shelve(crate, key, HEIGHT, rows, part)
+                put_rows(checkpoint, key, HEIGHT, rows, part)
 
 
 def gather_need(matrix: Matrix, probe: Probe) -> Need:
@@ -106,45 +106,49 @@ def _demand(probe: Probe) -> Demand:
     return Demand(column_bytes=8 * terms, gathered_bytes=8 * terms, tile_copy=min(1.0, 4 * share))
 
 
-def gather(matrix: Matrix, probe: Probe, shelf: Shelf) -> list[Parcel]:
+def gather(matrix: Matrix, probe: Probe, checkpoints: Checkpoints) -> list[Entry]:
     """A pass that does nothing but gather."""
-    return list(sweep("read-audit", matrix, partial(_gather, shelf), add, _demand(probe), probe)[0])
+    return list(
+        sweep("read-audit", matrix, partial(_gather, checkpoints), add, _demand(probe), probe)[0]
+    )
 
 
-def _gather(shelf: Shelf, scan: Scan) -> list[Parcel]:
-    with shelf.crate(str(scan.tile.number)) as crate:
+def _gather(checkpoints: Checkpoints, scan: Scan) -> list[Entry]:
+    with checkpoints.writing(str(scan.tile.number)) as checkpoint:
         for strip in scan:
             gatherer = Gatherer(scan, strip)
             for block in strip:
                 gatherer.add(block)
-            gatherer.leave(crate)
-    return crate.parcels
+            gatherer.leave(checkpoint)
+    return checkpoint.entries
 
 
 @dataclass(frozen=True)
 class _Segment:
-    rows: Shelved
-    sums: Shelved
+    rows: PartialSums
+    sums: PartialSums
     weights: NDArray[np.float64]
 
 
 class Gathered:
-    """The chosen samples on the shelf. `mixing` turns the sums into each one's climatology."""
+    """The chosen samples in checkpoints. `mixing` turns the sums into each one's climatology."""
 
-    def __init__(self, parcels: Sequence[Parcel], matrix: Matrix, mixing: Any) -> None:
+    def __init__(self, entries: Sequence[Entry], matrix: Matrix, mixing: Any) -> None:
         self.mixing, self.dtype = mixing, matrix.dtype
-        self.in_memory = parcels[0].file is None
+        self.in_memory = entries[0].file is None
         strips: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-        for parcel in parcels:
-            if parcel.key[0] in (_ROWS, _SUMS):
-                label, variable, left, width, *ends, _ = parcel.key
-                strips[variable, *ends][left, width][label].append(parcel)
+        for entry in entries:
+            if entry.key[0] in (_ROWS, _SUMS):
+                label, variable, left, width, *ends, _ = entry.key
+                strips[variable, *ends][left, width][label].append(entry)
         self.segments = []
         for (variable, *ends), segments in sorted(strips.items()):
             box = tuple(map(slice, ends[::2], ends[1::2]))
             weights = matrix.columns[variable].weights_in(box)
             for (left, width), held in sorted(segments.items()):
-                rows, sums = (Shelved.of(held[label], HEIGHT, width) for label in (_ROWS, _SUMS))
+                rows, sums = (
+                    PartialSums.of(held[label], HEIGHT, width) for label in (_ROWS, _SUMS)
+                )
                 self.segments.append(_Segment(rows, sums, weights[left : left + width]))
 
     def distances(self, first: NDArray[Any], second: NDArray[Any]) -> Any:

@@ -1,28 +1,32 @@
-"""A matrix that tasks left on the shelf in parts, which add up where they overlap."""
+"""A matrix that tasks left in checkpoints in parts, which add up where they overlap."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ensketch.array_types import Array
 from ensketch.kernels.sums import add_sums
-from ensketch_storage.shelf import Crate, Key, Parcel
+from ensketch_storage.checkpoints import Checkpoint, Entry, Key
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
-def shelve(
-    crate: Crate,
+def put_rows(
+    checkpoint: Checkpoint,
     name: Key,
     height: int,
-    rows: NDArray[Any],
-    values: NDArray[Any],
+    rows: Array,
+    values: Array,
     offset: NDArray[np.float64] | None = None,
     final: bool = False,
 ) -> None:
-    """Put rows of the matrix `name` in the crate, a parcel for each `height` rows of the whole.
+    """Leave rows of the matrix `name`, in an entry for each `height` rows of the whole.
 
     `offset` is to be added to each row. `final` rows get nothing more, so they can make up chunks.
     """
@@ -34,70 +38,70 @@ def shelve(
     for start, stop in pairwise(edges):
         key = (*name, int(rows[start] // height))
         if final and stop - start == height:
-            crate.put_chunk(key, values[start:stop])
+            checkpoint.put_chunk(key, values[start:stop])
         else:
-            crate.put(key, rows=rows[start:stop], values=values[start:stop], **shared)
+            checkpoint.put(key, rows=rows[start:stop], values=values[start:stop], **shared)
 
 
 @dataclass(frozen=True)
-class Shelved:
-    groups: Mapping[int, Sequence[Parcel]]
+class PartialSums:
+    groups: Mapping[int, Sequence[Entry]]
     height: int
     width: int
 
     @classmethod
-    def of(cls, parcels: Iterable[Parcel], height: int, width: int) -> Self:
+    def of(cls, entries: Iterable[Entry], height: int, width: int) -> Self:
         groups = defaultdict(list)
-        for parcel in parcels:
-            groups[int(parcel.key[-1])].append(parcel)
+        for entry in entries:
+            groups[int(entry.key[-1])].append(entry)
         return cls(dict(groups), height, width)
 
-    def part(self, rows: NDArray[Any]) -> Self:
-        """Just the parcels that hold these rows: small enough to send with a task."""
+    def part(self, rows: Array) -> Self:
+        """Just the entries that hold these rows: small enough to send with a task."""
         wanted = np.unique(rows // self.height).tolist()
         return replace(self, groups={g: self.groups[g] for g in wanted if g in self.groups})
 
-    def chunk(self, rows: NDArray[Any]) -> Parcel | None:
-        """The parcel that holds exactly these rows as a finished chunk, if there is one."""
-        parcels = self.groups.get(int(rows[0]) // self.height, ())
-        chunks = (parcel for parcel in parcels if parcel.is_chunk)
+    def chunk(self, rows: Array) -> Entry | None:
+        """The entry that holds exactly these rows as a finished chunk, if there is one."""
+        entries = self.groups.get(int(rows[0]) // self.height, ())
+        chunks = (entry for entry in entries if entry.is_chunk)
         return next((each for each in chunks if np.array_equal(rows, self._rows_of(each))), None)
 
-    def take(self, rows: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    def take(self, rows: Array, dtype: DTypeLike) -> Array:
         """These rows, ascending."""
         return self.add_to(np.zeros((len(rows), self.width), dtype), rows)
 
-    def add_to(self, out: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
-        for held, values, offset in self.part(rows)._parts():
-            places = np.searchsorted(rows, held)
-            theirs = np.flatnonzero(rows.take(places, mode="clip") == held)
+    def add_to(self, out: Array, rows: Array) -> Array:
+        for given, values, offset in self.part(rows)._parts():
+            places = np.searchsorted(rows, given)
+            theirs = np.flatnonzero(rows.take(places, mode="clip") == given)
             ours = _as_slice(places[theirs])
             if offset is not None:
                 out[ours] += offset
             out[ours] += values[_as_slice(theirs)]
         return out
 
-    def left_product(self, operator: Any) -> NDArray[np.float64]:
+    def left_product(self, operator: "csr_array") -> NDArray[np.float64]:
         """operator·self, for a sparse (CSR) operator."""
         out = np.zeros((operator.shape[0], self.width))
         by_row = operator.T.tocsr()
-        for held, values, offset in self.part(operator.indices)._parts():
-            add_sums(by_row[held], values, out)
+        for given, values, offset in self.part(operator.indices)._parts():
+            add_sums(by_row[given], values, out)
             if offset is not None:
-                out += np.outer(by_row[held].sum(axis=0), offset)
+                out += np.outer(by_row[given].sum(axis=0), offset)
         return out
 
-    def _parts(self) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]]:
-        for parcel in (parcel for group in self.groups.values() for parcel in group):
-            arrays = parcel.load()
-            rows = self._rows_of(parcel) if parcel.is_chunk else arrays["rows"]
+    def _parts(self) -> Iterator[tuple[Array, Array, Array | None]]:
+        for entry in (entry for group in self.groups.values() for entry in group):
+            arrays = entry.load()
+            rows = self._rows_of(entry) if entry.is_chunk else arrays["rows"]
             yield rows, arrays["values"], arrays.get("offset")
 
-    def _rows_of(self, chunk: Parcel) -> NDArray[Any]:
+    def _rows_of(self, chunk: Entry) -> Array:
         return int(chunk.key[-1]) * self.height + np.arange(self.height)
 
 
-def _as_slice(positions: NDArray[Any]) -> Any:
+def _as_slice(positions: Array) -> slice | Array:
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
         return slice(positions[0], positions[-1] + 1)
     return positions

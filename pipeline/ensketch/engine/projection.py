@@ -1,41 +1,45 @@
-"""The projection's pass: each tile leaves its share of X·R on the shelf, and the audit's rows."""
+"""The projection's pass: each tile leaves its share of X·R in checkpoints, and the audit's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array, DType
 from ensketch.engine.budget import budget, reserved
-from ensketch.engine.layout import Demand, Tiling, choose_tiling, pass_need
+from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need, require
+from ensketch.engine.operator import Operator
 from ensketch.engine.pairs import Gatherer, Probe
-from ensketch.engine.partial_sums import Shelved, shelve
-from ensketch.engine.scan import Census, Scan, Strip, Tile
-from ensketch.engine.sweep import sweep_tiles
+from ensketch.engine.partial_sums import PartialSums, put_rows
+from ensketch.engine.scan import Census, Scan, Strip
+from ensketch.engine.sweep import sweep_tiles, tiles_of
 from ensketch.engine.write_chunks import Finishing
 from ensketch.kernels.dense import Dense
-from ensketch.kernels.operators import Rule
+from ensketch_storage.checkpoints import Checkpoint, Checkpoints, Entry
 from ensketch_storage.chunked import ChunkedArray
-from ensketch_storage.shelf import Crate, Parcel, Shelf
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 CHUNK_BYTES = 8_000_000
 _LABEL_BYTES, _CELL_BYTES = 300, 24  # for the coordinates of a new sample, and the census of a cell
-PRODUCT = "product"
-_CENSUS = "census"
+_PRODUCT, _CENSUS = "product", "census"
+_Share = tuple[list[Entry], float]  # what tiles left, and their largest rounding error
 
 
-def projection_demand(rule: Rule, dtype: np.dtype[Any], shift: bool) -> Demand:
-    row_bytes = rule.k * dtype.itemsize
+def projection_demand(operator: Operator, dtype: DType, shift: bool) -> Demand:
+    row_bytes = operator.k * dtype.itemsize
     column_bytes = 3 * dtype.itemsize + (48 if shift else 0)
-    demand = Demand(rule.cost, row_bytes, column_bytes=column_bytes)
-    if not isinstance(rule, Dense):
+    demand = Demand(operator.kernel.cost, row_bytes, column_bytes=column_bytes)
+    if not isinstance(operator.kernel, Dense):
         return demand
     # R is regenerated for each block, which only many rows make up for.
-    slab = rule.slab_bytes(dtype.itemsize)
+    slab = operator.kernel.slab_bytes(dtype.itemsize)
     return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=900_000_000)
 
 
@@ -47,52 +51,76 @@ def projection_need(matrix: Matrix, demand: Demand, shift: bool) -> Need:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    parcels: list[Parcel]
+class Product:
+    """What a pass leaves: X·R as the tiles' shares, and what else it saw."""
+
+    sums: PartialSums
+    dtype: DType
+    gathered: list[Entry]
+    """The rows that the audit asked for."""
     rounding: float
     """The size of the rounding error of a shifted row; zero without the shift."""
+    census: Census
 
-    def __add__(self, other: "Outcome") -> "Outcome":
-        return Outcome(self.parcels + other.parcels, max(self.rounding, other.rounding))
+    def rows(
+        self,
+        kept: NDArray[np.int64],
+        design: "csr_array | None" = None,
+        climatology: ChunkedArray | None = None,
+    ) -> Finishing:
+        """The rows `kept` of X·R − design·climatology, ready to be collected or written."""
+        return Finishing(self.sums, kept, self.dtype, None, design, climatology)
 
 
 @dataclass(frozen=True)
 class Projection:
-    rule: Rule
+    """The one pass that sketches, repairs and transforms."""
+
+    operator: Operator
     height: int
     """Rows of the product that belong together, as they will in a stored chunk."""
-    shelf: Shelf
+    checkpoints: Checkpoints
     shift: bool = False
     """Project each row's distance from a nearby one, and that one in float64. Anomalies are small
     beside the values, and would otherwise be lost in float32's rounding."""
 
+    def tiling(self, matrix: Matrix, earlier: Sequence[Layout]) -> Tiling:
+        """The cut of an earlier pass, if it still fits the budget."""
+        demand = projection_demand(self.operator, matrix.dtype, self.shift)
+        return choose_tiling(matrix, demand, budget(), list(earlier))
+
     def run(
-        self,
-        matrix: Matrix,
-        tiling: Tiling,
-        probe: Probe | None = None,
-        only: Sequence[Tile] | None = None,
-    ) -> tuple[Outcome, Census]:
+        self, matrix: Matrix, tiling: Tiling, probe: Probe | None = None, only: Array | None = None
+    ) -> Product:
+        """Project all of the matrix, or just the tiles that hold the rows in `only`."""
         whole_rows = [layout.slabs for layout in tiling.layouts] == [1]
-        final = whole_rows and not self.shift and self.shelf.folder is not None
-        kernel = partial(self._tile, final)
-        return sweep_tiles("read-project", matrix, tiling, kernel, Outcome.__add__, probe, only)
+        final = whole_rows and not self.shift and self.checkpoints.folder is not None
+        tiles = None
+        if only is not None:
+            tiles = [tile for tile in tiles_of(matrix, tiling) if np.isin(tile.rows, only).any()]
+        (entries, rounding), census = sweep_tiles(
+            "read-project", matrix, tiling, partial(self._tile, final), _joined, probe, tiles
+        )
+        shares = [each for each in entries if each.key[0] == _PRODUCT]
+        gathered = [each for each in entries if each.key[0] != _PRODUCT]
+        sums = PartialSums.of(shares, self.height, self.operator.k)
+        return Product(sums, matrix.dtype, gathered, rounding, census)
 
-    def _tile(self, final: bool, scan: Scan) -> tuple[Outcome, Census]:
+    def _tile(self, final: bool, scan: Scan) -> tuple[_Share, Census]:
         name = str(scan.tile.number)
-        parcels = self.shelf.intact(name)
-        if parcels is None:
-            with self.shelf.crate(name) as crate:
-                rounding = self._project(scan, crate, final)
-                _put_census(crate, scan.census(), rounding)
-            parcels = crate.parcels
-        census, rounding = _load_census(scan.tile, parcels[-1])
-        return Outcome(parcels[:-1], rounding), census
+        entries = self.checkpoints.intact(name)
+        if entries is None:
+            with self.checkpoints.writing(name) as checkpoint:
+                rounding = np.array([self._project(scan, checkpoint, final)])
+                checkpoint.put((_CENSUS,), rounding=rounding, **scan.census().as_arrays())
+            entries = checkpoint.entries
+        seen = entries[-1].load()
+        return (entries[:-1], float(seen["rounding"][0])), Census.from_arrays(scan.tile, seen)
 
-    def _project(self, scan: Scan, crate: Crate, final: bool) -> float:
+    def _project(self, scan: Scan, checkpoint: Checkpoint, final: bool) -> float:
         dtype = scan.tile.dtype
-        out = np.zeros((len(scan.rows), self.rule.k), dtype)
-        offset = np.zeros((1, self.rule.k))
+        out = np.zeros((len(scan.rows), self.operator.k), dtype)
+        offset = np.zeros((1, self.operator.k))
         for strip in scan:
             adders = self._bind(strip, dtype)
             gatherer = Gatherer(scan, strip)
@@ -109,9 +137,9 @@ class Projection:
                     values -= origin
                 for add, span in adders:
                     add(values[:, span], out[block.span])
-            gatherer.leave(crate)
+            gatherer.leave(checkpoint)
         added = offset if self.shift else None
-        shelve(crate, (PRODUCT,), self.height, scan.rows, out, added, final)
+        put_rows(checkpoint, (_PRODUCT,), self.height, scan.rows, out, added, final)
         if not self.shift:
             return 0.0
         largest = np.einsum("ij,ij->i", out, out, dtype=np.float64)[scan.present].max(initial=0)
@@ -119,40 +147,37 @@ class Projection:
             np.finfo(dtype).eps * largest**0.5 + np.finfo(float).eps * np.linalg.norm(offset)
         )
 
-    def _bind(self, strip: Strip, dtype: Any) -> list[tuple[Any, slice]]:
+    def _bind(
+        self, strip: Strip, dtype: DType
+    ) -> list[tuple[Callable[[Array, Array], None], slice]]:
         weights = strip.weights.astype(dtype)
-        return [(self.rule.bind(start, weights[span]), span) for start, span in strip.runs]
+        return [
+            (self.operator.kernel.bind(start, weights[span]), span) for start, span in strip.runs
+        ]
 
-    def _exactly(self, strip: Strip, row: NDArray[Any]) -> NDArray[np.float64]:
-        values, out = row[None].astype(np.float64), np.zeros((1, self.rule.k))
-        for add, span in self._bind(strip, np.float64):
+    def _exactly(self, strip: Strip, row: Array) -> NDArray[np.float64]:
+        values, out = row[None].astype(np.float64), np.zeros((1, self.operator.k))
+        for add, span in self._bind(strip, values.dtype):
             add(values[:, span], out)
         return out
 
 
 def project_in_memory(
-    matrix: Matrix, rule: Rule, design: Any, climatology: ChunkedArray | None
-) -> tuple[NDArray[Any], Census]:
+    matrix: Matrix, operator: Operator, design: "csr_array | None", climatology: ChunkedArray | None
+) -> tuple[Array, Census]:
     """X·R − design·climatology for all rows, without an audit."""
-    size = rule.k * matrix.dtype.itemsize
-    demand = projection_demand(rule, matrix.dtype, design is not None)
-    held = matrix.n_rows * (size + _LABEL_BYTES) + _CELL_BYTES * matrix.n_columns
-    demand = replace(demand, driver_bytes=held, rows_held=True)
+    size = operator.k * matrix.dtype.itemsize
+    demand = projection_demand(operator, matrix.dtype, design is not None)
+    driver = matrix.n_rows * (size + _LABEL_BYTES) + _CELL_BYTES * matrix.n_columns
+    demand = replace(demand, driver_bytes=driver, rows_held=True)
     if reserved() is None:
         need = projection_need(matrix, demand, design is not None)
         require(need, f"Transforming {matrix.n_rows:,} samples", "give it fewer at a time")
     height = max(1, CHUNK_BYTES // size)
-    projection = Projection(rule, height, Shelf(), design is not None)
-    outcome, census = projection.run(matrix, choose_tiling(matrix, demand, budget()))
-    product = Shelved.of(outcome.parcels, height, rule.k)
-    rows = np.arange(matrix.n_rows)
-    return Finishing(product, rows, matrix.dtype, None, design, climatology).collect(), census
+    projection = Projection(operator, height, Checkpoints(), design is not None)
+    product = projection.run(matrix, choose_tiling(matrix, demand, budget()))
+    return product.rows(np.arange(matrix.n_rows), design, climatology).collect(), product.census
 
 
-def _put_census(crate: Crate, census: Census, rounding: float) -> None:
-    crate.put((_CENSUS,), rounding=np.array([rounding]), **census.as_arrays())
-
-
-def _load_census(tile: Tile, parcel: Parcel) -> tuple[Census, float]:
-    arrays = parcel.load()
-    return Census.from_arrays(tile, arrays), float(arrays["rounding"][0])
+def _joined(a: _Share, b: _Share) -> _Share:
+    return a[0] + b[0], max(a[1], b[1])

@@ -74,7 +74,7 @@ class Census:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
 
     def as_arrays(self) -> dict[str, NDArray[Any]]:
-        """The census of one tile, in a form that a shelf can keep."""
+        """The census of one tile, in a form that a checkpoint can keep."""
         odd = [(variable, each.as_lists()) for variable, each in self.oddities.items()]
         facts = json.dumps([self.digest, sorted(self.absent), odd]).encode()
         holes = {str(place): counts for place, counts in self.holes.items()}

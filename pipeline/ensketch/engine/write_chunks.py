@@ -4,31 +4,36 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ensketch.array_types import Array, DType
 from ensketch.engine.lazy import read_rows
-from ensketch.engine.partial_sums import Shelved, shelve
+from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.runtime import map_tasks
 from ensketch.engine.scheduler import on_driver
+from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.chunk_writer import ChunkWriter
 from ensketch_storage.chunked import ChunkedArray
-from ensketch_storage.shelf import Parcel, Shelf
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from ensketch.kernels.anomaly import Anomaly
 
 _MOST_SHARES = 8
 
 
-def fit_climatology(anomaly: "Anomaly", product: Shelved, shelf: Shelf) -> Shelved:
+def fit_climatology(
+    anomaly: "Anomaly", product: PartialSums, checkpoints: Checkpoints
+) -> PartialSums:
     """The coefficients of the anomaly's terms, in the space of the sketch."""
-    parcels: list[Parcel] = []
+    entries: list[Entry] = []
     first, height = 0, product.height
     for step in anomaly.steps:
-        earlier = Shelved.of(parcels, height, product.width)
+        earlier = PartialSums.of(entries, height, product.width)
         shares = []
         for top in range(0, step.fit.shape[0], height):
             fit = step.fit[top : top + height]
@@ -37,42 +42,44 @@ def fit_climatology(anomaly: "Anomaly", product: Shelved, shelf: Shelf) -> Shelv
             # Sharing a sum among tasks pays only if each share is small beside what it reads.
             count = min(max(1, len(needed) * height // (8 * len(terms))), _MOST_SHARES, len(needed))
             for number in range(count):
-                share = Shelved(dict(needed[number::count]), height, product.width)
+                share = PartialSums(dict(needed[number::count]), height, product.width)
                 shares.append((f"{terms[0]}-{number}", terms, fit, share))
             if first:
                 shares.append((f"{terms[0]}-earlier", terms, -(fit @ anomaly.design), earlier))
-        with on_driver(shelf.folder is None):
-            made = map_tasks("climatology", partial(_sum_share, shelf), shares)
-        parcels += [parcel for each in made for parcel in each]
+        with on_driver(checkpoints.folder is None):
+            made = map_tasks("climatology", partial(_sum_share, checkpoints), shares)
+        entries += [entry for each in made for entry in each]
         first += step.fit.shape[0]
-    return Shelved.of(parcels, height, product.width)
+    return PartialSums.of(entries, height, product.width)
 
 
-def _sum_share(shelf: Shelf, share: tuple[str, NDArray[Any], Any, Shelved]) -> list[Parcel]:
+def _sum_share(
+    checkpoints: Checkpoints, share: tuple[str, Array, "csr_array", PartialSums]
+) -> list[Entry]:
     name, terms, operator, source = share
-    with shelf.crate(name) as crate:
-        shelve(crate, (), source.height, terms, source.left_product(operator))
-    return crate.parcels
+    with checkpoints.writing(name) as checkpoint:
+        put_rows(checkpoint, (), source.height, terms, source.left_product(operator))
+    return checkpoint.entries
 
 
 @dataclass(frozen=True)
 class Finishing:
-    """The rows `kept` of a shelved matrix, less design·climatology, in chunks of its height."""
+    """The rows `kept` of a matrix, less design·climatology, in chunks of its height."""
 
-    source: Shelved
+    source: PartialSums
     kept: NDArray[np.int64]
-    dtype: np.dtype[Any]
+    dtype: DType
     columns: NDArray[np.bool_] | None = None
-    design: Any = None
-    climatology: Shelved | ChunkedArray | None = None
+    design: "csr_array | None" = None
+    climatology: PartialSums | ChunkedArray | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         width = self.source.width if self.columns is None else int(self.columns.sum())
         return len(self.kept), width
 
-    def collect(self) -> NDArray[Any]:
-        """All rows in memory, from parcels that are."""
+    def collect(self) -> Array:
+        """All rows in memory, from entries that are."""
         out, height = np.empty(self.shape, self.dtype), self.source.height
 
         def keep(top: int) -> None:
@@ -83,8 +90,8 @@ class Finishing:
         return out
 
     def write(
-        self, writer: ChunkWriter, wanted: Any, chunks: Iterable[int] | None = None
-    ) -> NDArray[Any]:
+        self, writer: ChunkWriter, wanted: ArrayLike, chunks: Iterable[int] | None = None
+    ) -> Array:
         """Write all chunks, or those named. Returns the rows of the source that are `wanted`."""
         numbers = range(-(-len(self.kept) // self.source.height)) if chunks is None else chunks
         parts = {number: self._chunk(number) for number in numbers}
@@ -95,20 +102,20 @@ class Finishing:
     def _chunk(self, number: int) -> "Finishing":
         """Just what one task needs."""
         rows = self.kept[number * self.source.height :][: self.source.height]
-        design: Any = None if self.design is None else self.design[rows]
+        design = None if self.design is None else self.design[rows]
         climatology = self.climatology
-        if isinstance(climatology, Shelved):
+        if design is not None and isinstance(climatology, PartialSums):
             climatology = climatology.part(design.indices)
         return Finishing(
             self.source.part(rows), rows, self.dtype, self.columns, design, climatology
         )
 
-    def values(self) -> NDArray[Any]:
-        if self.climatology is None:
+    def values(self) -> Array:
+        if self.design is None or self.climatology is None:
             values = self.source.take(self.kept, self.dtype)
         else:
             terms = np.unique(self.design.indices)
-            if isinstance(self.climatology, Shelved):
+            if isinstance(self.climatology, PartialSums):
                 fitted = self.climatology.take(terms, np.float64)
             else:
                 fitted = read_rows(self.climatology, terms)
@@ -117,7 +124,7 @@ class Finishing:
         return values if self.columns is None else values[:, self.columns]
 
 
-def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) -> NDArray[Any]:
+def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) -> Array:
     number, part, wanted = item
     chunk = part.source.chunk(part.kept)
     if chunk and chunk.file and part.columns is None:

@@ -16,7 +16,8 @@ from ensketch.framework.options import Options
 from ensketch.linalg.refining import is_small
 from ensketch.projection.api import as_sketch, is_sketch, project
 from ensketch.projection.plan import sketching_need
-from ensketch.sketch.model import Sketch, SourceMissing
+from ensketch.sketch.model import Sketch
+from ensketch.sketch.preparation import SourceMissing
 
 _LABEL_BYTES = 150  # to encode the coordinates of one sample
 _COPIES = 3  # of a result: itself, its encoded chunks, and the buffers between them
@@ -76,7 +77,7 @@ def admitted(
     both = sketching | analysis + Need(sketching.shared)
     require(both, what, "" if k else "project the data first")
     with sketch_of(raw, k) as sketch:
-        mask_changed = bool(sketch.facts["findings"].get("dropped_cells"))
+        mask_changed = bool(sketch.facts.findings.dropped_cells)
         yield Job(sketch, _source(sketch, options), 1 + len(survey_passes(raw)) + mask_changed)
 
 

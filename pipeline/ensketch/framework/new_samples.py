@@ -1,7 +1,6 @@
 """New samples as rows in the space that a result was fitted in."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -11,9 +10,8 @@ import xarray as xr
 from ensketch.array_types import Array
 from ensketch.engine.rows import Rows
 from ensketch.framework.labelling import sample_coords
-from ensketch.framework.saving import require_found_from
 from ensketch.projection.api import as_sketch
-from ensketch.sketch.identity import Identity
+from ensketch.sketch.matching import require_found_from, require_rows_of
 from ensketch_storage.errors import InputError
 
 
@@ -27,11 +25,7 @@ def new_rows(
         new = sketch.transform(new)
     coords: Mapping[str, xr.Variable] = {}
     if isinstance(new, xr.DataArray) and set(new.dims) == {"sample", "component"}:
-        if (other := Identity.carried_by(new.attrs)) and not _fits(result, other):
-            raise InputError(
-                f"These rows are of another sketch ({other.operator}) than the result; put the "
-                "data through the transform of the result's own."
-            )
+        require_rows_of(result, new)
         coords = sample_coords(new)
         new = new.transpose("sample", "component").data
     elif isinstance(new, list | tuple):
@@ -44,15 +38,6 @@ def new_rows(
     if isinstance(rows, da.Array):
         return rows.rechunk({1: -1}).map_blocks(_finite, meta=_finite(rows._meta)), coords
     return _finite(rows), coords
-
-
-def _fits(result: xr.Dataset, rows: Identity) -> bool:
-    own = Identity.carried_by(result.attrs)
-    if own is None:
-        return bool(result.attrs["operator"] == rows.operator)
-    # The checksums of two store formats cannot be compared without the source.
-    comparable = len(own.values) == len(rows.values)
-    return own == (rows if comparable else replace(rows, values=own.values))
 
 
 def _finite(rows: Any) -> Any:

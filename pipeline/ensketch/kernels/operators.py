@@ -1,8 +1,14 @@
-"""R, as a rule: (kind, k, seed) gives any of its rows, and applies them to a block."""
+"""The numerics of each kind of R. They all have:
+
+- `rows(start, stop)`: R[start:stop].
+- `cost(rows, width)`: rough nanoseconds to apply `width` rows of R to `rows` samples.
+- `bind(start, weights)`: a function (values, out) that adds (values · weights) @ R[start:…] to
+  `out`. It works in the weights' dtype, and may overwrite `values`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +18,6 @@ from ensketch.kernels.fourier import Fourier
 
 KINDS = ("fourier", "gaussian", "unit-gaussian", "rademacher")
 EXACT = "exact"
-
-
-class Rule(Protocol):
-    @property
-    def k(self) -> int: ...
-
-    def rows(self, start: int, stop: int) -> NDArray[np.float64]:
-        """R[start:stop]."""
-
-    def cost(self, rows: int, width: int) -> float:
-        """Rough nanoseconds to apply `width` rows of R to `rows` samples."""
-
-    def bind(self, start: int, weights: NDArray[Any]) -> Callable[[Any, Any], None]:
-        """A function (values, out) that adds (values · weights) @ R[start:…] to `out`.
-
-        It works in the weights' dtype and may overwrite `values`.
-        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +47,8 @@ class Selection:
         return add
 
 
-def random_rule(kind: str, k: int, seed: int) -> Rule:
+Kernel = Fourier | Dense | Selection
+
+
+def random_kernel(kind: str, k: int, seed: int) -> Kernel:
     return Fourier(k, seed) if kind == "fourier" else Dense(kind, k, seed)
-
-
-def witness(rule: Rule, d: int) -> list[float]:
-    """A few numbers that depend on all entries of R's first and last rows."""
-    width = min(d, 8)
-    out = np.zeros((2, rule.k))
-    for row, start in enumerate((0, d - width)):
-        rule.bind(start, np.ones(width))(np.arange(1.0, width + 1)[None], out[row : row + 1])
-    return [float(x) for x in (out @ np.cos(np.outer(np.arange(rule.k), [1, 2, 3]))).ravel()]

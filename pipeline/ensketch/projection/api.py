@@ -2,17 +2,17 @@
 
 import os
 from dataclasses import replace
-from typing import Any
 
-from ensketch.aliases import Memory
+from ensketch.aliases import Memory, PathLike
 from ensketch.engine.budget import limits, scratch_folder
 from ensketch.engine.memory import EXACT_SKETCH
 from ensketch.engine.progress import show_progress
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.kernels.operators import EXACT
-from ensketch.projection.plan import Plan, plan_for
-from ensketch.projection.stages import make_sketch, recipe_of
+from ensketch.projection.plan import plan_for
+from ensketch.projection.stages import make_sketch
 from ensketch.sketch.model import Sketch
+from ensketch.sketch.recipe import Recipe
 from ensketch.sketch.request import Request
 from ensketch_storage.discovery import SKETCH_FOLDER
 from ensketch_storage.errors import InputError
@@ -20,19 +20,19 @@ from ensketch_storage.location import Location
 
 
 def project(
-    data: Any,
+    data: object,
     eps: float | None = None,
     k: int | None = None,
     *,
     kind: str = "fourier",
     seed: int = 0,
-    store: str | os.PathLike[str] | None = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
     audit: bool = True,
     workers: int | None = None,
     memory: Memory = None,
     progress: bool | None = None,
-    storage_options: dict[str, Any] | None = None,
+    storage_options: dict[str, object] | None = None,
 ) -> Sketch:
     """Project samples to k dimensions in one pass, and check that their distances held.
 
@@ -62,6 +62,19 @@ def project(
         Show a progress bar. By default, for long work in a terminal or a notebook.
     storage_options
         Passed to fsspec for a store at a URL. Never stored.
+
+    Returns
+    -------
+    Sketch
+        Its `projection` has the samples × k values, and its `audit` the check of distances.
+
+    Examples
+    --------
+    >>> import numpy as np, ensketch as es
+    >>> x = np.random.default_rng(0).standard_normal((30, 5000))
+    >>> sketch = es.project(x, eps=0.5)
+    >>> sketch.k < 300, int(sketch.audit["violations"])
+    (True, 0)
     """
     request = Request.checked(eps, k, kind, seed)
     with limits(workers, memory), show_progress(progress):
@@ -73,7 +86,7 @@ def project(
             )
         plan = plan_for(ensemble, request, in_memory=store is None)
         if store is None:
-            return _in_memory(plan, audit)
+            return make_sketch(plan, Recipe.of(request, ensemble), audit)
 
         from ensketch.projection.resuming import project_to_store
 
@@ -82,18 +95,11 @@ def project(
         return replace(sketch, storage_options=storage_options)
 
 
-def _in_memory(plan: Plan, audit: bool) -> Sketch:
-    sketch = make_sketch(plan, audit, None, recipe_of(plan))
-    for name, result in sketch.held.items():
-        sketch.save(name, result)
-    return sketch
-
-
-def as_sketch(data: Any) -> Sketch:
+def as_sketch(data: object) -> Sketch:
     """A sketch as it is, a stored one opened, and any other data kept exact."""
     if isinstance(data, Sketch):
         return data
-    if is_sketch(data):
+    if isinstance(data, str | os.PathLike) and is_sketch(data):
         from ensketch.sketch.format import open_sketch
 
         return open_sketch(data)
@@ -104,7 +110,7 @@ def as_sketch(data: Any) -> Sketch:
     return replace(project(ensemble, kind=EXACT, audit=False, store=folder.name), scratch=folder)
 
 
-def is_sketch(data: Any) -> bool:
+def is_sketch(data: object) -> bool:
     """Whether this is a Sketch or the path of one."""
     if not isinstance(data, str | os.PathLike):
         return isinstance(data, Sketch)

@@ -1,14 +1,17 @@
 """Projected distances beside exact ones, for all pairs among a sample of the samples."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Self
+from math import comb
+from typing import Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.budget import reserved, scratch_folder
 from ensketch.engine.memory import AUDITED_ROWS, Need, require
 from ensketch.engine.pairs import (
@@ -23,15 +26,19 @@ from ensketch.engine.pairs import (
 from ensketch.ensemble.model import Ensemble
 from ensketch.kernels.distances import squared_distances
 from ensketch.projection.distortion import MOST_LISTED, Distortion
+from ensketch.projection.plan import AUDITED_SAMPLES
 from ensketch.sketch.model import Sketch
+from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.location import Location
-from ensketch_storage.shelf import Parcel, Shelf
 
 _RESOLUTION = 32  # rounding errors: a pair this far apart is measured to about half a percent
+_LEAST_PAIRS = 2000
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sample:
+class AuditedRows:
     """Rows of X, ascending, and what a pass must gather to give their exact anomalies."""
 
     rows: NDArray[np.int64]
@@ -44,7 +51,10 @@ class Sample:
         return cls(rows, Probe.of(len(ensemble.samples), rows, sums))
 
     def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
-        """The slots whose samples turned out to hold data; None if the sums were the wrong ones."""
+        """The positions in `rows` of the samples that turned out not to be empty.
+
+        None if empty samples changed the anomalies, for which other sums would then be needed.
+        """
         kept = np.zeros(len(settled.samples), bool)
         kept[settled.kept] = True
         if settled.anomaly and not kept.all():
@@ -86,8 +96,8 @@ def audit_separately(
     seed: int,
     eps: float | None = None,
 ) -> xr.Dataset:
-    """One pass of its own, for `pairs` (None: all) among `count` samples."""
-    sample = Sample.of(ensemble, count, seed)
+    """An audit of `pairs` (None: all) among `count` samples, from a pass of its own."""
+    sample = AuditedRows.of(ensemble, count, seed)
     positions = np.searchsorted(ensemble.kept, sample.rows)
     if reserved() is None:
         need = audit_need(sketch.k, ensemble, sample)
@@ -95,24 +105,24 @@ def audit_separately(
     terms = 0 if sample.probe.sums is None else sample.probe.sums.shape[1]
     column_bytes = len(sample.rows) * ensemble.dtype.itemsize + 8 * terms * TILES_WITH_SUMS
     with ExitStack() as stack:
-        shelf = Shelf()
+        checkpoints = Checkpoints()
         if not AUDITED_ROWS.holds(column_bytes * ensemble.matrix.n_columns):
-            shelf = Shelf(Location.of(stack.enter_context(scratch_folder())))
-        parcels = gather(ensemble.matrix, sample.probe, shelf)
+            checkpoints = Checkpoints(Location.of(stack.enter_context(scratch_folder())))
+        entries = gather(ensemble.matrix, sample.probe, checkpoints)
         slots = np.arange(len(sample.rows))
         return _compare(
             sketch,
             ensemble,
             sample,
             slots,
-            parcels,
+            entries,
             lambda at: sketch.take(positions[at]),
             pairs,
             eps,
         )
 
 
-def audit_need(k: int, ensemble: Ensemble, sample: Sample) -> Need:
+def audit_need(k: int, ensemble: Ensemble, sample: AuditedRows) -> Need:
     count = len(sample.rows)
     height = min(count, _height(k))
     listed = 160 * min(count**2 // 2, 2 * MOST_LISTED)  # five columns, joined and then encoded
@@ -126,31 +136,38 @@ def _height(k: int) -> int:
     return max(64, min(HEIGHT, 8_000_000 // k))
 
 
-def audit_gathered(
-    sketch: Sketch,
-    sample: Sample,
-    slots: NDArray[np.intp],
-    parcels: Sequence[Parcel],
-    projected: NDArray[Any],
+def first_audit(
+    sketch: Sketch, sample: AuditedRows, gathered: Sequence[Entry], projected: Array
 ) -> xr.Dataset:
-    """From what the projection's own pass gathered. `projected` has a row for each of `slots`."""
-    return _compare(
-        sketch, sketch.ensemble(), sample, slots, parcels, projected.__getitem__, None, None
-    )
+    """From the rows that the projection's own pass gathered, or a pass more if they fall short.
+
+    `projected` has a row for each of the chosen samples that is not empty.
+    """
+    ensemble, n = sketch.ensemble(), sketch.n_samples
+    slots = sample.among(ensemble)
+    if slots is None or comb(len(slots), 2) < min(_LEAST_PAIRS, comb(n, 2)):
+        logger.info("Auditing in a pass of its own, because of empty samples")
+        return separate_first_audit(sketch)
+    return _compare(sketch, ensemble, sample, slots, gathered, projected.__getitem__, None, None)
+
+
+def separate_first_audit(sketch: Sketch) -> xr.Dataset:
+    """The audit that comes with a projection, from a pass of its own."""
+    return audit_separately(sketch, sketch.ensemble(), AUDITED_SAMPLES, None, sketch.seed)
 
 
 def _compare(
     sketch: Sketch,
     ensemble: Ensemble,
-    sample: Sample,
+    sample: AuditedRows,
     slots: NDArray[np.intp],
-    parcels: Sequence[Parcel],
-    projected: Callable[[Any], NDArray[Any]],
+    entries: Sequence[Entry],
+    projected: Callable[[Array], Array],
     pairs: int | None,
     eps: float | None,
 ) -> xr.Dataset:
     mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
-    gathered = Gathered(parcels, ensemble.matrix, mixing)
+    gathered = Gathered(entries, ensemble.matrix, mixing)
     positions = np.searchsorted(ensemble.kept, sample.rows[slots])
     distortion = Distortion(sketch, eps)
     height = _height(sketch.k)
@@ -167,7 +184,7 @@ def _compare(
             sizes = [np.linalg.norm(rows.astype(float), axis=1) for rows in (a, b)]
             noise = (
                 np.finfo(sketch.dtype).eps * np.minimum(sizes[0][i], sizes[1][j])
-                + sketch.facts["rounding"]
+                + sketch.facts.rounding
             )
             distortion.add(
                 positions[earlier[i]],

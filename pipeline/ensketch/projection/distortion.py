@@ -1,13 +1,12 @@
 """The audit's tally: errors of squared distances, beside what theory expects of a Gaussian R."""
 
 from math import comb, sqrt
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy.special import chdtr
 
+from ensketch.array_types import Array
 from ensketch.kernels.bounds import outside_probability
 from ensketch.projection.verdict import percent
 from ensketch.sketch.model import Sketch
@@ -21,7 +20,7 @@ class Distortion:
 
     def __init__(self, sketch: Sketch, eps: float | None) -> None:
         """Without `eps`, here or in the sketch's recipe, no error is approved of or refused."""
-        self.requested = bool(eps or sketch.recipe["eps"])
+        self.requested = bool(eps or sketch.recipe.eps)
         self.sketch, self.eps = sketch, eps or sketch.eps
         self.spread = 0.0 if sketch.exact else sqrt(2 / sketch.k)
         reach = max(1.25 * self.eps, 5 * self.spread)
@@ -31,16 +30,9 @@ class Distortion:
             ["pairs", "violations", "identical", "unresolved", "neighbours"], 0
         )
         self.largest = self.total = self.squares = 0.0
-        self.listed: list[list[NDArray[Any]]] = []
+        self.listed: list[list[Array]] = []
 
-    def add(
-        self,
-        i: NDArray[Any],
-        j: NDArray[Any],
-        true: NDArray[Any],
-        projected: NDArray[Any],
-        floor: NDArray[Any],
-    ) -> None:
+    def add(self, i: Array, j: Array, true: Array, projected: Array, floor: Array) -> None:
         """`floor` is the squared distance that the sketch's dtype can just resolve."""
         apart = ~((true <= floor) & (projected <= 4 * floor))
         with np.errstate(divide="ignore", invalid="ignore"):

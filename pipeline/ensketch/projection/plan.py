@@ -1,7 +1,6 @@
 """The Plan: what a projection will do and cost, worked out from metadata alone."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ensketch.engine.budget import budget, limits, reserved
 from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling
 from ensketch.engine.memory import LIBRARY_BYTES, Need, require
 from ensketch.engine.moments import sums_need, variances_need
+from ensketch.engine.operator import Operator
 from ensketch.engine.pairs import TILES_WITH_SUMS, distances_need
 from ensketch.engine.progress import format_size
 from ensketch.engine.projection import CHUNK_BYTES, projection_demand, projection_need
@@ -19,7 +19,7 @@ from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.table import Table
 from ensketch.kernels.bounds import default_dim, expected_eps
-from ensketch.kernels.operators import EXACT, Rule, Selection, random_rule
+from ensketch.kernels.operators import EXACT
 from ensketch.sketch.request import DEFAULT_EPS, Request, why_exact
 
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
@@ -30,17 +30,22 @@ _SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 55, 15, 100,
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Table):
+    """What a projection will do and cost. Made by `plan`."""
+
     ensemble: Ensemble
     request: Request
-    kind: str
-    """As requested, or "exact" where projecting would not reduce the data."""
-    rule: Rule
+    operator: Operator
     tiling: Tiling
     peak_memory: int
 
     @property
+    def kind(self) -> str:
+        """As requested, or "exact" where projecting would not reduce the data."""
+        return self.operator.kind
+
+    @property
     def k(self) -> int:
-        return self.rule.k
+        return self.operator.k
 
     @property
     def exact(self) -> bool:
@@ -84,7 +89,7 @@ class Plan(Table):
         )
         return next(within, -(-n // -(-n // most)))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         names = "n_samples n_features k kind exact eps reduction output_bytes peak_memory passes"
         ensemble = self.ensemble
         members = ensemble.samples.run_labels.get("member")
@@ -116,7 +121,7 @@ class Plan(Table):
 
 
 def plan(
-    data: Any,
+    data: object,
     eps: float | None = None,
     k: int | None = None,
     *,
@@ -126,9 +131,26 @@ def plan(
     workers: int | None = None,
     memory: Memory = None,
 ) -> Plan:
-    """What `project` would do with these arguments: k, sizes, peak memory and passes.
+    """Work out what `project` would do with these arguments, without reading the values.
 
-    `in_memory` plans for a sketch without a store. A job that cannot fit raises InputError.
+    Parameters
+    ----------
+    data, eps, k, kind, seed, workers, memory
+        As for `project`.
+    in_memory
+        Plan for a sketch without a store.
+
+    Returns
+    -------
+    Plan
+        k, the sizes, the peak memory and the passes. A job that cannot fit raises InputError.
+
+    Examples
+    --------
+    >>> import numpy as np, ensketch as es
+    >>> planned = es.plan(np.zeros((100, 5000)), k=250)
+    >>> planned.reduction, planned.passes
+    (20.0, 1)
     """
     request = Request.checked(eps, k, kind, seed)
     with limits(workers, memory):
@@ -138,31 +160,27 @@ def plan(
 def plan_for(
     ensemble: Ensemble, request: Request, in_memory: bool, earlier: list[Layout] | None = None
 ) -> Plan:
-    """`earlier` is the cut of a run to resume, which is kept if it still fits."""
-    kind, k = request.kind, request.k
-    if k is None and kind != EXACT:
+    """The plan for a request. `earlier` is the cut of a run to resume, kept if it still fits."""
+    k = request.k
+    if k is None and request.kind != EXACT:
         k = default_dim(len(ensemble.samples), request.eps or DEFAULT_EPS)
-        kind = EXACT if k >= ensemble.n_features else kind
-    if k is None or kind == EXACT:
-        rule = _exact_rule(ensemble)
-    else:
-        rule = random_rule(kind, k, request.seed)
-
-    demand = _demand(ensemble, rule, in_memory)
+        k = None if k >= ensemble.n_features else k
+    operator = _operator(ensemble, request.kind, k, request.seed)
+    demand = _demand(ensemble, operator, in_memory)
     need = _need(ensemble, demand) | _audit_need(ensemble, demand)
     if reserved() is None:
-        what = f"Projecting {ensemble.n_samples:,} samples to k={rule.k:,}"
+        what = f"Projecting {ensemble.n_samples:,} samples to k={operator.k:,}"
         require(need, what, "pass store= to keep the sketch on disk" if in_memory else "")
     allowed = budget()
     tiling = choose_tiling(ensemble.matrix, demand, allowed, earlier)
     peak = allowed.held + LIBRARY_BYTES + need.shared + allowed.threads * need.per_task
-    return Plan(ensemble, request, kind, rule, tiling, max(tiling.peak_memory, int(peak)))
+    return Plan(ensemble, request, operator, tiling, max(tiling.peak_memory, int(peak)))
 
 
 def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
     """For a sketch in a store without an audit, with the default operator or, with no k, exact."""
-    rule = _exact_rule(ensemble) if k is None else random_rule("fourier", k, 0)
-    return _need(ensemble, _demand(ensemble, rule, in_memory=False))
+    operator = _operator(ensemble, "fourier", k, 0)
+    return _need(ensemble, _demand(ensemble, operator, in_memory=False))
 
 
 def moment_terms(ensemble: Ensemble) -> int:
@@ -175,33 +193,35 @@ def _terms_by_step(ensemble: Ensemble) -> list[int]:
     return [step.design.shape[1] for step in ensemble.anomaly.steps] if ensemble.anomaly else []
 
 
-def _exact_rule(ensemble: Ensemble) -> Rule:
-    return Selection(np.flatnonzero(flat_mask(ensemble.fields)))
+def _operator(ensemble: Ensemble, kind: str, k: int | None, seed: int) -> Operator:
+    """R, which keeps the data exact if there is no k."""
+    mask = flat_mask(ensemble.fields)
+    return Operator.exact(mask, seed) if k is None else Operator.random(kind, k, seed, len(mask))
 
 
 def _bookkeeping(ensemble: Ensemble) -> int:
     """The bytes that grow with the samples and the cells, apart from their values."""
     samples = ensemble.samples
     dates = len(np.unique(samples.step_keys)) if samples.dated else 0
-    held = len(samples) * _SAMPLE_BYTES + dates * _DATE_BYTES
-    return held + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
+    labels = len(samples) * _SAMPLE_BYTES + dates * _DATE_BYTES
+    return labels + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
 
 
-def _demand(ensemble: Ensemble, rule: Rule, in_memory: bool) -> Demand:
+def _demand(ensemble: Ensemble, operator: Operator, in_memory: bool) -> Demand:
     n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
     terms = sorted(_terms_by_step(ensemble))
-    held = _bookkeeping(ensemble) + n * _STEP_BYTES * len(terms) + _TERM_BYTES * sum(terms)
+    driver = _bookkeeping(ensemble) + n * _STEP_BYTES * len(terms) + _TERM_BYTES * sum(terms)
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
     sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
     sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])
     if in_memory:
-        held += rule.k * (n * itemsize + 24 * sum(terms))
-        held += d * (min(AUDITED_SAMPLES, n) * itemsize + 8 * min(n, sums * TILES_WITH_SUMS))
+        driver += operator.k * (n * itemsize + 24 * sum(terms))
+        driver += d * (min(AUDITED_SAMPLES, n) * itemsize + 8 * min(n, sums * TILES_WITH_SUMS))
     return replace(
-        projection_demand(rule, ensemble.dtype, shift=bool(terms)),
+        projection_demand(operator, ensemble.dtype, shift=bool(terms)),
         tile_copy=min(1.0, 2 * AUDITED_SAMPLES / n),
         gathered_bytes=8 * sums,
-        driver_bytes=held,
+        driver_bytes=driver,
         rows_held=in_memory,
     )
 

@@ -20,10 +20,11 @@ def broken_eps(audit: xr.Dataset, requested: float | None) -> float | None:
 
 def hides(later: xr.Dataset, earlier: xr.Dataset, requested: float | None) -> bool:
     """Whether saving the later audit would lose a violation that the earlier one found."""
-    smaller = float(later["max_error"]) < float(earlier["max_error"]) * (1 - 1e-6)
-    if smaller:
-        return bool(broken_eps(earlier, requested) or earlier["violations"])
-    return bool(earlier["violations"] and not later["violations"])
+    broken = broken_eps(earlier, requested)
+    if float(later["max_error"]) < float(earlier["max_error"]) * (1 - 1e-6):
+        return bool(broken or earlier["violations"])
+    unbroken = broken and not broken_eps(later, requested)
+    return bool(unbroken or (earlier["violations"] and not later["violations"]))
 
 
 def exit_status(audit: xr.Dataset, requested: float | None) -> int:

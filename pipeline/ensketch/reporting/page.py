@@ -4,6 +4,7 @@ import json
 import os
 from base64 import b64encode
 from collections.abc import Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import cast
@@ -70,7 +71,7 @@ def _render(sketch: Sketch) -> str:
         if topic.in_run or not sketch.exact:  # exact distances need no figure
             png = b64encode(cast(Sheet, topic.figure(result)).png()).decode()
             figures.append({"name": name, "topic": topic, "summary": result.summary, "png": png})
-    files = [redact(file) for file in sketch.recipe["files"]]
+    files = [redact(file) for file in sketch.recipe.files]
     pages = Environment(
         loader=PackageLoader("ensketch.reporting", "."),
         autoescape=True,
@@ -82,7 +83,7 @@ def _render(sketch: Sketch) -> str:
             each.attrs.get("long_name", f"Variable {each.name}") for each in sketch.fields
         ),
         read=_read(sketch),
-        facts=sketch.facts["description"],
+        facts=sketch.facts.description,
         dropped=_dropped(sketch),
         held=_held(sketch, sketch.audit if sketch.audited else None),
         figures=figures,
@@ -104,12 +105,12 @@ def _read(sketch: Sketch) -> str:
 
 
 def _dropped(sketch: Sketch) -> list[str]:
-    found = sketch.facts["findings"]
-    told = [f"{text}." for text in sketch.missing_cells()]
-    if count := found["n_empty_samples"]:
-        names = abridged(found["empty_samples"])
+    found = sketch.facts.findings
+    told = [f"{text}." for text in found.missing_cells()]
+    if count := found.n_empty_samples:
+        names = abridged(found.empty_samples)
         told.insert(0, f"Samples dropped for being empty: {count:,} ({names}).")
-    described = dict(sketch.facts["description"])
+    described = dict(sketch.facts.description)
     for label, lead in (("lone samples", "Samples"), ("skipped", "Files skipped")):
         told += [f"{lead}: {described[label]}."] if label in described else []
     return told or ["Nothing."]
@@ -120,7 +121,7 @@ def _held(sketch: Sketch, audit: xr.Dataset | None) -> dict[str, str]:
         text = "The data was kept exact." if sketch.exact else "Run ensketch audit to find out."
         return {"answer": "Yes." if sketch.exact else "Not checked.", "text": text, "tone": ""}
     answer, tone = "Yes.", "good"
-    if broken_eps(audit, sketch.recipe["eps"]) or broken_eps(audit, None):
+    if broken_eps(audit, sketch.recipe.eps) or broken_eps(audit, None):
         answer, tone = "No.", "bad"
     elif not audit.attrs["eps_requested"]:
         answer, tone = f"They changed by up to {percent(float(audit['max_error']))}.", ""
@@ -135,13 +136,13 @@ def _options(analysis: Analysis[Options], result: xr.Dataset) -> Mapping[str, ob
 
 
 def _recipe(sketch: Sketch, analyses: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
-    recipe, options = sketch.recipe, dict(sketch.recipe["options"])
+    recipe, options = sketch.recipe, asdict(sketch.recipe.options)
     options["sel"] = {dim: choice_text(each) for dim, each in options["sel"].items()}
     options["base_period"] = options["base_period"] and choice_text(options["base_period"])
     options["weights"] = [each.weighting for each in sketch.fields]
     calls: dict[str, Mapping[str, object]] = {
         "open_ensemble": {key: value for key, value in options.items() if value},
-        "project": {key: recipe[key] for key in ("eps", "k", "kind", "seed")},
+        "project": {key: getattr(recipe, key) for key in ("eps", "k", "kind", "seed")},
     }
     rows = {
         name: ", ".join(f"{key}={value!r}" for key, value in call.items() if value is not None)

@@ -1,18 +1,16 @@
 """A Sketch as the groups of a store, and back. docs/store.md describes the format."""
 
 import json
-import os
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
-import xarray as xr
 
+from ensketch.aliases import PathLike
 from ensketch.ensemble.field import Field
-from ensketch.kernels.operators import witness
+from ensketch.sketch.facts import Facts
 from ensketch.sketch.model import Sketch
+from ensketch.sketch.recipe import Recipe
 from ensketch_storage import groups
 from ensketch_storage.chunk_writer import SketchArray
 from ensketch_storage.errors import InputError
@@ -24,13 +22,39 @@ from ensketch_storage.store import FORMAT_VERSION, SketchStore
 ARRAYS = {"projection": ("sample", "component"), "climatology": ("term", "component")}
 
 
-def encode_sketch(sketch: Sketch, labels: xr.Dataset) -> Files:
-    """All files but the large arrays' chunks. `labels` has its dates as CF numbers."""
-    operator = sketch.operator
-    facts = {
-        **sketch.facts,
-        "witness": witness(operator.rule, operator.d),
-        "chunks": {n: np.asarray(a.checksums).tolist() for n, a in stored_arrays(sketch).items()},
+def open_sketch(store: PathLike, storage_options: dict[str, object] | None = None) -> Sketch:
+    """Open a stored sketch. One that is unfinished or damaged is refused.
+
+    Parameters
+    ----------
+    store
+        The path or URL that `project` wrote to.
+    storage_options
+        Passed to fsspec, for the store and for its source.
+
+    Returns
+    -------
+    Sketch
+        Its projection and its saved results are read when they are used.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, ensketch as es
+    >>> with tempfile.TemporaryDirectory() as store:
+    ...     _ = es.project(np.eye(50), k=8, store=store)
+    ...     es.open_sketch(store).results
+    ['audit']
+    """
+    sketch = read_sketch(SketchStore(Location.of(store, storage_options)))
+    return replace(pinned(sketch), storage_options=storage_options)
+
+
+def encode_sketch(sketch: Sketch) -> Files:
+    """All files of a sketch that has just been made, but for the large arrays' chunks."""
+    assert sketch.source
+    facts = sketch.facts.to_dict() | {
+        "witness": sketch.operator.witness(),
+        "chunks": {n: np.asarray(a.checksums).tolist() for n, a in _stored(sketch).items()},
     }
     attrs = {
         "format_version": FORMAT_VERSION,
@@ -40,68 +64,61 @@ def encode_sketch(sketch: Sketch, labels: xr.Dataset) -> Files:
         "seed": sketch.seed,
         "eps": sketch.eps,
         "fingerprint": str(sketch.identity),
-        "recipe": json.dumps(sketch.recipe),
+        "recipe": json.dumps(asdict(sketch.recipe)),
         "facts": json.dumps(facts),
     }
+    numbers = sketch.source.samples.coordinates(sketch.source.kept)  # dates as CF has them
+    root = sketch.labels.assign_coords(numbers).assign_attrs(attrs)
     fields = {f"field_{number}": each.to_dataset() for number, each in enumerate(sketch.fields)}
     large = {
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
         for name, array in sketch.arrays.items()
     }
-    return groups.encode({"": labels.assign_attrs(attrs), "order": sketch.order, **fields}, large)
+    return groups.encode({"": root, "order": sketch.order, **fields}, large)
 
 
-def open_sketch(
-    store: str | os.PathLike[str], storage_options: dict[str, Any] | None = None
-) -> Sketch:
-    """Open a stored sketch. One that is unfinished or damaged is refused."""
-    return pinned(read_sketch(SketchStore(Location.of(store, storage_options)), storage_options))
-
-
-def stored_arrays(sketch: Sketch) -> dict[str, SketchArray]:
+def _stored(sketch: Sketch) -> dict[str, SketchArray]:
     return {name: each for name, each in sketch.arrays.items() if isinstance(each, SketchArray)}
 
 
 def pinned(sketch: Sketch) -> Sketch:
-    """The sketch, tied to the chunks that its store holds now. Raises if any is not its own."""
-    return replace(sketch, arrays={n: each.pinned() for n, each in stored_arrays(sketch).items()})
+    """The sketch, tied to the chunks that its store has now. Raises if any is not its own."""
+    return replace(sketch, arrays={name: each.pinned() for name, each in _stored(sketch).items()})
 
 
 def in_store(sketch: Sketch, store: SketchStore, files: Files) -> Sketch:
-    """The sketch with the way to its saved results. `files` are its own."""
+    """The sketch with access to its saved results. `files` are its own."""
     metadata = {key: data for key, data in files.items() if key.endswith(groups.METADATA)}
     saved = Results(store.place, metadata, sketch.owns)
     return replace(sketch, store=SketchStore(store.place), saved=saved)
 
 
-def read_sketch(store: SketchStore, storage_options: dict[str, Any] | None) -> Sketch:
+def recorded(store: SketchStore) -> tuple[Recipe, Facts]:
+    """What the store's root says of its sketch. Raises DamagedError if the root is unsound."""
+    attributes = groups.checked_attributes(store.place)
+    return Recipe.parse(str(attributes["recipe"])), Facts.parse(str(attributes["facts"]))
+
+
+def read_sketch(store: SketchStore) -> Sketch:
     """The sketch in a store, without a look at the large arrays' chunks."""
     files = store.read()
     labels = groups.decode(files, without=tuple(ARRAYS))
-    recipe, facts = (json.loads(labels.attrs[key]) for key in ("recipe", "facts"))
-    count = len(recipe["options"]["var"])
+    recipe, proofs = Recipe.parse(labels.attrs["recipe"]), json.loads(labels.attrs["facts"])
     arrays = {name: store.array(files, name) for name in ARRAYS if f"{name}/zarr.json" in files}
-    for name, checksums in facts.get("chunks", {}).items():  # which format 1 does not record
+    for name, checksums in proofs.get("chunks", {}).items():
         arrays[name] = replace(arrays[name], checksums=np.array(checksums, np.uint32))
+    fields = (groups.decode(files, f"field_{n}") for n in range(len(recipe.options.var)))
     sketch = Sketch(
-        recipe,
-        facts,
-        labels.drop_attrs(deep=False),
-        groups.decode(files, "order"),
-        tuple(
-            Field.from_dataset(groups.decode(files, f"field_{number}")) for number in range(count)
-        ),
-        arrays,
-        storage_options=storage_options,
+        recipe=recipe,
+        facts=Facts.parse(labels.attrs["facts"]),
+        labels=labels.drop_attrs(deep=False),
+        order=groups.decode(files, "order"),
+        fields=tuple(map(Field.from_dataset, fields)),
+        arrays=arrays,
     )
-    _require_same_operator(sketch, facts, store)
-    return in_store(sketch, store, files)
-
-
-def _require_same_operator(sketch: Sketch, facts: Mapping[str, Any], store: SketchStore) -> None:
-    now = witness(sketch.operator.rule, sketch.operator.d)
-    if not np.allclose(now, facts["witness"], rtol=0, atol=1e-8):
+    if not np.allclose(sketch.operator.witness(), proofs["witness"], rtol=0, atol=1e-8):
         raise InputError(
             f"The random matrix of {store.place} no longer regenerates from its seed with this "
             f"NumPy {np.__version__} and ensketch {version('ensketch')}; project the data again."
         )
+    return in_store(sketch, store, files)

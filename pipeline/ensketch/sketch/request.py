@@ -1,8 +1,6 @@
 """What a projection was asked for."""
 
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
 
 from ensketch import checks
 from ensketch.kernels.bounds import default_dim
@@ -23,23 +21,17 @@ class Request:
     seed: int
 
     @classmethod
-    def checked(cls, eps: Any, k: Any, kind: str, seed: Any) -> "Request":
-        if eps is not None:
-            checks.fraction("eps", eps)
-        if k is not None and (
-            isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= _MOST_K
-        ):
-            raise InputError(f"k must be a whole number from 1 to {_MOST_K:,}, not {k!r}.")
-        if kind not in (*KINDS, EXACT):
-            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-        if kind == EXACT and k is not None:
+    def checked(cls, eps: object, k: object, kind: str, seed: object) -> "Request":
+        eps = None if eps is None else checks.fraction("eps", eps)
+        k = None if k is None else checks.whole_number("k", k, 1, _MOST_K)
+        if checks.one_of("kind", kind, (*KINDS, EXACT)) == EXACT and k is not None:
             raise InputError('kind="exact" keeps every feature, so it takes no k.')
-        checks.whole_number("seed", seed, 0, 2**64 - 1)
-        eps = DEFAULT_EPS if eps is None and k is None else eps
-        return cls(eps and float(eps), None if k is None else int(k), kind, int(seed))
+        seed = checks.whole_number("seed", seed, 0, 2**64 - 1)
+        return cls(DEFAULT_EPS if eps is None and k is None else eps, k, kind, seed)
 
 
 def why_exact(request: Request, n: int, d: int) -> str:
+    """Why n samples of d features are not projected, in words."""
     if request.kind == EXACT or request.eps is None:
         return "the data is kept exact"
     needed = default_dim(n, request.eps)

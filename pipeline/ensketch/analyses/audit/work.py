@@ -8,7 +8,7 @@ from ensketch.analyses.audit.options import AuditOptions
 from ensketch.engine.memory import Need
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
-from ensketch.projection.auditing import Sample, audit_need, audit_separately
+from ensketch.projection.auditing import AuditedRows, audit_need, audit_separately
 from ensketch.projection.verdict import hides, percent
 from ensketch_storage.errors import InputError
 
@@ -18,7 +18,7 @@ _APART = 2**64  # from every seed of a projection, whose own audit draws with th
 def need(shape: Shape, options: AuditOptions) -> Need:
     if shape.source is None:
         return Need()
-    sample = Sample.of(shape.source, _sample_size(shape.n, options)[1], _APART + options.seed)
+    sample = AuditedRows.of(shape.source, _sample_size(shape.n, options)[1], _APART + options.seed)
     return audit_need(shape.k, shape.source, sample)
 
 
@@ -30,7 +30,7 @@ def compute(job: Job, options: AuditOptions) -> xr.Dataset:
     pairs, count = _sample_size(sketch.n_samples, options)
     result = audit_separately(sketch, source, count, pairs, _APART + options.seed, options.eps)
     earlier = sketch.earlier("audit")
-    if earlier is not None and hides(result, earlier, sketch.recipe["eps"]):
+    if earlier is not None and hides(result, earlier, sketch.recipe.eps):
         result.attrs["known_error"] = known = float(earlier["max_error"])
         result.attrs["summary"] += (
             f" An earlier audit found a change of {percent(known)}, and stays the saved one."

@@ -7,13 +7,14 @@ from ensketch.aliases import Memory
 from ensketch.analyses.eof.options import GUIDING_K
 from ensketch.engine.products import scores_of
 from ensketch.ensemble.masks import complete_rows
-from ensketch.ensemble.times import decoded
 from ensketch.framework.admission import sketch_of
 from ensketch.framework.fields import Modes, chosen_modes, expanded, maps_by_variable
 from ensketch.framework.labelling import sample_coords, with_samples
 from ensketch.framework.runner import analysing
-from ensketch.framework.saving import require_found_from, require_result
+from ensketch.framework.saving import require_result
 from ensketch.sketch.identity import ATTRIBUTE
+from ensketch.sketch.matching import origin, require_found_from
+from ensketch.sketch.preparation import labels_of
 from ensketch_storage.errors import InputError
 
 
@@ -52,7 +53,7 @@ def eof_scores(
                 scores -= design @ result["score_climatology"].values
             kept = complete_rows(ensemble, census)
             scores = scores[kept]
-            labels = decoded(xr.Dataset(coords=ensemble.samples.coordinates(kept)))
+            labels = labels_of(ensemble, kept)
             coords = {str(name): each for name, each in labels.variables.items()}
     scores, attrs = scores - result["score_mean"].values, _origin(result)
     found = xr.DataArray(scores, {"mode": result["mode"]}, ("sample", "mode"), "scores", attrs)
@@ -61,7 +62,7 @@ def eof_scores(
 
 def _origin(result: xr.Dataset) -> dict[str, str]:
     """What tells scores on these EOFs from scores on others."""
-    facts = result.attrs.get(ATTRIBUTE) or result.attrs["training"]
+    facts = origin(result)
     return {ATTRIBUTE: facts.partition("; ")[2] if result.attrs["refined"] else facts}
 
 

@@ -9,8 +9,9 @@ from ensketch.analyses.mssa.work import centred_on
 from ensketch.engine.memory import require
 from ensketch.framework.fields import Modes, chosen_modes, expanded, maps_by_variable
 from ensketch.framework.runner import analysing
-from ensketch.framework.saving import require_found_from, require_result
+from ensketch.framework.saving import require_result
 from ensketch.projection.api import as_sketch
+from ensketch.sketch.matching import require_found_from
 
 
 def mssa_reconstruction(

@@ -37,7 +37,7 @@ def tested(
     for group, finding in zip(groups, found, strict=True):
         by_mode[group] = astuple(finding)
     chance, low, high, seasonal = by_mode.T
-    removed = {"month", "dayofyear"} & set((sketch.facts["climatology"] or {}).get("steps", ()))
+    removed = {"month", "dayofyear"} & set(sketch.recipe.options.anomaly)
     significant = (chance <= test.level) & ~((seasonal > 0) & bool(removed))
     outcomes = {
         "tested": (~np.isnan(chance), "has a period that the record can test"),
