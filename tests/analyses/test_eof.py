@@ -55,7 +55,7 @@ def assert_exact(result, oracle, miss=3e-4):
 @pytest.fixture
 def streamed(monkeypatch):
     """Small data goes the way of large data, with few enough columns to need refining."""
-    monkeypatch.setattr(refining, "_HELD_VALUES", 0)
+    monkeypatch.setattr(refining, "WHOLE_SOURCE", Share(0))
     monkeypatch.setattr(refining, "_WIDTH", 20)
     return lambda route: monkeypatch.setattr(refining.Reader, "_route", lambda *_: route)
 
@@ -273,7 +273,7 @@ def test_bad_input(data, keywords, message):
 @pytest.mark.parametrize("small", [True, False])
 def test_real_files(real_data, monkeypatch, files, variable, percent, small):
     if not small:
-        monkeypatch.setattr(refining, "_HELD_VALUES", 0)
+        monkeypatch.setattr(refining, "WHOLE_SOURCE", Share(0))
     sketch = es.project(es.open_ensemble(str(real_data / files), var=variable), k=82, audit=False)
     result = es.eof(sketch, len(percent))
     np.testing.assert_allclose(100 * result.explained_variance_ratio, percent, atol=0.002)

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import ensketch as es
 from ensketch.engine import rows
+from ensketch.engine.memory import Share
 from ensketch.kernels.planted import planted
 from ensketch.linalg import principal, refining
 
@@ -30,7 +31,7 @@ def sketch():
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_one_thread_and_several_give_the_same_bits(sketch, name, monkeypatch):
-    monkeypatch.setattr(refining, "_HELD_VALUES", 0)
+    monkeypatch.setattr(refining, "WHOLE_SOURCE", Share(0))
     monkeypatch.setattr(principal, "_DIRECT", 300)
     monkeypatch.setattr(rows, "_SLAB_VALUES", 100_000)
     results = []

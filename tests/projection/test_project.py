@@ -44,7 +44,7 @@ def test_product_under_any_chunking(tmp_path, tiny_tasks, kind, dtype, cut):
     else:
         source = zarr.create_array(tmp_path / "x.zarr", data=values, **LAYOUTS[cut])
     plan = es.plan(source, k=13, kind=kind)
-    assert plan.tiling.layouts[0].slabs > 1
+    assert plan.tiling.layouts[0].abreast > 1
     sketch = es.project(source, k=13, kind=kind, seed=5)
     assert sketch.projection.dtype == dtype
     assert_projects(sketch, values.reshape(50, -1).astype("f8"))

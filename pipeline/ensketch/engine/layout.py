@@ -4,10 +4,10 @@ The choice follows from the data's shape and chunks. It changes with the machine
 is short, so the same input gives the same bits on one core or on a cluster.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import ceil, prod
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from ensketch.engine.budget import Budget, reserved
 from ensketch.engine.matrix import Matrix, Piece, box_shape
@@ -28,6 +28,7 @@ _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2
 
 
 def light_work(rows: int, width: int) -> float:
+    """Nanoseconds for a kernel that touches each value once."""
     return 10_000 + rows * width
 
 
@@ -59,28 +60,42 @@ class Demand:
     """Every block must hold whole rows, or whole columns, of a variable."""
 
 
-class Cut(NamedTuple):
-    block_rows: int
-    box: tuple[int, ...]
-    tile_rows: int
-    slabs: int
-
-
 @dataclass(frozen=True)
 class Layout:
-    """The cut for one variable, with what it is expected to cost."""
+    """How one variable is cut, and what a pass over it is expected to cost."""
 
     block_rows: int
     box: Sequence[int]
+    """The extent of a strip along each axis of the grid."""
     tile_rows: int
-    slabs: int
-    reads: int
-    memory: int
-    nanoseconds: float
+    abreast: int
+    """How many tiles share the same rows. Stores call it "slabs"."""
+    reads: int = 1
+    """How often a stored chunk is decoded."""
+    memory: int = 0
+    """Bytes for one task."""
+    nanoseconds: float = 0
+
+    def as_record(self) -> dict[str, object]:
+        """The form in which stores and checkpoints keep it, for JSON."""
+        return {"slabs" if name == "abreast" else name: each for name, each in vars(self).items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Layout":
+        return cls(**{"abreast" if key == "slabs" else key: each for key, each in record.items()})
+
+    def __str__(self) -> str:
+        return (
+            f"{self.tile_rows:,} rows a tile, {self.abreast} abreast, in blocks of "
+            f"{self.block_rows:,} rows by {' × '.join(map(str, self.box)) or 1} cells; "
+            f"{self.reads} read(s) of each chunk"
+        )
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """A layout for each variable, and how many tiles are worked on at once."""
+
     layouts: Sequence[Layout]
     threads: int
     peak_memory: int
@@ -159,7 +174,7 @@ def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
 def _tiling(
     matrix: Matrix, demand: Demand, budget: Budget, layouts: Sequence[Layout], threads: int
 ) -> Tiling:
-    tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.slabs for layout in layouts)
+    tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.abreast for layout in layouts)
     peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
     peak += sum(_held(matrix, demand, each) for each in layouts)
     peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
@@ -171,7 +186,7 @@ def _shared(matrix: Matrix, demand: Demand) -> int:
 
 
 def _held(matrix: Matrix, demand: Demand, layout: Layout) -> int:
-    return demand.rows_held * layout.slabs * matrix.n_rows * demand.row_bytes
+    return demand.rows_held * layout.abreast * matrix.n_rows * demand.row_bytes
 
 
 def _task(demand: Demand, layout: Layout) -> int:
@@ -193,10 +208,10 @@ def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> I
     boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
     for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
         for box in [shape] if demand.whole == "rows" else sorted(boxes):
-            tile_rows, slabs = _tile_shape(matrix, shape, piece, demand, rows, box)
-            for count in {slabs, slabs // 2 or 1}:
-                cut = Cut(rows, tuple(box), tile_rows, count)
-                yield _costed(matrix, shape, piece, demand, cut)
+            tile_rows, abreast = _tile_shape(matrix, shape, piece, demand, rows, box)
+            for count in {abreast, abreast // 2 or 1}:
+                layout = Layout(rows, tuple(box), tile_rows, count)
+                yield _costed(matrix, shape, piece, demand, layout)
 
 
 def _ladder(grain: int, total: int, every: int) -> list[int]:
@@ -227,17 +242,20 @@ def _tile_shape(
     target = min(max(target, _TILE_BYTES[0]), most)
     tall = min(target // row_bytes, _TILE_RESULT_BYTES // max(1, demand.row_bytes))
     tile_rows = min(matrix.n_rows, rows * max(1, round(tall / rows)))
-    # Each slab hands on a result for every row, which must stay small beside the input.
+    # Each tile hands on a result for every row, which must stay small beside the input.
     worthwhile = max(1, row_bytes // max(1, 3 * demand.row_bytes))
     return tile_rows, min(_strips(shape, box), ceil(tile_rows * row_bytes / target), worthwhile)
 
 
-def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, cut: Cut) -> Layout:
-    rows, box, tile_rows, slabs = cut
+def _costed(
+    matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, layout: Layout
+) -> Layout:
+    """The layout with its reads, memory and time filled in."""
+    rows, box, tile_rows, abreast = layout.block_rows, layout.box, layout.tile_rows, layout.abreast
     n, d, itemsize = matrix.n_rows, prod(shape), matrix.dtype.itemsize
     lead, array = piece.rows.ndim, piece.array
     width, total = prod(box), n * d * itemsize
-    tiles, block = ceil(n / tile_rows) * slabs, rows * width * itemsize
+    tiles, block = ceil(n / tile_rows) * abreast, rows * width * itemsize
     reads = ceil(prod(piece.grain[:lead]) / rows)
     reads *= prod(ceil(grain / part) for grain, part in zip(piece.grain[lead:], box, strict=True))
     direct = reads == 1 and box == piece.grain[lead:] and array.dtype == matrix.dtype
@@ -246,10 +264,10 @@ def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, 
 
     memory = _WORK_BYTES + demand.task_bytes + block + demand.block_row_bytes * rows
     memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12 + 2 * itemsize) * width
-    memory += demand.result_bytes * d // slabs
+    memory += demand.result_bytes * d // abreast
     memory += int(demand.tile_copy * tile_rows * width * itemsize)
     if from_dask:
-        memory += 2 * max(array.decoding_bytes, tile_rows * d * itemsize // slabs)
+        memory += 2 * max(array.decoding_bytes, tile_rows * d * itemsize // abreast)
     else:
         memory += array.decoding_bytes * (1 if direct else 2)
 
@@ -260,13 +278,14 @@ def _costed(matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, 
     time += 0 if direct else 0.05 * total
     time += 0.08 * total * (block > 8_000_000)  # the block has left the cache before it is used
     time += (
-        tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / slabs) + 2 * slabs * n * demand.row_bytes
+        tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / abreast)
+        + 2 * abreast * n * demand.row_bytes
     )
-    time *= _unevenness(tiles, n * slabs / tile_rows)
+    time *= _unevenness(tiles, n * abreast / tile_rows)
     if reads > 1:
         time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
     stored_reads = reads if array.decoding_bytes and not from_dask else 1
-    return Layout(*cut, stored_reads, memory, time)
+    return replace(layout, reads=stored_reads, memory=memory, nanoseconds=time)
 
 
 def _unevenness(tiles: int, full_tiles: float) -> float:

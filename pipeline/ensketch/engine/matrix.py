@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import DType
 from ensketch.kernels.missing import Packing
 from ensketch_storage.chunked import ChunkedArray, Index
 
@@ -97,7 +97,7 @@ class Matrix:
     pieces: tuple[tuple[Piece, ...], ...]
     """For each variable."""
     n_rows: int
-    dtype: np.dtype[Any]
+    dtype: DType
     digest: tuple[int, ...] | None = None
     """What a pass over unchanged data adds up to, once that is known."""
     if_changed: str = ""

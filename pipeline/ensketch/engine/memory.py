@@ -108,7 +108,7 @@ GUIDING_SKETCH = Share(1 / 4, 64e6)
 AUDITED_ROWS = Share(1 / 8)
 
 # Work that takes fewer reads with more memory.
-WHOLE_SOURCE = Share(1 / 6)
+WHOLE_SOURCE = Share(1 / 6, 96e6)  # in float64
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
 CHANNEL_MAPS = Share(1 / 12, 256e6)
 TASK_ROWS = Share(1 / 2)  # those that all running tasks work on

@@ -1,28 +1,66 @@
 """Each column's sum, or its variance after anomalies, from one pass."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.budget import budget
 from ensketch.engine.layout import Demand, choose_tiling, fitting_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.products import PerRow
-from ensketch.engine.scan import Census, Place, Scan, merged
+from ensketch.engine.scan import Block, Census, Place, Scan, merged
 from ensketch.engine.sweep import assemble, sweep, sweep_tiles, tiles_of, with_census
 from ensketch.kernels.sums import Moments
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from ensketch.kernels.anomaly import Anomaly
 
 _ROUNDING = 1e-12  # of a column's raw spread: less variance than this is noise
 _SUMS = Demand(result_bytes=8)
+
+
+def as_slice(rows: Array | slice) -> Array | slice:
+    """Consecutive rows as a slice, which gives a view: the parts of all tiles exist at once."""
+    if isinstance(rows, slice) or (np.diff(rows) != 1).any():
+        return rows
+    return slice(rows[0], rows[-1] + 1)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The rows of X over which a pass takes each column's moments."""
+
+    rows: Array | None
+    """True for each of them; None for all that hold data."""
+    terms: "csr_array | None"
+    """The anomaly's `moment_terms`, if there is one."""
+
+    @property
+    def n_terms(self) -> int:
+        return 0 if self.terms is None else int(self.terms.shape[1])
+
+    def __getitem__(self, rows: Array | slice) -> "Measured":
+        part = as_slice(rows)
+        return Measured(*(None if each is None else each[part] for each in (self.rows, self.terms)))
+
+    def added(
+        self, moments: Moments | None, block: Block, about: Array | None = None
+    ) -> Moments | None:
+        """`moments` with the block's rows taken in. New ones lie `about` a row, or the first."""
+        wanted = block.present if self.rows is None else self.rows[block.span]
+        if wanted.any():
+            values = block.values if wanted.all() else block.values[wanted]
+            moments = moments or Moments.around(values[0] if about is None else about, self.n_terms)
+            moments.add(values, None if self.terms is None else self.terms[block.span][wanted])
+        return moments
 
 
 def sums_need(matrix: Matrix) -> Need:
@@ -43,9 +81,10 @@ def column_sums(matrix: Matrix) -> tuple[NDArray[np.float64], Census]:
     return assemble(matrix, parts), census
 
 
-def _sums(scan: Scan) -> dict[Place, Any]:
+def _sums(scan: Scan) -> dict[Place, Array]:
     return {
-        strip.place: sum(block.values.sum(axis=0, dtype=float) for block in strip) for strip in scan
+        strip.place: reduce(add, (block.values.sum(axis=0, dtype=float) for block in strip))
+        for strip in scan
     }
 
 
@@ -58,10 +97,10 @@ def column_variances(
     everything = np.arange(matrix.n_rows)
     anomaly = anomaly_for(everything)
     measured = None if kept is None else np.isin(everything, kept)
-    rows = PerRow(np.empty((matrix.n_rows, 0)), measured, anomaly and anomaly.moment_terms)
-    terms = rows.terms.shape[1] if anomaly else 0
+    rows = Measured(measured, anomaly.moment_terms if anomaly else None)
+    terms = rows.n_terms
 
-    def finish(parts: dict[Place, Moments], census: Census) -> dict[Place, NDArray[Any]]:
+    def finish(parts: dict[Place, Moments], census: Census) -> dict[Place, Array]:
         own = census.rows_with_data(matrix.n_rows) if kept is None else kept
         fitted = anomaly_for(own) if len(own) else None
         return {place: _variance(moments, fitted) for place, moments in parts.items()}
@@ -75,7 +114,7 @@ def column_variances(
     # The sums of all columns do not fit: finish one strip of columns before starting the next.
     tiling = choose_tiling(matrix, _by_strips(terms), budget())
     tiles = list(tiles_of(matrix, tiling))
-    variances: dict[Place, NDArray[Any]] = {}
+    variances: dict[Place, Array] = {}
     censuses = []
     for place in dict.fromkeys(place for tile in tiles for place in tile.places):
         own = [replace(tile, places=(place,)) for tile in tiles if place in tile.places]
@@ -86,20 +125,8 @@ def column_variances(
 
 
 def _moments(scan: Scan) -> dict[Place, Moments]:
-    parts: dict[Place, Moments] = {}
-    rows = scan.per_row
-    for strip in scan:
-        for block in strip:
-            wanted = block.present if rows.measured is None else rows.measured[block.span]
-            if wanted.any():
-                values = block.values if wanted.all() else block.values[wanted]
-                terms = None if rows.terms is None else rows.terms[block.span][wanted]
-                if strip.place not in parts:
-                    parts[strip.place] = Moments.around(
-                        values[0], 0 if terms is None else terms.shape[1]
-                    )
-                parts[strip.place].add(values, terms)
-    return parts
+    parts = {strip.place: reduce(scan.per_row.added, strip, None) for strip in scan}
+    return {place: moments for place, moments in parts.items() if moments}
 
 
 def _variance(moments: Moments, anomaly: "Anomaly | None") -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from ensketch.array_types import Array
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.scan import Census, Place, Scan, merged
+from ensketch.engine.moments import Measured, as_slice
+from ensketch.engine.origin import with_origin
+from ensketch.engine.scan import Census, Place, Scan, merged, merged_each
 from ensketch.engine.sweep import assemble, sweep
 from ensketch.kernels.sums import Moments
 
@@ -23,18 +25,14 @@ _ByTile = dict[bytes, Array]
 
 @dataclass(frozen=True)
 class PerRow:
-    coefficients: Array
-    measured: Array | None = None
-    """The rows of which to take moments on the way, if any."""
-    terms: Any = None
+    """C, with a row for each row of X; and what to measure of the columns on the way."""
 
-    def __getitem__(self, rows: Any) -> "PerRow":
-        # Views where possible, since the parts of all tiles exist at once.
-        if not isinstance(rows, slice) and (np.diff(rows) == 1).all():
-            rows = slice(rows[0], rows[-1] + 1)
-        parts: list[Any] = [self.coefficients, self.measured, self.terms]
-        parts = [None if each is None else each[rows] for each in parts]
-        return PerRow(*parts)
+    coefficients: Array
+    measured: Measured | None = None
+
+    def __getitem__(self, rows: Array) -> "PerRow":
+        part = as_slice(rows)
+        return PerRow(self.coefficients[part], self.measured and self.measured[part])
 
 
 def demand(matrix: Matrix, width: int, whole: Whole = None, terms: int = 0) -> Demand:
@@ -66,29 +64,29 @@ def scores_of(matrix: Matrix, columns: Array) -> tuple[Array, Census]:
 
 def maps_of(
     matrix: Matrix, rows: PerRow, and_back: bool
-) -> tuple[Array, Array | None, Mapping[Place, Moments]]:
-    """Xᵀ·C and, from whole columns, X·W²·Xᵀ·C but for a constant; and the columns' moments."""
-    width, terms = rows.coefficients.shape[1], 0 if rows.terms is None else rows.terms.shape[1]
+) -> tuple[Array, Array, Mapping[Place, Moments]]:
+    """Xᵀ·C, X·W²·Xᵀ·C but for a constant, and the moments of the columns, from one read.
+
+    The second has no columns unless `and_back`, which takes blocks of whole columns.
+    """
+    width, terms = rows.coefficients.shape[1], rows.measured.n_terms if rows.measured else 0
     needs = demand(matrix, width, "columns" if and_back else None, terms)
     kernel = partial(_maps, and_back)
-    (maps, back, moments), _ = sweep("read-maps", matrix, kernel, _merged_each, needs, rows)
-    return assemble(matrix, maps, (width,)).T, _by_row(matrix, back) if back else None, moments
+    (maps, back, moments), _ = sweep("read-maps", matrix, kernel, merged_each, needs, rows)
+    images = _by_row(matrix, back) if and_back else np.empty((matrix.n_rows, 0))
+    return assemble(matrix, maps, (width,)).T, images, moments
 
 
 def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
     """Cᵀ·X, without X's weights."""
-    width = coefficients.shape[1]
-    needs = demand(matrix, width)
-    kernel, rows = partial(_maps, False), PerRow(coefficients)
-    (maps, _, _), _ = sweep("read-maps", matrix, kernel, _merged_each, needs, rows)
-    return np.asarray(assemble(matrix, maps, (width,)))
+    return maps_of(matrix, PerRow(coefficients), and_back=False)[0].T
 
 
 def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> tuple[Array, Array]:
     """With X′ = X − origin on the rows `kept`: X′·V and X′ᵀ·X′·V, from one read of whole rows."""
     kernel = partial(_across_rows, origin, columns)
     needs = demand(matrix, columns.shape[1], "rows")
-    (scores, images), _ = sweep("read-refine", matrix, kernel, _merged_each, needs, kept)
+    (scores, images), _ = sweep("read-refine", matrix, kernel, merged_each, needs, kept)
     return _by_row(matrix, scores), images[0]
 
 
@@ -96,13 +94,11 @@ def _scores(columns: Array, scan: Scan) -> _ByTile:
     scores = np.zeros((len(scan.rows), columns.shape[1]))
     for strip in scan:
         own = np.vstack([columns[at : at + span.stop - span.start] for at, span in strip.runs])
-        origin = None
-        for block in strip:
-            if origin is None and block.present.any():
-                origin = block.values[block.present.argmax()].copy()
-                scores[block.span.start :] += np.einsum("i,ij", origin, own, dtype="f8")
-            if origin is not None:
-                scores[block.span] += np.subtract(block.values, origin, out=block.values) @ own
+        for block in with_origin(strip):
+            if block.new_origin is not None:
+                scores[block.span.start :] += np.einsum("i,ij", block.new_origin, own, dtype="f8")
+            if block.origin is not None:
+                scores[block.span] += block.shifted() @ own
     return {scan.rows.tobytes(): scores}
 
 
@@ -113,19 +109,15 @@ def _maps(and_back: bool, scan: Scan) -> tuple[dict[Place, Array], _ByTile, dict
     coefficients = rows.coefficients.astype(scan.tile.dtype)
     for strip in scan:
         total = maps[strip.place] = np.zeros((coefficients.shape[1], strip.width))
-        sums = origin = None
-        for block in strip:
-            values, own = block.values, rows[block.span]
-            if origin is None and block.present.any():  # float32 sums would drown in an offset
-                origin = values[block.present.argmax()].copy()
-                total += np.outer(rows.coefficients[block.span.start :].sum(axis=0), origin)
-            if own.measured is not None and own.measured.any():
-                terms = None if own.terms is None else own.terms[own.measured]
-                about = values[0] if origin is None else origin
-                sums = sums or Moments.around(about, 0 if terms is None else terms.shape[1])
-                sums.add(values if own.measured.all() else values[own.measured], terms)
-            if origin is not None:
-                values -= origin
+        sums = None
+        for block in with_origin(strip):
+            if block.new_origin is not None:
+                later = rows.coefficients[block.span.start :]
+                total += np.outer(later.sum(axis=0), block.new_origin)
+            if rows.measured:
+                about = block.values[0] if block.origin is None else block.origin
+                sums = rows.measured.added(sums, block, about)
+            values = block.shifted()
             total += coefficients[block.span].T @ values
             if and_back:
                 back += values @ (total * strip.weights**2).astype(values.dtype).T
@@ -144,10 +136,6 @@ def _across_rows(origin: Array, columns: Array, scan: Scan) -> tuple[_ByTile, di
         scores[block.span] = (values @ columns) * scan.per_row[block.span, None]
         images += np.matmul(scores[block.span].T, values, out=part)
     return {scan.rows.tobytes(): scores}, {0: images.T}
-
-
-def _merged_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(merged, a, b))
 
 
 def _by_row(matrix: Matrix, parts: _ByTile) -> Array:

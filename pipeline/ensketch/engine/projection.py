@@ -93,7 +93,7 @@ class Projection:
         self, matrix: Matrix, tiling: Tiling, probe: Probe | None = None, only: Array | None = None
     ) -> Product:
         """Project all of the matrix, or just the tiles that hold the rows in `only`."""
-        whole_rows = [layout.slabs for layout in tiling.layouts] == [1]
+        whole_rows = [layout.abreast for layout in tiling.layouts] == [1]
         final = whole_rows and not self.shift and self.checkpoints.folder is not None
         tiles = None
         if only is not None:

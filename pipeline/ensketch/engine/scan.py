@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, TypeVar
+from operator import add
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array, DType
 from ensketch.engine.matrix import Box, Columns, Piece, batches
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
@@ -18,6 +20,8 @@ from ensketch.kernels.oddities import Oddities
 from ensketch_storage.reading import Reading
 
 K = TypeVar("K")
+V = TypeVar("V")
+Mappings = TypeVar("Mappings", bound=tuple[Mapping[Any, object], ...])
 
 Place = tuple[int, tuple[tuple[int, int], ...]]
 """A variable and a box of its grid, in a form that can be a key."""
@@ -27,19 +31,26 @@ def box_of(place: Place) -> Box:
     return tuple(slice(*ends) for ends in place[1])
 
 
-def merged(a: Mapping[K, Any], b: Mapping[K, Any]) -> dict[K, Any]:
+def merged(a: Mapping[K, V], b: Mapping[K, V]) -> dict[K, V]:
     """The union of two mappings, adding the values of the keys that they share."""
-    return {**a, **b, **{key: a[key] + b[key] for key in a.keys() & b.keys()}}
+    return {**a, **b, **{key: add(a[key], b[key]) for key in a.keys() & b.keys()}}
+
+
+def merged_each(a: Mappings, b: Mappings) -> Mappings:
+    """`merged` for each place in two tuples of mappings."""
+    return cast(Mappings, tuple(map(merged, a, b)))
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
+    """One task's part of X: some rows (`bands`) of adjacent strips (`places`) of one variable."""
+
     number: int
     columns: Columns
     bands: tuple[Piece, ...]
     places: tuple[Place, ...]
     block_rows: int
-    dtype: np.dtype[Any]
+    dtype: DType
     digest: type[Digest]
 
     def batches(self) -> list[list[Piece]]:
@@ -73,7 +84,7 @@ class Census:
     def rows_with_data(self, n_rows: int) -> NDArray[np.int64]:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
 
-    def as_arrays(self) -> dict[str, NDArray[Any]]:
+    def as_arrays(self) -> dict[str, Array]:
         """The census of one tile, in a form that a checkpoint can keep."""
         odd = [(variable, each.as_lists()) for variable, each in self.oddities.items()]
         facts = json.dumps([self.digest, sorted(self.absent), odd]).encode()
@@ -81,7 +92,7 @@ class Census:
         return {"facts": np.frombuffer(facts, np.uint8), "with_data": self.with_data[0], **holes}
 
     @classmethod
-    def from_arrays(cls, tile: Tile, arrays: Mapping[str, NDArray[Any]]) -> "Census":
+    def from_arrays(cls, tile: Tile, arrays: Mapping[str, Array]) -> "Census":
         digest, absent, odd = json.loads(arrays["facts"].tobytes())
         holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
         oddities = {variable: Oddities.from_lists(*lists) for variable, lists in odd}
@@ -99,7 +110,9 @@ class Census:
 
 @dataclass(frozen=True)
 class Block:
-    values: NDArray[Any]
+    """Some rows of a strip, read at once."""
+
+    values: Array
     """Unpacked but not weighted, with zero or the fill where data is missing. Free to overwrite,
     and valid until the next block."""
     span: slice

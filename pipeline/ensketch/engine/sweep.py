@@ -1,15 +1,17 @@
 """One pass over X: a task for each tile, and a tree that adds up what they return."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, product
 from operator import add
-from typing import Any, TypeVar
+from types import EllipsisType
+from typing import Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.budget import budget, limits
 from ensketch.engine.layout import Demand, Tiling, choose_tiling, typical_piece
 from ensketch.engine.matrix import Box, Matrix, Piece, batches
@@ -22,29 +24,30 @@ from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Reading
 
 T = TypeVar("T")
+_BlockKey = tuple[str | int, ...]
+
+log = logging.getLogger(__name__)
+
+
+class ByRow(Protocol):
+    """Has a row for each row of X: an array, dense or sparse, or several in a bundle."""
+
+    def __getitem__(self, rows: Array, /) -> object: ...
 
 
 def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
+    """The tiles of a pass, numbered in a fixed order."""
     numbers, digest = count(), kind_of(matrix.digest)
     for variable, layout in enumerate(tiling.layouts):
         pieces = matrix.pieces[variable]
         typical = typical_piece(pieces)
         boxes = typical.boxes(typical.rows.ndim, layout.box)
         places = [(variable, tuple((part.start, part.stop) for part in box)) for box in boxes]
-        slabs = np.array_split(np.arange(len(places)), min(layout.slabs, len(places)))
-        for bands in batches(pieces, layout.tile_rows):
-            for slab in slabs:
-                own = tuple(places[slab[0] : slab[-1] + 1])
-                columns = matrix.columns[variable]
-                yield Tile(
-                    next(numbers),
-                    columns,
-                    tuple(bands),
-                    own,
-                    layout.block_rows,
-                    matrix.dtype,
-                    digest,
-                )
+        runs = np.array_split(np.arange(len(places)), min(layout.abreast, len(places)))
+        columns, height = matrix.columns[variable], layout.block_rows
+        for bands, run in product(batches(pieces, layout.tile_rows), runs):
+            own = tuple(places[run[0] : run[-1] + 1])
+            yield Tile(next(numbers), columns, tuple(bands), own, height, matrix.dtype, digest)
 
 
 def sweep(
@@ -53,11 +56,11 @@ def sweep(
     kernel: Callable[[Scan], T],
     combine: Callable[[T, T], T],
     demand: Demand,
-    per_row: Any = None,
+    per_row: ByRow | None = None,
 ) -> tuple[T, Census]:
-    """Run `kernel`, which must read its whole scan, over X.
+    """The results of `kernel` on all tiles, combined, and the census. It must read its whole scan.
 
-    `per_row` is an array, dense or sparse, with a row for each of X; each scan gets its part.
+    Each scan gets its own rows of `per_row`.
     """
     tiling = choose_tiling(matrix, demand, budget())
     return sweep_tiles(name, matrix, tiling, partial(with_census, kernel), combine, per_row)
@@ -69,11 +72,13 @@ def sweep_tiles(
     tiling: Tiling,
     kernel: Callable[[Scan], tuple[T, Census]],
     combine: Callable[[T, T], T],
-    per_row: Any = None,
+    per_row: ByRow | None = None,
     only: Sequence[Tile] | None = None,
 ) -> tuple[T, Census]:
-    """`sweep` for a cut that is already chosen, and perhaps for some of its tiles."""
+    """`sweep` with a given tiling. If `only` some tiles are read, X is not checked for changes."""
     tiles = list(tiles_of(matrix, tiling)) if only is None else only
+    layouts = " | ".join(map(str, tiling.layouts))
+    log.info("%s: %d tiles, %d at once; %s", name, len(tiles), tiling.threads, layouts)
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
@@ -108,9 +113,7 @@ def _require_unchanged(matrix: Matrix, census: Census) -> None:
         )
 
 
-def assemble(
-    matrix: Matrix, parts: Mapping[Place, NDArray[Any]], lead: tuple[int, ...] = ()
-) -> Any:
+def assemble(matrix: Matrix, parts: Mapping[Place, Array], lead: tuple[int, ...] = ()) -> Array:
     """Join arrays of shape (*lead, strip's columns) into one of shape (*lead, all columns)."""
     out = np.zeros((*lead, matrix.n_columns))
     for place, part in parts.items():
@@ -118,7 +121,7 @@ def assemble(
         grid = out[..., columns.offset : columns.offset + columns.size].reshape(
             *lead, *columns.shape
         )
-        box: Any = (..., *box_of(place))
+        box: tuple[slice | EllipsisType, ...] = (..., *box_of(place))
         target = grid[box]
         target[...] = part.reshape(target.shape)
     return out
@@ -135,7 +138,7 @@ def _count_blocks(scan: Scan) -> int:
     return sum(1 for strip in scan for _ in strip)
 
 
-def read_whole(matrix: Matrix) -> NDArray[Any]:
+def read_whole(matrix: Matrix) -> Array:
     """All of a small X, without its weights."""
     parts, _ = sweep("read", matrix, _copies, add, Demand(tile_copy=1))
     out = np.empty((matrix.n_rows, matrix.n_columns), matrix.dtype)
@@ -145,22 +148,22 @@ def read_whole(matrix: Matrix) -> NDArray[Any]:
     return out
 
 
-def _copies(scan: Scan) -> list[tuple[Place, NDArray[Any], NDArray[Any]]]:
+def _copies(scan: Scan) -> list[tuple[Place, Array, Array]]:
     return [(s.place, scan.rows[block.span], block.values.copy()) for s in scan for block in s]
 
 
 @dataclass(frozen=True)
 class _Job:
     tile: Tile
-    per_row: Any
+    per_row: object
 
 
-def _item(tile: Tile, per_row: Any) -> _Job | Needs:
+def _item(tile: Tile, per_row: object) -> _Job | Needs:
     """A task takes along just the part of an array in memory that it reads."""
     ends = np.array([place[1] for place in tile.places], int).reshape(len(tile.places), -1, 2)
     hull: Box = tuple(map(slice, ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)))
     bands: list[Piece] = []
-    keys: dict[Any, None] = {}
+    keys: dict[_BlockKey, None] = {}
     graphs = []
     for band in tile.bands:
         array = band.array
@@ -175,7 +178,7 @@ def _item(tile: Tile, per_row: Any) -> _Job | Needs:
     return Needs(partial(_with_blocks, job, list(keys)), list(keys), graphs) if keys else job
 
 
-def _with_blocks(job: _Job, keys: list[Any], values: list[Any]) -> _Job:
+def _with_blocks(job: _Job, keys: list[_BlockKey], values: list[Array]) -> _Job:
     blocks = dict(zip(keys, values, strict=True))
     bands = tuple(
         replace(band, array=replace(band.array, blocks=blocks))

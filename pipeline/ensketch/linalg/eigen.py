@@ -27,6 +27,7 @@ class Modes:
     axis_error: Array  # 1 − correlation with the exact axis
     value_error: Array  # relative
     next_value: float  # a rough one, or 0 if there is none
+    steps: int  # calls of `Products` that it took
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -90,7 +91,7 @@ def iterate(products: Products, start: Array, count: int, tolerance: float, step
         if done or not (block := orthonormal(residuals, known[0])).size:
             axes, scores, *images = (each[:, :count].copy() for each in known)
             following = float(values[count:].max(initial=0))
-            return Modes(values[:count], axes, scores, tuple(images), *errors, following)
+            return Modes(values[:count], axes, scores, tuple(images), *errors, following, step)
         del residuals
         more = [block, *products(block)]
         del block

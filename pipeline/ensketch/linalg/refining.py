@@ -4,11 +4,12 @@ A read gives a whole Lanczos step where blocks hold whole rows or whole columns,
 otherwise. Data that is small is read once and kept.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ensketch.array_types import Array
 from ensketch.engine import products
@@ -16,15 +17,33 @@ from ensketch.engine.budget import budget
 from ensketch.engine.layout import fitting_tiling
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import STEP_COLUMNS, WHOLE_SOURCE, Need
-from ensketch.engine.moments import column_variances, variances_need
+from ensketch.engine.moments import Measured, column_variances, variances_need
 from ensketch.engine.sweep import assemble, read_whole
 from ensketch.linalg.centring import Centring
 from ensketch.linalg.eigen import Modes, inner, iterate, leading
 
-_HELD_VALUES = 12_000_000
 _WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
 _MOST_TERMS = 64  # of an anomaly, for their maps to be carried through a pass
 _EXACT, _STEPS_IN_MEMORY = 1e-12, 60
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the first read of the source finds on its way, and how many reads there have been."""
+
+    sum_of_squares: float  # of Z
+    mean: Array  # of each column of X, over the kept rows
+    anomaly_mean: Array  # the same, once the anomaly is removed
+    reads: int
+
+    def after(self, reads: int) -> "Totals":
+        return replace(self, reads=self.reads + reads)
+
+
+_BothWays = Callable[[Array, Totals | None], tuple[Array, Array, Totals]]
+"""For columns U and the totals so far: Zᵀ·U, X·W·Zᵀ·U but for a constant, and the totals now."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +53,12 @@ class Refined:
     axis_error: Array
     value_error: Array
     next_value: float  # the sum of squares of the mode after the last
+    totals: Totals
 
 
 def is_small(matrix: Matrix) -> bool:
-    return (size := matrix.n_rows * matrix.n_columns) <= _HELD_VALUES and WHOLE_SOURCE.holds(
-        8 * size
-    )
+    """Whether X is read once and held in memory."""
+    return WHOLE_SOURCE.holds(8 * matrix.n_rows * matrix.n_columns)
 
 
 def step_width(matrix: Matrix, count: int) -> int:
@@ -75,26 +94,30 @@ def _iteration_bytes(matrix: Matrix, width: int) -> int:
 
 
 class Reader:
-    """Reads Z. Its first read also finds the columns' means and the total sum of squares."""
+    """Multiplies Z, the source's centred and weighted anomalies, by thin matrices."""
 
     def __init__(self, matrix: Matrix, weights: Array, centring: Centring) -> None:
         self.matrix, self.weights, self.centring = matrix, weights, centring
-        self.reads = 0
-        self.total = np.nan
-        self.mean = self.anomaly_mean = np.zeros(0)
         self._kept = np.isin(np.arange(matrix.n_rows), centring.kept)
         self._removed = centring.removed(_MOST_TERMS)
 
-    def maps(self, columns: Array) -> Array:
-        """Zᵀ·columns."""
-        return np.asarray(self._read(columns)[0] * self.weights[:, None])
+    def maps(self, columns: Array, totals: Totals | None = None) -> tuple[Array, Totals]:
+        """Zᵀ·columns, and the totals. Given those of an earlier call, it only counts the read."""
+        maps, _, totals = self._read(columns, totals)
+        return maps * self.weights[:, None], totals
 
     def refine(self, guess: Array, count: int, tolerance: float, reads: int) -> Refined:
-        """`guess` has a row for each kept sample. Stops at `tolerance`, or after `reads` reads."""
+        """The leading `count` modes, once within `tolerance` or after `reads` reads of X.
+
+        `guess` has a row for each kept sample, and columns that lie near the leading scores.
+        """
         if is_small(self.matrix):
+            log.info("Refining %d modes in memory, from one read of the source", count)
             return self._by_samples(self._held(), guess, count, _EXACT, _STEPS_IN_MEMORY, "f8")
         reads -= self._removed is None  # the total then takes a read of its own
         route, dtype = self._route(guess.shape[1]), self.matrix.dtype
+        how = f"one read a step, of whole {route}" if route else "two reads a step"
+        log.info("Refining %d modes with %d vectors, by %s", count, guess.shape[1], how)
         if route == "rows":
             return self._by_rows(guess, count, tolerance, reads - 1)
         if route == "columns":
@@ -102,6 +125,7 @@ class Reader:
         return self._by_samples(self._in_two_reads, guess, count, tolerance, reads // 2, dtype)
 
     def _route(self, width: int) -> products.Whole:
+        """What blocks should hold whole for the quickest steps; None for two reads a step."""
         reads_a_step: dict[products.Whole, float] = {None: 2, "columns": 1}
         if self._removed is not None and len(self.matrix.columns) == 1:
             reads_a_step["rows"] = 1.4  # with its share of the read that starts it
@@ -114,103 +138,101 @@ class Reader:
                 times[whole] = reads * sum(each.nanoseconds for each in tiling.layouts)
         return min(times, key=times.__getitem__, default=None)
 
-    def _read(self, columns: Array, *beside: Array, and_back: bool = False) -> tuple[Array, Any]:
-        """Xᵀ·[Sᵀ·columns, beside], and perhaps the way back, as from `products.maps_of`."""
-        centring, first = self.centring, not self.reads
-        self.reads += 1
-        if not first:
+    def _read(
+        self, columns: Array, totals: Totals | None, *beside: Array, and_back: bool = False
+    ) -> tuple[Array, Array, Totals]:
+        """The two products of `products.maps_of` for C = [Sᵀ·columns, beside], and the totals."""
+        centring, anomaly = self.centring, self.centring.anomaly
+        if totals:
             rows = products.PerRow(centring.transposed(columns, *beside))
-            return products.maps_of(self.matrix, rows, and_back)[:2]
+            return *products.maps_of(self.matrix, rows, and_back)[:2], totals.after(1)
         few = self._removed is not None
         rows = products.PerRow(
             centring.transposed(columns, *beside, centring.averages),
-            self._kept if few else None,
-            centring.anomaly.moment_terms if few and centring.anomaly else None,
+            Measured(self._kept, anomaly.moment_terms if anomaly else None) if few else None,
         )
         maps, back, moments = products.maps_of(self.matrix, rows, and_back)
-        self.mean, self.anomaly_mean = maps[:, -2:].T.copy()
         if few:
-            spreads = {place: each.spread(centring.anomaly) for place, each in moments.items()}
-            squares = assemble(self.matrix, spreads)
+            squares = assemble(self.matrix, {at: m.spread(anomaly) for at, m in moments.items()})
         else:
-            self.reads += 1
-            variances, _ = column_variances(self.matrix, centring.kept, lambda _: centring.anomaly)
+            variances, _ = column_variances(self.matrix, centring.kept, lambda _: anomaly)
             squares = variances * len(centring.kept)
-        self.total = float((squares * self.weights**2).sum())
-        return maps[:, :-2], None if back is None else back[:, :-2]
+        mean, anomaly_mean = maps[:, -2:].T.copy()
+        total = float((squares * self.weights**2).sum())
+        return maps[:, :-2], back[:, :-2], Totals(total, mean, anomaly_mean, 1 if few else 2)
 
-    def _in_one_read(self, columns: Array) -> tuple[Array, Array]:
-        maps, back = self._read(columns, and_back=True)
-        return maps * self.weights[:, None], back
+    def _in_one_read(self, columns: Array, totals: Totals | None) -> tuple[Array, Array, Totals]:
+        maps, back, totals = self._read(columns, totals, and_back=True)
+        return maps * self.weights[:, None], back, totals
 
-    def _in_two_reads(self, columns: Array) -> tuple[Array, Array]:
-        maps = self.maps(columns)
-        self.reads += 1
-        return maps, products.scores_of(self.matrix, maps * self.weights[:, None])[0]
+    def _in_two_reads(self, columns: Array, totals: Totals | None) -> tuple[Array, Array, Totals]:
+        maps, totals = self.maps(columns, totals)
+        back, _ = products.scores_of(self.matrix, maps * self.weights[:, None])
+        return maps, back, totals.after(1)
 
-    def _held(self) -> Callable[[Array], tuple[Array, Array]]:
+    def _held(self) -> _BothWays:
         values = read_whole(self.matrix).astype("f8")
-        self.reads += 1
         averages, origin = self.centring.averages, values[self.centring.kept[0]].copy()
         values -= origin
-        self.mean, self.anomaly_mean = averages.T @ values + np.outer(averages.sum(axis=0), origin)
+        mean, anomaly_mean = averages.T @ values + np.outer(averages.sum(axis=0), origin)
         values *= self.weights
         slabs = np.array_split(values, 1 + values.size // 1_000_000, axis=1)
-        self.total = float(sum(np.square(self.centring.apply(slab)).sum() for slab in slabs))
+        total = float(sum(np.square(self.centring.apply(slab)).sum() for slab in slabs))
 
-        def both_ways(columns: Array) -> tuple[Array, Array]:
+        def both_ways(columns: Array, _: Totals | None) -> tuple[Array, Array, Totals]:
             maps = values.T @ self.centring.transposed(columns)
-            return maps, values @ maps
+            return maps, values @ maps, Totals(total, mean, anomaly_mean, 1)
 
         return both_ways
 
     def _by_samples(
         self,
-        both_ways: Callable[[Array], tuple[Array, Array]],
+        both_ways: _BothWays,
         guess: Array,
         count: int,
         tolerance: float,
         steps: int,
-        dtype: Any,
+        dtype: DTypeLike,
     ) -> Refined:
-        """Iterate on Z·Zᵀ. `both_ways` turns U into Zᵀ·U and, but for a constant, X·W·Zᵀ·U."""
+        """Iterate on Z·Zᵀ."""
+        totals = None
 
         def step(columns: Array) -> tuple[Array, ...]:
-            maps, back = both_ways(columns)
+            nonlocal totals
+            maps, back, totals = both_ways(columns, totals)
             return maps.astype(dtype, copy=False), self.centring.apply(back), back
 
         modes = iterate(step, guess.astype("f8"), count, tolerance, steps)
+        assert totals is not None
         # The maps are half a step ahead of the iteration, and so are the scores that go with them.
         values, rotation = leading(inner(modes.scores, modes.scores), count)
         rotation = rotation / np.sqrt(values)
         scores = modes.images[0] @ rotation
         rotation = rotation @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
-        return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation)
+        return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation, totals)
 
     def _by_rows(self, guess: Array, count: int, tolerance: float, steps: int) -> Refined:
         """Iterate on Zᵀ·Z. SᵀS mixes rows only along a few terms, whose maps are read first."""
         centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
         assert removed is not None
         weights = self.weights.astype(dtype)[:, None]
-        maps = self._read(guess, removed)[0]
-        origin, width = self.mean.astype(dtype), guess.shape[1]
+        maps, _, totals = self._read(guess, None, removed)
+        origin, width = totals.mean.astype(dtype), guess.shape[1]
         term_maps = (maps[:, width:] - np.outer(origin, removed.sum(axis=0))).astype(dtype)
         maps = maps[:, :width].astype(dtype, order="C") * weights
         taken = removed - centring.transposed(centring.apply(removed))  # (I − SᵀS)·removed
 
         def step(columns: Array) -> tuple[Array, ...]:
-            self.reads += 1
             raw, images = products.across_rows(self.matrix, self._kept, origin, columns * weights)
             images -= term_maps @ inner(taken, raw).astype(dtype)
             images *= weights
             return centring.apply(raw, dtype), images, raw
 
         modes = iterate(step, maps, count, tolerance, steps)
-        return self._refined(modes, modes.axes.astype("f8"), modes.images[1].astype("f8"))
+        axes, raw = modes.axes.astype("f8"), modes.images[1].astype("f8")
+        return self._refined(modes, axes, raw, totals.after(modes.steps))
 
-    def _refined(self, modes: Modes, axes: Array, raw: Array) -> Refined:
-        uncentred = raw - self.centring.averages[:, 0] @ raw + (self.mean * self.weights) @ axes
-        found = slice(axes.shape[1])
-        return Refined(
-            axes, uncentred, modes.axis_error[found], modes.value_error[found], modes.next_value
-        )
+    def _refined(self, modes: Modes, axes: Array, raw: Array, totals: Totals) -> Refined:
+        uncentred = raw - self.centring.averages[:, 0] @ raw + (totals.mean * self.weights) @ axes
+        errors = modes.axis_error[: axes.shape[1]], modes.value_error[: axes.shape[1]]
+        return Refined(axes, uncentred, *errors, modes.next_value, totals)

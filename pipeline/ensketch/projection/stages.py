@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
@@ -115,7 +115,7 @@ def _last_pass(plan: Plan, audit: bool, checkpoints: Checkpoints) -> _Pass:
         logger.info("Projecting to k=%d (%s) with %s", plan.k, plan.kind, plan.tiling)
         audited = AuditedRows.of(ensemble, AUDITED_SAMPLES, request.seed) if audit else None
         # Shares of the product fit together only if they come from one cut.
-        tiles = [[at.block_rows, at.box, at.tile_rows, at.slabs] for at in plan.tiling.layouts]
+        tiles = [[at.block_rows, at.box, at.tile_rows, at.abreast] for at in plan.tiling.layouts]
         own = attempt / sha256(json.dumps([tiles, plan.chunk_rows, audit]).encode()).hexdigest()[:8]
         projection = Projection(plan.operator, plan.chunk_rows, own, bool(ensemble.climatology))
         product = projection.run(ensemble.matrix, plan.tiling, audited.probe if audited else None)
@@ -134,11 +134,13 @@ def _replanned(plan: Plan, ensemble: Ensemble, checkpoints: Checkpoints) -> Plan
     """The plan for what is now known, with the cut of an interrupted run if there was one."""
     layouts = None
     if earlier := checkpoints.intact("cut"):
-        layouts = [Layout(**each) for each in json.loads(earlier[0].load()["text"].tobytes())]
+        layouts = [
+            Layout.from_record(each) for each in json.loads(earlier[0].load()["text"].tobytes())
+        ]
     if layouts or ensemble is not plan.ensemble:
         plan = plan_for(ensemble, plan.request, checkpoints.folder is None, layouts)
     with checkpoints.writing("cut") as checkpoint:
-        text = json.dumps([asdict(layout) for layout in plan.tiling.layouts])
+        text = json.dumps([layout.as_record() for layout in plan.tiling.layouts])
         checkpoint.put((), text=np.frombuffer(text.encode(), np.uint8))
     return plan
 

@@ -61,13 +61,14 @@ class Facts:
     """The rows of the ensemble's table."""
 
     def to_dict(self) -> dict[str, object]:
-        return asdict(self) | {"findings": self.findings.to_dict()}
+        layouts = [each.as_record() for each in self.layouts]
+        return asdict(self) | {"findings": self.findings.to_dict(), "layouts": layouts}
 
     @classmethod
     def parse(cls, text: str) -> Self:
         found = json.loads(text)
         found |= {
-            "layouts": [Layout(**each) for each in found["layouts"]],
+            "layouts": [Layout.from_record(each) for each in found["layouts"]],
             "digest": tuple(found["digest"]),
             "climatology": found["climatology"] and Climatology(**found["climatology"]),
             "time_step": found["time_step"] and tuple(found["time_step"]),

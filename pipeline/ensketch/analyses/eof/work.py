@@ -21,6 +21,7 @@ from ensketch.linalg.eigen import signs
 from ensketch.linalg.principal import principal_axes, principal_need, rough_need, rough_scores
 from ensketch.linalg.refining import (
     Reader,
+    Totals,
     reading_need,
     refining_need,
     step_width,
@@ -56,7 +57,7 @@ def compute(job: Job, options: EofOptions) -> xr.Dataset:
         result = _refined(sketch, reader, count, tolerance, options.max_reads - job.reads)
     else:
         result = _from_sketch(sketch, reader, count)
-    result.attrs["reads"] = job.reads + (reader.reads if reader else 0)
+    result.attrs["reads"] = job.reads + result.attrs.pop("reads")
     return result.assign_attrs(summary=_verdict(result, sketch, reader is not None, tolerance))
 
 
@@ -70,12 +71,13 @@ def _refined(
         guess[:, : known.shape[1]] = known
         del known
     found = reader.refine(guess, count, tolerance, reads)
-    _require_variance(reader.total)
+    total = found.totals.sum_of_squares
+    _require_variance(total)
     flip = signs(found.axes)
     uncentred, centring = found.uncentred * flip, reader.centring
     scores = centring.apply(uncentred)
     error = max(found.axis_error.max(), found.value_error.max())
-    variables = _mode_variables(sketch, scores, reader.total, found.next_value) | {
+    variables = _mode_variables(sketch, scores, total, found.next_value) | {
         "component_error": (
             "mode",
             found.axis_error,
@@ -99,9 +101,13 @@ def _refined(
         "taken from new scores",
     )
     axes = found.axes * flip
-    result = _dataset(variables, _maps(sketch, reader, axes, axes * scores.std(axis=0, ddof=1)))
+    maps = _maps(sketch, reader, found.totals, axes, axes * scores.std(axis=0, ddof=1))
+    result = _dataset(variables, maps)
     return result.assign_attrs(
-        refined=1, converged=int(error <= tolerance), error_estimate=float(error)
+        refined=1,
+        converged=int(error <= tolerance),
+        error_estimate=float(error),
+        reads=found.totals.reads,
     )
 
 
@@ -110,24 +116,27 @@ def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Datase
     principal = principal_axes(matrix, count + 1)  # the last is only a neighbour, for North's rule
     _require_variance(principal.total)
     axes, scores = principal.axes, principal.scores(matrix)
-    total, maps = principal.total * (sketch.n_samples - 1), {}
+    total, maps, reads = principal.total * (sketch.n_samples - 1), {}, 0
     if reader:
-        covariances = reader.maps(scores / np.sqrt(principal.variances) / (sketch.n_samples - 1))
+        covariances, totals = reader.maps(
+            scores / np.sqrt(principal.variances) / (sketch.n_samples - 1)
+        )
         # Scaled to the variance that each series accounts for in the source, a true lower bound.
         spread = np.linalg.norm(covariances, axis=0)
         order, flip = np.argsort(-spread), signs(covariances)
         scale = flip * spread / np.sqrt(principal.variances)
         axes, scores = (axes * scale)[:, order], (scores * scale)[:, order]
-        covariances, total = (covariances * flip)[:, order], reader.total
+        covariances = (covariances * flip)[:, order]
+        total, reads = totals.sum_of_squares, totals.reads
         maps = _maps(
-            sketch, reader, (covariances / spread[order])[:, :count], covariances[:, :count]
+            sketch, reader, totals, (covariances / spread[order])[:, :count], covariances[:, :count]
         )
     axes, scores, following = axes[:, :count], scores[:, :count], np.square(scores[:, count:]).sum()
     variables = _mode_variables(sketch, scores, total, following) | {
         "sketch_axes": (("component", "mode"), axes, "the modes in the space of the sketch"),
         "score_mean": ("mode", principal.mean @ axes, "taken from new scores"),
     }
-    return _dataset(variables, maps).assign_attrs(refined=0)
+    return _dataset(variables, maps).assign_attrs(refined=0, reads=reads)
 
 
 def _require_variance(total: float) -> None:
@@ -158,12 +167,12 @@ def _mode_variables(sketch: Sketch, scores: Array, total: float, following: floa
 
 
 def _maps(
-    sketch: Sketch, reader: Reader, axes: Array, covariances: Array
+    sketch: Sketch, reader: Reader, totals: Totals, axes: Array, covariances: Array
 ) -> dict[str, xr.DataArray]:
     """`covariances` are those of the weighted cells with the standardised scores."""
     fields = sketch.fields
     regression = covariances.T / np.where(reader.weights != 0, reader.weights, np.inf)
-    means = on_grids(fields, reader.anomaly_mean[None], "cell_mean", "mode")
+    means = on_grids(fields, totals.anomaly_mean[None], "cell_mean", "mode")
     return {
         **on_grids(fields, axes.T, "components", "mode", with_units=False),
         **on_grids(fields, regression, "regression", "mode"),

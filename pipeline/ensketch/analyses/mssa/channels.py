@@ -82,11 +82,11 @@ def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
     )
     axes, lengths = principal.axes, np.sqrt(principal.variances * (len(channels.series) - 1))
     basis = np.zeros((len(used), axes.shape[1]), reader.matrix.dtype)
-    basis[used] = channels.series @ (axes / lengths)
-    maps = reader.maps(basis)
+    basis[used] = unit_scores = channels.series @ (axes / lengths)
+    maps, totals = reader.maps(basis)
     values, vectors = np.linalg.eigh(inner(maps, maps))
     true = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-    series = channels.series @ (axes / lengths) @ ((true - np.diag(lengths)) @ axes.T)
+    series = unit_scores @ ((true - np.diag(lengths)) @ axes.T)
     series += channels.series
-    lost = reader.total - float(np.vecdot(series, series).sum()) if used.all() else channels.lost
-    return Channels(series, max(lost, 0))
+    lost = totals.sum_of_squares - float(np.vecdot(series, series).sum())
+    return Channels(series, max(lost if used.all() else channels.lost, 0))
