@@ -1,0 +1,27 @@
+"""The docstrings of the public names. Examples run in an empty folder, given `es` and `np`."""
+
+import doctest
+
+import numpy as np
+import pytest
+
+import ensketch as es
+import ensketch.sklearn
+
+PUBLIC = {name: getattr(es, name) for name in es.__all__} | {"sklearn": ensketch.sklearn}
+GIVEN = {"es": es, "np": np}
+EXAMPLES = [
+    docstring
+    for name, public in PUBLIC.items()
+    if not isinstance(public, str)
+    for docstring in doctest.DocTestFinder().find(public, name, globs=GIVEN | {name: public})
+    if docstring.examples
+]
+
+
+@pytest.mark.parametrize("docstring", EXAMPLES, ids=lambda docstring: docstring.name)
+def test_the_examples_print_what_they_show(docstring, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner(None, False, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    report = []
+    assert not runner.run(docstring, out=report.append).failed, "".join(report)
