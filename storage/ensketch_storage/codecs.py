@@ -44,7 +44,7 @@ def strip_checksum(data: Bytes) -> Bytes:
     return data[:-4]
 
 
-def decode(data: Bytes, codecs: Sequence[Codec], into: Bytes) -> Bytes:
+def undo_all(data: Bytes, codecs: Sequence[Codec], into: Bytes) -> Bytes:
     """Apply the codecs in order. The result has the length of `into`, and may be `into`."""
     for number, codec in enumerate(codecs, 1):
         data = undo(codec, data, into, last=number == len(codecs))

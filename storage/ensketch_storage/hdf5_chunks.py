@@ -77,7 +77,7 @@ class HDF5Array(ChunkedArray):
         width = {"elementsize": self.dtype.itemsize}
         chain = [{"id": name, **(width if name == "shuffle" else {})} for name in applied[::-1]]
         try:
-            decoded = codecs.decode(np.frombuffer(data, np.uint8), chain, into)
+            decoded = codecs.undo_all(np.frombuffer(data, np.uint8), chain, into)
         except codecs.DECODING_ERRORS as error:
             raise self.damaged(chunk, error) from None
         return decoded.view(self.dtype).reshape(self.chunks)

@@ -43,7 +43,7 @@ class Encoding:
             for codec in self.chain:  # ours notice truncation where Zarr's may not
                 data = codecs.undo(codec, data, into, last=False)
             return self._by_zarr(self.foreign, data, shape, reading)
-        values = codecs.decode(data, self.chain, into).view(self.dtype)
+        values = codecs.undo_all(data, self.chain, into).view(self.dtype)
         if self.order is None:
             return values.reshape(shape)
         stored = values.reshape([shape[axis] for axis in self.order])

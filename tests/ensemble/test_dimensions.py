@@ -154,3 +154,12 @@ def test_a_dimension_of_members_is_shown_once():
 def test_the_catchment_of_a_gauge_is_not_its_weight():
     area = "gauge", [1.0, 50, 900], {"units": "km2", "long_name": "drainage area"}
     assert es.open_ensemble(bare("time gauge", area=area)).fields[0].weighting == "none"
+
+
+@pytest.mark.parametrize("wanted", [0, [0, 2], slice(0, 1)])
+@pytest.mark.parametrize("stacked", [False, True])
+def test_member_zero_is_chosen_like_any_other(wanted, stacked):
+    data = DATA.assign_coords(member=[0, 1, 2])
+    given = data.stack(sample=("member", "time")) if stacked else data
+    found = exactly(given, sel={"member": wanted}).projection
+    np.testing.assert_array_equal(found, exactly(data.sel(member=wanted)).projection)

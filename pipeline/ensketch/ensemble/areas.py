@@ -7,10 +7,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ensketch.ensemble.angles import radians
 from ensketch.ensemble.conventions import plain_values
 from ensketch.ensemble.geometry import lattice, spacing
-from ensketch.ensemble.geometry.sphere import Floats, length, polygons, unit_vectors
+from ensketch.ensemble.geometry.sphere import Floats, length, polygons, radians, unit_vectors
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on

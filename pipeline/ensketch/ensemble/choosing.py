@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ensketch.array_types import Array
 from ensketch.ensemble.options import Choice, Options, choice_text
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.selection import listed, select_values
@@ -33,7 +34,8 @@ def wanted_parts(
 
 def _chosen_members(labelled: list[tuple[Part, str]], wanted: Choice) -> list[tuple[Part, str]]:
     """Members are chosen by the labels of files or, failing that, along a dimension in them."""
-    by_file = bool({label for _, label in labelled} & set(listed(wanted)))
+    labels = {label for _, label in labelled}
+    by_file = labels != {"0"} and not labels.isdisjoint(listed(wanted))  # "0": one unnamed run
     chosen, offered = [], []
     for part, label in labelled:
         axes = [*part.outer, part.step]
@@ -47,9 +49,14 @@ def _chosen_members(labelled: list[tuple[Part, str]], wanted: Choice) -> list[tu
             axes[at] = axes[at][found]
         if len(found):
             chosen.append((replace(part, outer=tuple(axes[:-1]), step=axes[-1]), label))
-    known = np.unique(np.concatenate(offered))
-    for text in listed(wanted):
-        if not len(select_values(known, {"only": text}, "member")):
-            names = abridged(sorted(map(str, known), key=natural_key), 12)
-            raise InputError(f"There is no member {text}; there are {names}.")
+    require_members(np.concatenate(offered), wanted)
     return chosen
+
+
+def require_members(offered: Array, wanted: Choice) -> None:
+    """Raise unless the range, or each member that is listed, is among the labels `offered`."""
+    known = np.unique(offered)
+    for each in [{"only": text} for text in listed(wanted)] or [wanted]:
+        if not len(select_values(known, each, "member")):
+            names = abridged(sorted(map(str, known), key=natural_key), 12)
+            raise InputError(f"There is no member {choice_text(each)}; there are {names}.")

@@ -90,10 +90,13 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         if not usable:
             raise InputError(f"Every value of {field.name} is missing.")
         if field.fill is None and 2 * lost > usable:
+            invalid = number in census.oddities and census.oddities[number].invalid.count
             raise InputError(
                 f"{lost:,} of the {usable:,} cells of {field.name} in {field.grid.origin} that "
                 "have data are missing at some times; to fill the gaps with each cell's mean, "
                 'pass missing="mean" (--missing mean).'
+                + ' To keep values outside its valid range, pass valid_range="ignore".'
+                * bool(invalid)
             )
         fields[number] = replace(
             field, used=field.used & ever & (~gappy | (field.fill is not None))

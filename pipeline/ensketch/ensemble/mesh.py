@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.ensemble.angles import radians
 from ensketch.ensemble.conventions import plain_values, role_of
-from ensketch.ensemble.geometry.sphere import Floats, polygons
+from ensketch.ensemble.geometry.sphere import Floats, polygons, radians
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source, Variable
 

@@ -1,16 +1,23 @@
 """Samples that already lie along one dimension, with member and time as coordinates on it."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ensketch.ensemble.conventions import SAMPLE_ROLES, role_of
+from ensketch.ensemble.choosing import require_members
+from ensketch.ensemble.conventions import SAMPLE_ROLES, plain_values, role_of
 from ensketch.ensemble.dating import sample_clock
 from ensketch.ensemble.forecasts import VALID_TIME
+from ensketch.ensemble.options import Choice
 from ensketch.ensemble.parts import Part, sample_labels
 from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.selection import select_values
 
 
-def prestacked(part: Part) -> Samples | None:
-    """The samples in their stored order, as xarray's `stack` left them; None for other data."""
+def prestacked(part: Part, wanted: Choice | None) -> tuple[Samples, NDArray[np.intp]] | None:
+    """The samples of the `wanted` members, as xarray's `stack` left them, and their places.
+
+    None for data that is not stacked.
+    """
     source, dim, positions = part.source, part.step.name, part.step.positions
     roles = {
         name: role_of(name, source)
@@ -33,8 +40,17 @@ def prestacked(part: Part) -> Samples | None:
     ):
         return None
 
+    kept = np.arange(len(positions))
+    if wanted:
+        if not members:
+            return None
+        offered = plain_values(source.variables[members[0]])[positions]
+        require_members(offered, wanted)
+        kept = np.sort(select_values(offered, wanted, "member"))
+        positions = positions[kept]
+
     step = dim if timed else names.pop()
-    clock = part.step.clock if timed else None
+    clock = part.step[kept].clock if timed else None
     if not timed and roles[step] == "time":
         whole = sample_clock(source, source.variables[step], [part.variable.name])
         clock = whole and whole[positions]
@@ -46,7 +62,7 @@ def prestacked(part: Part) -> Samples | None:
     for name in names:
         changes |= labels[name].values[1:] != labels[name].values[:-1]
     starts = np.flatnonzero(np.r_[True, changes])
-    return Samples(
+    samples = Samples(
         {name: labels[name][starts] for name in names},
         [name for name in members if name != step],
         np.cumsum(np.r_[0, changes]),
@@ -56,3 +72,4 @@ def prestacked(part: Part) -> Samples | None:
         None if clock else labels[step],
         independent=step in members,
     )
+    return samples, kept

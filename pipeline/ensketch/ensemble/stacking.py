@@ -31,10 +31,10 @@ Run = tuple[str, *tuple[tuple[Hashable, int], ...]]
 
 def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples, tuple[Piece, ...]]:
     """The labels of the rows, and the pieces of stored arrays that fill them."""
-    alone = len(parts) == 1 and len(parts[0].step) and "member" not in options.sel
-    if alone and (samples := prestacked(parts[0])):
-        rows_in_order = np.arange(len(samples))
-        return samples, (parts[0].piece(grid, rows_in_order, rows_in_order),)
+    alone = len(parts) == 1 and len(parts[0].step)
+    if alone and (found := prestacked(parts[0], options.sel.get("member"))):
+        samples, steps_kept = found
+        return samples, (parts[0].piece(grid, steps_kept, np.arange(len(samples))),)
     for part in parts:
         _require_alike(parts[0], part)
     clocks = [part.step.stored for part in parts]

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from ensketch.ensemble.angles import in_radians
+from ensketch.ensemble.geometry.sphere import in_radians
 from ensketch.figures.raster import cells_under_pixels
 from ensketch.figures.sheet import BLUE, GREY, caption, literal
 from ensketch.figures.timeline import as_numbers

@@ -1,7 +1,7 @@
 """Points and polygons on the unit sphere. Angles are in radians, and areas in steradians."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
@@ -44,3 +44,14 @@ def polygons(lat: Floats, lon: Floats) -> tuple[Floats, Floats]:
         # Corners that are listed row by row, not around the cell, make halves that cancel.
         areas[rows] = np.where(4 * net < gross, gross, net)
     return areas, middles
+
+
+def in_radians(units: str) -> bool:
+    return units.lower().startswith("rad")
+
+
+def radians(values: ArrayLike, units: str) -> Floats:
+    """Latitudes or longitudes in radians, with NaN for what can only be an undeclared fill."""
+    angle = np.array(values, np.float64)
+    angle[np.abs(angle) > 900] = np.nan
+    return angle if in_radians(units) else np.deg2rad(angle, out=angle)
