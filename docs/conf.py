@@ -20,6 +20,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 4
+smartquotes = False  # it would turn --flag into a dash
 
 default_role = "literal"
 autodoc_typehints = "description"

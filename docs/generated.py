@@ -29,8 +29,8 @@ def _python(page: str) -> str:
 def _entry(path: str, public: object, page: str) -> str:
     if not inspect.isclass(public):
         return f".. autofunction:: {path}\n"
-    # The other members serve the package itself, and may change.
-    named = re.findall(r"`(\w+)", page)
+    # Only members that the page's tables name: the others serve the package, and may change.
+    named = re.findall(r"`(\w+)", "".join(re.findall(r"^\|.*", page, re.MULTILINE)))
     members = sorted(name for name in vars(public) if name in named)
     options = f":members: {', '.join(members)}" if members else ""
     signature = "()" if is_dataclass(public) else ""  # functions make these, and users do not
