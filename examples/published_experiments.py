@@ -97,7 +97,7 @@ def nearest(result, period):
 
 
 def oscillations(seeds):
-    """Seitola, Silén and Järvinen (2015): MSSA of 10% of the data, tested against red noise."""
+    """Seitola, Silén and Järvinen (2015): MSSA of 10% of the data, tested against noise."""
     k = round(GRID[0] * GRID[1] / 10)
     print(
         "MSSA, worst of all seeds: noise, form, period error, subspace correlation, waves flagged"
@@ -123,7 +123,7 @@ def oscillations(seeds):
     figure = Figure((8, 3), layout="constrained")
     spectrum, cycle = figure.subplots(1, 2)
     band = result.red_noise_low * 100, result.red_noise_high * 100
-    spectrum.vlines(result.period, *band, color="0.7", lw=3, label="red noise, 5% to 95%")
+    spectrum.vlines(result.period, *band, color="0.7", lw=3, label="noise without a peak")
     spectrum.plot(
         exact.period, exact.explained_variance_ratio * 100, "ko", mfc="none", label="exact"
     )
