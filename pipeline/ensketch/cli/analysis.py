@@ -50,7 +50,7 @@ def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
 
 
 def _flag_type(option: Option) -> object:
-    if option.name == "source":
+    if option.type is object:
         return Words
     if option.type in (int, int | None):
         return Annotated[option.type, Parameter(converter=whole)]

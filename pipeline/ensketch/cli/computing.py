@@ -104,13 +104,15 @@ def _logging_to_stderr() -> Iterator[None]:
 
 
 def as_json(facts: Mapping[str, Any]) -> str:
-    return json.dumps(_plain(facts))
+    return json.dumps(_plain(facts), default=str)
 
 
 def _plain(value: Any) -> Any:
     """NumPy values as Python's, and NaN as null, which is all that JSON has for it."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
+        value = value.astype(f"{value.dtype.kind}8[us]")  # nanoseconds would list as integers
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
