@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from dask.typing import Graph
 
-BlockKey = tuple[str, *tuple[int, ...]]
+BlockKey = tuple[str | int, ...]
 
 _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
 
@@ -79,7 +79,7 @@ class DaskArray(ChunkedArray):
             np.unique(np.searchsorted(edges, positions, "right") - 1).tolist()
             for edges, positions in zip(self.edges, index, strict=True)
         ]
-        return [(self.layer, *place) for place in product(*numbers)]
+        return list(product([self.layer], *numbers))
 
     def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
         return _dense(self.blocks[(self.layer, *chunk)])

@@ -105,7 +105,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     unused = sum(field.grid.size - field.n_used for field in fields)
     dropped = 0 if ensemble.options.missing == "mean" else partial
     oddities = census.oddities.values()
-    findings: dict[str, int | list[str]] = {
+    findings = {
         "n_empty_samples": len(empty),
         "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
         "masked_cells": never,

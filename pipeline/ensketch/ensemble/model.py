@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,8 @@ class Ensemble(Table):
     sources: Sequence[Source]
     skipped: Sequence[str] = ()
     digest: tuple[int, ...] | None = None
-    findings: Mapping[str, int | list[str]] = field(default_factory=dict)
+    findings: Mapping[str, Any] = field(default_factory=dict)
+    """What a pass found missing, as the keywords of a sketch's `Findings`."""
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
     last_fit: list[tuple[object, NDArray[np.int64], "Anomaly"]] = field(default_factory=list)
