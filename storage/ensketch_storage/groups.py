@@ -35,7 +35,9 @@ class RowArray:
     height: int
 
 
-def encode(groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | None = None) -> Files:
+def as_files(
+    groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | None = None
+) -> Files:
     """The files of the group named "" and of those below it."""
     written: dict[str, Buffer] = {}
     store = MemoryStore(written)
@@ -123,14 +125,14 @@ def attributes(place: Location) -> dict[str, object]:
 
 
 def listed_files(attributes: Mapping[str, object]) -> list[str]:
-    """The files of a group that `encode` made, by its own account; none for any other group."""
+    """The files of a group that `as_files` made, by its own account; none for any other group."""
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         return list(json.loads(str(attributes[CHECKSUMS])).keys())
     return []
 
 
 def read(place: Location, ending: str = "") -> Files:
-    """The files that `encode` made, each checked: all, or those whose names have this ending."""
+    """The files that `as_files` made, each checked: all, or those whose names have this ending."""
     stored, files = checked_attributes(place), {}
     for key, expected in json.loads(str(stored[CHECKSUMS])).items():
         if key != METADATA and key.endswith(ending):
@@ -171,7 +173,7 @@ def as_store(files: Files) -> MemoryStore:
     )
 
 
-def decode(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.Dataset:
+def as_dataset(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)  # dates that need cftime
         dataset = xr.open_zarr(

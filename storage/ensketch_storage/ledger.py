@@ -68,7 +68,7 @@ class Ledger:
 
     def enter_format_1(self) -> None:
         """Enter the sketch's files, if the store is of format 1 and has lost its root's list."""
-        if not groups.listed_files(groups.attributes(self.place)) and not self._noted():
+        if not groups.listed_files(groups.attributes(self.place)):
             self._change(add=format_1.sketch_files(self.place, self._present(None)))
 
     def remove(self, tops: Collection[str] | None = None) -> None:

@@ -63,7 +63,7 @@ class Results:
 
     def load(self, name: str) -> xr.Dataset:
         self._require_current()
-        result = groups.decode(self._read(name))
+        result = groups.as_dataset(self._read(name))
         result.attrs.pop(SAVED_AS, None)
         return result
 
@@ -76,11 +76,8 @@ class Results:
     def superseded(self, name: str) -> bool:
         """Whether a result that was saved through this object has given way to a later one."""
         found = groups.attributes(self._home(name)) if name in self.written else {}
-        return (
-            groups.CHECKSUMS in found
-            and self.belongs(found)
-            and found[groups.CHECKSUMS] != self.written[name]
-        )
+        later = groups.CHECKSUMS in found and found[groups.CHECKSUMS] != self.written[name]
+        return later and self.belongs(found)
 
     def save(self, name: str, result: xr.Dataset) -> None:
         """The earlier result goes only when the new one is staged in full."""
@@ -177,7 +174,7 @@ class Results:
 
 
 def _encoded(name: str, result: xr.Dataset) -> Files:
-    return groups.encode({"": result.assign_attrs({SAVED_AS: name})})
+    return groups.as_files({"": result.assign_attrs({SAVED_AS: name})})
 
 
 def _ensure(group: Location, metadata: bytes) -> None:

@@ -118,3 +118,26 @@ def test_without_eps_the_verdict_is_the_measured_change(tmp_path):
     assert change in page
     assert "Yes." not in page
     assert "held within" not in page
+
+
+def test_an_open_sketch_learns_of_a_violation_that_was_found_through_its_path(tmp_path):
+    sketch = es.project(X[:40], k=20, store=tmp_path)
+    assert not sketch.audit.attrs["eps_requested"]
+    es.audit(tmp_path, "all", eps=0.1, source=X[:40])
+    assert sketch.audit["violations"] > 0
+    assert ">No.<" in es.report(sketch, tmp_path / "page.html").read_text()
+
+
+def test_a_violation_that_could_not_be_saved_stays_known(tmp_path, monkeypatch):
+    sketch = es.project(X[:40], k=20, store=tmp_path)
+    monkeypatch.setattr("ensketch_storage.results.Results._replace", lambda *_: 1 / 0)
+    assert "not saved" in es.audit(sketch, "all", eps=0.1).attrs["summary"]
+    assert "An earlier audit" in es.audit(sketch, "all").attrs["summary"]
+
+
+def test_a_larger_error_without_an_eps_does_not_hide_a_broken_one():
+    sketch = es.project(X[:40], k=200, audit=False)
+    assert es.audit(sketch, 50, eps=0.05)["violations"] > 0
+    sketch.arrays["projection"].values[3] *= 9
+    assert es.audit(sketch, "all")["violations"] > 0
+    assert sketch.audit["eps"] == 0.05

@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 
 import ensketch as es
+from ensketch_storage.location import Location
+from ensketch_storage.store import SketchStore
 from stored_numbers import numbers
 
 
@@ -86,3 +88,30 @@ def test_means_stamped_at_their_end_meet_the_climatology_that_was_fitted_to_such
     xr.testing.assert_allclose(sketch.transform(folder / "cesm.nc"), sketch.projection, atol=1e-4)
     with pytest.raises(es.InputError, match="now read differently"):
         es.audit(sketch, source=folder / "cesm.nc")
+
+
+@pytest.mark.parametrize("lost", ["climatology/c/0/0", "order/row/c/0", "zarr.json"])
+def test_a_repair_keeps_every_result(folder, lost):
+    store, before = folder / "fourier.zarr", es.open_sketch(folder / "fourier.zarr")
+    results, expected = before.results, before.projection.load()
+    (store / lost).unlink()
+    if lost == "zarr.json":  # without the root, only the files' dates tell that they are the same
+        notes = SketchStore(Location.of(store)).notes
+        notes.write("recipe", notes.read("recipe") | {"stamps": training(folder).stamps()})
+    sketch = es.project(training(folder, standardize=True), k=9, store=store)
+    assert sketch.results == results
+    xr.testing.assert_allclose(sketch.projection, expected, atol=1e-4)
+    modes = es.open_sketch(store).load("eof")
+    scores = es.eof_scores(modes, folder / "source.nc", store)
+    np.testing.assert_allclose(scores, modes["scores"], atol=1e-3)
+
+
+def test_one_without_its_root_is_overwritten_but_for_a_users_array(folder):
+    store = folder / "fourier.zarr"
+    (store / "zarr.json").unlink()
+    mine = xr.Dataset({"index": ("sample", np.arange(3))})
+    mine.to_zarr(folder / "mine", consolidated=False)
+    shutil.copytree(folder / "mine/index", store / "index")
+    assert es.project(np.eye(9), k=4, store=store, overwrite=True).results == ["audit"]
+    assert (store / "index/c/0").exists()
+    assert not (store / "time").exists()

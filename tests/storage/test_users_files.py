@@ -13,6 +13,7 @@ from climate import temperatures
 from ensketch.cli.app import main
 from ensketch.engine import threads
 from ensketch.engine.projection import Projection
+from ensketch_storage.location import Location
 from ensketch_storage.store import SketchStore
 
 DATA = temperatures()
@@ -150,3 +151,30 @@ def test_a_task_that_outlives_its_run_writes_nothing(tmp_path, monkeypatch):
     go_on.set()
     pools[0].shutdown()
     assert set(Path.rglob(tmp_path, "*")) == before
+
+
+@pytest.mark.parametrize("name", ["eof", "eof/scores"])
+def test_a_link_into_another_store_is_not_followed(tmp_path, name):
+    for store in ("a", "b"):
+        es.eof(es.project(DATA, k=8, store=tmp_path / store), 2)
+    before, link = contents(tmp_path / "a"), tmp_path / "b" / name
+    shutil.rmtree(link)
+    link.symlink_to(tmp_path / "a" / name)
+    assert "in the way" in es.eof(tmp_path / "b", 1, source=DATA).attrs["summary"]
+    es.project(DATA, k=6, store=tmp_path / "b", overwrite=True)
+    assert link.is_symlink()
+    assert contents(tmp_path / "a") == before
+
+
+def test_a_folder_that_we_may_not_read(tmp_path, monkeypatch):
+    def read(file, *span, real=Location.read):
+        if "/secret/" in file.path:
+            raise PermissionError(13, "Permission denied")
+        return real(file, *span)
+
+    es.project(DATA, k=8, store=tmp_path)
+    (tmp_path / "secret").mkdir()
+    monkeypatch.setattr(Location, "read", read)
+    es.eof(tmp_path, 2, source=DATA)
+    assert es.open_sketch(tmp_path).results == ["audit", "eof"]
+    assert es.project(DATA, k=6, store=tmp_path, overwrite=True).results == ["audit"]

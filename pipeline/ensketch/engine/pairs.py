@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from operator import add
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array, DType
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
@@ -22,11 +24,15 @@ from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.sums import add_sums
 from ensketch_storage.checkpoints import Checkpoint, Checkpoints, Entry
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 HEIGHT = 1024  # chosen samples that are compared at once
 TILES_WITH_SUMS = 24  # each band of tiles leaves sums of its own, and there are about so many
 _SEGMENT_VALUES = 2_000_000
 _MOST_TASKS = 64
 _ROWS, _SUMS = "rows", "sums"
+_Span = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -35,17 +41,17 @@ class Probe:
 
     slots: NDArray[np.int32]
     """Its place among the chosen samples, or -1."""
-    sums: Any
+    sums: "csr_array | None"
     """Its sparse weights in the sums that anomalies need, or None."""
     segment: int
 
     @classmethod
-    def of(cls, n_rows: int, chosen: NDArray[Any], sums: Any) -> "Probe":
+    def of(cls, n_rows: int, chosen: Array, sums: "csr_array | None") -> "Probe":
         slots = np.full(n_rows, -1, np.int32)
         slots[chosen] = np.arange(len(chosen))
         return cls(slots, sums, _SEGMENT_VALUES // min(max(1, len(chosen)), HEIGHT))
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Probe":
+    def __getitem__(self, rows: Array) -> "Probe":
         sums = None if self.sums is None else self.sums[rows]
         return replace(self, slots=self.slots[rows], sums=sums)
 
@@ -79,13 +85,7 @@ class Gatherer:
         for label, rows, values in parts:
             for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
                 part = values[:, left : left + self.probe.segment]
-                key: Any = (
-                    label,
-                    variable,
-                    left,
-                    part.shape[1],
-                    *(end for pair in ends for end in pair),
-                )
+                key = label, variable, left, part.shape[1], *chain.from_iterable(ends)
                 put_rows(checkpoint, key, HEIGHT, rows, part)
 
 
@@ -108,9 +108,8 @@ def _demand(probe: Probe) -> Demand:
 
 def gather(matrix: Matrix, probe: Probe, checkpoints: Checkpoints) -> list[Entry]:
     """A pass that does nothing but gather."""
-    return list(
-        sweep("read-audit", matrix, partial(_gather, checkpoints), add, _demand(probe), probe)[0]
-    )
+    kernel = partial(_gather, checkpoints)
+    return sweep("read-audit", matrix, kernel, add, _demand(probe), probe)[0]
 
 
 def _gather(checkpoints: Checkpoints, scan: Scan) -> list[Entry]:
@@ -133,46 +132,45 @@ class _Segment:
 class Gathered:
     """The chosen samples in checkpoints. `mixing` turns the sums into each one's climatology."""
 
-    def __init__(self, entries: Sequence[Entry], matrix: Matrix, mixing: Any) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], matrix: Matrix, mixing: "csr_array | None"
+    ) -> None:
         self.mixing, self.dtype = mixing, matrix.dtype
         self.in_memory = entries[0].file is None
-        strips: Any = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+        strips: dict[_Span, dict[_Span, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         for entry in entries:
-            if entry.key[0] in (_ROWS, _SUMS):
-                label, variable, left, width, *ends, _ = entry.key
-                strips[variable, *ends][left, width][label].append(entry)
+            variable, left, width, *ends = map(int, entry.key[1:-1])
+            strips[variable, *ends][left, width].append(entry)
         self.segments = []
         for (variable, *ends), segments in sorted(strips.items()):
-            box = tuple(map(slice, ends[::2], ends[1::2]))
-            weights = matrix.columns[variable].weights_in(box)
-            for (left, width), held in sorted(segments.items()):
-                rows, sums = (
-                    PartialSums.of(held[label], HEIGHT, width) for label in (_ROWS, _SUMS)
-                )
+            weights = matrix.columns[variable].weights_in(tuple(map(slice, ends[::2], ends[1::2])))
+            for (left, width), own in sorted(segments.items()):
+                parts = ([each for each in own if each.key[0] == name] for name in (_ROWS, _SUMS))
+                rows, sums = (PartialSums.of(part, HEIGHT, width) for part in parts)
                 self.segments.append(_Segment(rows, sums, weights[left : left + width]))
 
-    def distances(self, first: NDArray[Any], second: NDArray[Any]) -> Any:
+    def distances(self, first: Array, second: Array) -> Array:
         """Squared distances between two ascending sets of slots."""
         sides = [first] if np.array_equal(first, second) else [first, second]
-        mixings = [None if self.mixing is None else self.mixing[side] for side in sides]
+        mixings = [] if self.mixing is None else [self.mixing[side] for side in sides]
         needed = [
             replace(each, rows=each.rows.part(np.concatenate(sides))) for each in self.segments
         ]
         tasks = [needed[start::_MOST_TASKS] for start in range(min(len(needed), _MOST_TASKS))]
+        kernel = partial(_distances, sides, mixings, self.dtype)
         with on_driver(self.in_memory):
-            return reduce_tasks(
-                "audit", partial(_distances, sides, mixings, self.dtype), tasks, add
-            )
+            return reduce_tasks("audit", kernel, tasks, np.add)
 
 
-def _distances(sides: list[Any], mixings: list[Any], dtype: Any, segments: list[_Segment]) -> Any:
-    total: Any = 0
+def _distances(
+    sides: list[Array], mixings: "list[csr_array]", dtype: DType, segments: list[_Segment]
+) -> Array:
+    total = np.zeros((len(sides[0]), len(sides[-1])))
     for segment in segments:
         values = [segment.rows.take(side, dtype) for side in sides]
-        if mixings[0] is not None:
-            for number, mixing in enumerate(mixings):
-                terms = np.unique(mixing.indices)
-                fitted = mixing[:, terms] @ segment.sums.take(terms, np.float64)
-                values[number] = np.subtract(values[number], fitted, out=fitted)
-        total = total + squared_distances(values[0], values[-1], segment.weights)
+        for number, mixing in enumerate(mixings):
+            terms = np.unique(mixing.indices)
+            fitted = mixing[:, terms] @ segment.sums.take(terms, np.float64)
+            values[number] = np.subtract(values[number], fitted, out=fitted)
+        total += squared_distances(values[0], values[-1], segment.weights)
     return total

@@ -14,6 +14,7 @@ from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling, pass_n
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need, require
 from ensketch.engine.operator import Operator
+from ensketch.engine.origin import with_origin
 from ensketch.engine.pairs import Gatherer, Probe
 from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.scan import Census, Scan, Strip
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 8_000_000
 _LABEL_BYTES, _CELL_BYTES = 300, 24  # for the coordinates of a new sample, and the census of a cell
 _PRODUCT, _CENSUS = "product", "census"
+_Adder = Callable[[Array, Array], None]
 _Share = tuple[list[Entry], float]  # what tiles left, and their largest rounding error
 
 
@@ -124,17 +126,13 @@ class Projection:
         for strip in scan:
             adders = self._bind(strip, dtype)
             gatherer = Gatherer(scan, strip)
-            origin = None
-            for block in strip:
-                values = block.values
+            for block in with_origin(strip, self.shift):
                 gatherer.add(block)
-                if self.shift and origin is None and block.present.any():
-                    origin = values[block.present.argmax()].copy()
-                    projected = self._exactly(strip, origin)
+                if block.new_origin is not None:
+                    projected = self._exactly(strip, block.new_origin)
                     offset += projected
                     out[: block.span.start] -= projected
-                if origin is not None:
-                    values -= origin
+                values = block.shifted()
                 for add, span in adders:
                     add(values[:, span], out[block.span])
             gatherer.leave(checkpoint)
@@ -147,13 +145,9 @@ class Projection:
             np.finfo(dtype).eps * largest**0.5 + np.finfo(float).eps * np.linalg.norm(offset)
         )
 
-    def _bind(
-        self, strip: Strip, dtype: DType
-    ) -> list[tuple[Callable[[Array, Array], None], slice]]:
-        weights = strip.weights.astype(dtype)
-        return [
-            (self.operator.kernel.bind(start, weights[span]), span) for start, span in strip.runs
-        ]
+    def _bind(self, strip: Strip, dtype: DType) -> list[tuple[_Adder, slice]]:
+        weights, bind = strip.weights.astype(dtype), self.operator.kernel.bind
+        return [(bind(start, weights[span]), span) for start, span in strip.runs]
 
     def _exactly(self, strip: Strip, row: Array) -> NDArray[np.float64]:
         values, out = row[None].astype(np.float64), np.zeros((1, self.operator.k))

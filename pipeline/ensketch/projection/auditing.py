@@ -1,7 +1,7 @@
 """Projected distances beside exact ones, for all pairs among a sample of the samples."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import comb
@@ -50,21 +50,17 @@ class AuditedRows:
         sums = ensemble.anomaly.for_rows(rows)[1] if ensemble.anomaly else None
         return cls(rows, Probe.of(len(ensemble.samples), rows, sums))
 
-    def among(self, settled: Ensemble) -> NDArray[np.intp] | None:
-        """The positions in `rows` of the samples that turned out not to be empty.
-
-        None if empty samples changed the anomalies, for which other sums would then be needed.
-        """
-        kept = np.zeros(len(settled.samples), bool)
-        kept[settled.kept] = True
-        if settled.anomaly and not kept.all():
-            needed, gathered = settled.anomaly.for_rows(self.rows)[1], self.probe.sums
-            if needed.shape != gathered.shape:
-                return None
-            differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
-            if kept[differing].any() or np.isin(differing, settled.lone).any():
-                return None
-        return np.flatnonzero(kept[self.rows])
+    def serves(self, settled: Ensemble) -> bool:
+        """Whether the probe's sums still give the anomalies, now that empty samples are known."""
+        if not settled.anomaly or len(settled.kept) == len(settled.samples):
+            return True
+        needed, gathered = settled.anomaly.for_rows(self.rows)[1], self.probe.sums
+        if gathered is None or needed.shape != gathered.shape:
+            return False
+        differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
+        with_data = np.zeros(len(settled.samples), bool)
+        with_data[settled.kept] = with_data[settled.lone] = True
+        return not with_data[differing].any()
 
 
 def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:
@@ -98,7 +94,6 @@ def audit_separately(
 ) -> xr.Dataset:
     """An audit of `pairs` (None: all) among `count` samples, from a pass of its own."""
     sample = AuditedRows.of(ensemble, count, seed)
-    positions = np.searchsorted(ensemble.kept, sample.rows)
     if reserved() is None:
         need = audit_need(sketch.k, ensemble, sample)
         require(need, f"Auditing {len(sample.rows):,} samples", "check fewer pairs")
@@ -109,17 +104,7 @@ def audit_separately(
         if not AUDITED_ROWS.holds(column_bytes * ensemble.matrix.n_columns):
             checkpoints = Checkpoints(Location.of(stack.enter_context(scratch_folder())))
         entries = gather(ensemble.matrix, sample.probe, checkpoints)
-        slots = np.arange(len(sample.rows))
-        return _compare(
-            sketch,
-            ensemble,
-            sample,
-            slots,
-            entries,
-            lambda at: sketch.take(positions[at]),
-            pairs,
-            eps,
-        )
+        return _compare(sketch, ensemble, sample, entries, pairs=pairs, eps=eps)
 
 
 def audit_need(k: int, ensemble: Ensemble, sample: AuditedRows) -> Need:
@@ -144,11 +129,10 @@ def first_audit(
     `projected` has a row for each of the chosen samples that is not empty.
     """
     ensemble, n = sketch.ensemble(), sketch.n_samples
-    slots = sample.among(ensemble)
-    if slots is None or comb(len(slots), 2) < min(_LEAST_PAIRS, comb(n, 2)):
+    if not sample.serves(ensemble) or comb(len(projected), 2) < min(_LEAST_PAIRS, comb(n, 2)):
         logger.info("Auditing in a pass of its own, because of empty samples")
         return separate_first_audit(sketch)
-    return _compare(sketch, ensemble, sample, slots, gathered, projected.__getitem__, None, None)
+    return _compare(sketch, ensemble, sample, gathered, projected)
 
 
 def separate_first_audit(sketch: Sketch) -> xr.Dataset:
@@ -160,22 +144,26 @@ def _compare(
     sketch: Sketch,
     ensemble: Ensemble,
     sample: AuditedRows,
-    slots: NDArray[np.intp],
     entries: Sequence[Entry],
-    projected: Callable[[Array], Array],
-    pairs: int | None,
-    eps: float | None,
+    projected: Array | None = None,
+    pairs: int | None = None,
+    eps: float | None = None,
 ) -> xr.Dataset:
+    """The audit of the chosen samples that are not empty. Without `projected`, they are read."""
+    places = np.searchsorted(ensemble.kept, sample.rows)
+    slots = np.flatnonzero(ensemble.kept.take(places, mode="clip") == sample.rows)
     mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
     gathered = Gathered(entries, ensemble.matrix, mixing)
-    positions = np.searchsorted(ensemble.kept, sample.rows[slots])
-    distortion = Distortion(sketch, eps)
-    height = _height(sketch.k)
+    positions, distortion, height = places[slots], Distortion(sketch, eps), _height(sketch.k)
     groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
+
+    def rows_at(at: Array) -> Array:
+        return sketch.take(positions[at]) if projected is None else projected[at]
+
     for number, later in enumerate(groups):
-        b = projected(later)
+        b = rows_at(later)
         for earlier in groups[: number + 1]:
-            a = b if earlier is later else projected(earlier)
+            a = b if earlier is later else rows_at(earlier)
             wanted = np.less.outer(earlier, later)
             if pairs is not None:
                 wanted &= np.add.outer(earlier, later * (later - 1) // 2) < pairs

@@ -12,6 +12,7 @@ from ensketch.projection.verdict import percent
 from ensketch.sketch.model import Sketch
 
 MOST_LISTED = 1_000_000
+_LISTED = "i", "j", "true", "projected", "error"
 _BINS = 80
 
 
@@ -77,18 +78,10 @@ class Distortion:
                 "expected_violations": chance * measured,
                 "histogram": ("bin", self.histogram),
                 "expected_histogram": ("bin", shares * measured),
-                **{
-                    name: ("pair", values)
-                    for name, values in zip(
-                        ("i", "j", "true", "projected", "error"), columns, strict=True
-                    )
-                },
+                **{name: ("pair", each) for name, each in zip(_LISTED, columns, strict=True)},
             },
             {"bin": (self.edges[1:] + self.edges[:-1]) / 2},
-            {
-                "summary": self._summary(samples, rms),
-                "eps_requested": int(self.requested),
-            },
+            {"summary": self._summary(samples, rms), "eps_requested": int(self.requested)},
         )
 
     def _summary(self, samples: int, rms: float) -> str:

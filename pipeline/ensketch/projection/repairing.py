@@ -67,7 +67,7 @@ def _readable(array: ChunkedArray, row: int) -> bool:
 
 def _redo_chunks(sketch: Sketch, store: SketchStore, chunks: list[int]) -> None:
     """Project again just the tiles behind these chunks, cut as they were the first time."""
-    store.ledger.require_room([f"projection/c/{number}/zarr.json" for number in chunks])
+    store.ledger.require_room([f"projection/c/{n}/zarr.json" for n in chunks])  # through no link
     ensemble, height = sketch.ensemble(), sketch.facts.chunk_rows
     matrix, design = ensemble.matrix, sketch.design(ensemble)
     needed = np.concatenate([ensemble.kept[n * height : (n + 1) * height] for n in chunks])

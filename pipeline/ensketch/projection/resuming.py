@@ -35,13 +35,13 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
     recipe = Recipe.of(plan.request, plan.ensemble)
     recipe = replace(recipe, stamps=plan.ensemble.stamps(), format=FORMAT_VERSION)
     with SketchStore(place).claimed() as store:
+        if store.whole and not overwrite and (sketch := _existing(plan, audit, store, recipe)):
+            return sketch
         note = store.notes.read("recipe")
         started = Recipe.parse(json.dumps(note)) if note else None
         if started and started.format == 1:
             store.ledger.enter_format_1()
         if not overwrite:
-            if store.whole and (sketch := _existing(plan, audit, store, recipe)):
-                return sketch
             plan, recipe = _continued(plan, recipe, started, store)
         _require_room(plan.ensemble, store)
         # Data that gives no sign of its changes is never taken to be the same.

@@ -74,7 +74,7 @@ def encode_sketch(sketch: Sketch) -> Files:
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
         for name, array in sketch.arrays.items()
     }
-    return groups.encode({"": root, "order": sketch.order, **fields}, large)
+    return groups.as_files({"": root, "order": sketch.order, **fields}, large)
 
 
 def _stored(sketch: Sketch) -> dict[str, SketchArray]:
@@ -102,17 +102,17 @@ def recorded(store: SketchStore) -> tuple[Recipe, Facts]:
 def read_sketch(store: SketchStore) -> Sketch:
     """The sketch in a store, without a look at the large arrays' chunks."""
     files = store.read()
-    labels = groups.decode(files, without=tuple(ARRAYS))
+    labels = groups.as_dataset(files, without=tuple(ARRAYS))
     recipe, proofs = Recipe.parse(labels.attrs["recipe"]), json.loads(labels.attrs["facts"])
     arrays = {name: store.array(files, name) for name in ARRAYS if f"{name}/zarr.json" in files}
     for name, checksums in proofs.get("chunks", {}).items():
         arrays[name] = replace(arrays[name], checksums=np.array(checksums, np.uint32))
-    fields = (groups.decode(files, f"field_{n}") for n in range(len(recipe.options.var)))
+    fields = (groups.as_dataset(files, f"field_{n}") for n in range(len(recipe.options.var)))
     sketch = Sketch(
         recipe=recipe,
         facts=Facts.parse(labels.attrs["facts"]),
         labels=labels.drop_attrs(deep=False),
-        order=groups.decode(files, "order"),
+        order=groups.as_dataset(files, "order"),
         fields=tuple(map(Field.from_dataset, fields)),
         arrays=arrays,
     )

@@ -196,10 +196,10 @@ class Sketch(Preparation, Table):
         return format_1.reworded(result) if format_1.made(self.facts) else result
 
     def earlier(self, name: str) -> xr.Dataset | None:
-        """The result that saving one of this name would replace, if there is a sound one."""
+        """The result that saving one of this name would replace; None if none is sound."""
         with suppress(InputError):
-            return self.saved.load(name) if self.saved else self.load(name)
-        return self.recent.get(name)
+            return self.load(name)
+        return None
 
     def rows(self) -> list[tuple[str, str]]:
         found, size = self.facts.findings, self.n_samples * self.k * self.dtype.itemsize
