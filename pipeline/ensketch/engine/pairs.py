@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from operator import add
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,7 @@ from ensketch.engine.scheduler import on_driver
 from ensketch.engine.sweep import sweep
 from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.sums import add_sums
-from ensketch_storage.checkpoints import Checkpoint, Checkpoints, Entry
+from ensketch_storage.checkpoints import Checkpoint, Checkpoints, Entry, Key
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -81,11 +80,12 @@ class Gatherer:
 
     def leave(self, checkpoint: Checkpoint) -> None:
         variable, ends = self.strip.place
+        box = [end for pair in ends for end in pair]
         parts = (_ROWS, self.probe.slots[self.chosen], self.rows), (_SUMS, self.terms, self.sums)
         for label, rows, values in parts:
             for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
                 part = values[:, left : left + self.probe.segment]
-                key = label, variable, left, part.shape[1], *chain.from_iterable(ends)
+                key: Key = label, variable, left, part.shape[1], *box
                 put_rows(checkpoint, key, HEIGHT, rows, part)
 
 
@@ -109,7 +109,7 @@ def _demand(probe: Probe) -> Demand:
 def gather(matrix: Matrix, probe: Probe, checkpoints: Checkpoints) -> list[Entry]:
     """A pass that does nothing but gather."""
     kernel = partial(_gather, checkpoints)
-    return sweep("read-audit", matrix, kernel, add, _demand(probe), probe)[0]
+    return list(sweep("read-audit", matrix, kernel, add, _demand(probe), probe)[0])
 
 
 def _gather(checkpoints: Checkpoints, scan: Scan) -> list[Entry]:
@@ -123,7 +123,9 @@ def _gather(checkpoints: Checkpoints, scan: Scan) -> list[Entry]:
 
 
 @dataclass(frozen=True)
-class _Segment:
+class Segment:
+    """Some columns of the chosen samples, and of the sums that their anomalies need."""
+
     rows: PartialSums
     sums: PartialSums
     weights: NDArray[np.float64]
@@ -147,7 +149,7 @@ class Gathered:
             for (left, width), own in sorted(segments.items()):
                 parts = ([each for each in own if each.key[0] == name] for name in (_ROWS, _SUMS))
                 rows, sums = (PartialSums.of(part, HEIGHT, width) for part in parts)
-                self.segments.append(_Segment(rows, sums, weights[left : left + width]))
+                self.segments.append(Segment(rows, sums, weights[left : left + width]))
 
     def distances(self, first: Array, second: Array) -> Array:
         """Squared distances between two ascending sets of slots."""
@@ -163,7 +165,7 @@ class Gathered:
 
 
 def _distances(
-    sides: list[Array], mixings: "list[csr_array]", dtype: DType, segments: list[_Segment]
+    sides: list[Array], mixings: "list[csr_array]", dtype: DType, segments: list[Segment]
 ) -> Array:
     total = np.zeros((len(sides[0]), len(sides[-1])))
     for segment in segments:

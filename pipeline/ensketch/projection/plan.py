@@ -1,4 +1,4 @@
-"""The Plan: what a projection will do and cost, worked out from metadata alone."""
+"""The Plan: what a projection will do and cost, worked out without a pass over the data."""
 
 from dataclasses import dataclass, replace
 
@@ -131,7 +131,7 @@ def plan(
     workers: int | None = None,
     memory: Memory = None,
 ) -> Plan:
-    """Work out what `project` would do with these arguments, without reading the values.
+    """Work out what `project` would do with these arguments, without a pass over the data.
 
     Parameters
     ----------
