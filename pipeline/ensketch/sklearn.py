@@ -130,7 +130,7 @@ class BCM(_Transformer):
     Attributes
     ----------
     components_, mean_, intercept_
-        Before inhibition and σ, the neurons get (X − mean_) @ components_.T + intercept_.
+        Before inhibition and σ, the neurons get `(X − mean_) @ components_.T + intercept_`.
     result_
         The Dataset of `ensketch.bcm`.
     """
