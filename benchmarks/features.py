@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from functools import partial
 from math import comb
@@ -75,15 +74,10 @@ CLASSES = {
 
 def best_times(function, cases, runs=3, patience=2.5):
     """Seconds for each case in turn. The first is small, so no later one pays for imports."""
-    best = []
-    for case in cases:
-        times = []
-        while len(times) < runs and (sum(times) < patience or (not best and len(times) < 2)):
-            start = time.perf_counter()
-            function(*case)
-            times.append(time.perf_counter() - start)
-        best.append(min(times))
-    return best
+    return [
+        harness.best_of(function, case, runs, patience, least=1 if number else 2).seconds
+        for number, case in enumerate(cases)
+    ]
 
 
 def alone(function, cases):

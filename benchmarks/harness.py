@@ -42,17 +42,22 @@ def measure(function, *arguments, runs=3, patience=10.0, setting=None, warm_up=(
 
 
 def _timed(function, arguments, runs, patience, setting, warm_up):
-    taken, peak = [], 0
     with ExitStack() as stack:
         if setting:
             arguments = stack.enter_context(setting(arguments[0])), *arguments[1:]
         if warm_up:
             function(*warm_up)
-        while len(taken) < runs and sum(taken) < patience:
-            start = time.perf_counter()
-            result = function(*arguments)
-            taken.append(time.perf_counter() - start)
-            peak = peak or _peak()
+        return best_of(function, arguments, runs, patience)
+
+
+def best_of(function, arguments, runs, patience, least=1):
+    """The quickest of `runs` calls in this process, or of `least` once `patience` is up."""
+    taken, peak = [], 0
+    while len(taken) < runs and (sum(taken) < patience or len(taken) < least):
+        start = time.perf_counter()
+        result = function(*arguments)
+        taken.append(time.perf_counter() - start)
+        peak = peak or _peak()
     return Measured(min(taken), peak, result)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from ensketch.aliases import PathLike
 from ensketch.kernels.planted import planted
 from ensketch_storage.errors import InputError
 
@@ -16,12 +17,29 @@ _LAT, _LON = np.linspace(25, 72, 48), np.linspace(-70, 48.75, 96)
 _KELVIN = 3.0  # for one unit of the planted values
 
 
-def write_example(folder: str | os.PathLike[str]) -> xr.Dataset:
+def write_example(folder: PathLike) -> xr.Dataset:
     """Write demo_r1.nc to demo_r10.nc (66 MB): 30 years of monthly `tas`, with three regimes.
 
-    The regimes hide beneath a seasonal cycle and much stronger noise. Returns the truth:
-    `label(member, time)` and `patterns(regime, lat, lon)`, with the paths in `attrs["files"]`.
-    Files from an earlier call are kept, and any other file of these names is refused.
+    The regimes hide beneath a seasonal cycle and much stronger noise.
+
+    Parameters
+    ----------
+    folder
+        Where to write. Files from an earlier call are kept, and any other file of these names is
+        refused.
+
+    Returns
+    -------
+    xarray.Dataset
+        The truth: `label(member, time)` and `patterns(regime, lat, lon)`, with the paths of the
+        files in `attrs["files"]`.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     es.write_example(folder)["label"].shape
+    (10, 360)
     """
     home = Path(folder).expanduser()
     members = [f"r{number + 1}" for number in range(_MEMBERS)]

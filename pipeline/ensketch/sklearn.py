@@ -7,8 +7,9 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ensketch.analyses.bcm import bcm
@@ -16,6 +17,7 @@ from ensketch.analyses.bcm.options import Optimizer, Sigma
 from ensketch.analyses.bcm.work import apply_bcm, trained_neurons
 from ensketch.engine.operator import Operator
 from ensketch.engine.plain_projection import project_array, project_lazily
+from ensketch.engine.rows import Rows
 from ensketch.engine.scheduler import on_driver
 from ensketch.kernels.bounds import default_dim
 from ensketch.kernels.operators import EXACT
@@ -24,12 +26,14 @@ from ensketch_storage.errors import InputError
 
 __all__ = ["BCM", "RandomProjection"]
 
+RandomState = int | np.random.RandomState | None
+
 _FLOATS = [np.float64, np.float32]
 
 
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _validated(self, x: Any, reset: bool, finite: bool = True, least: int = 1) -> Any:
-        """As floats. Of a Dask array only the shape is looked at."""
+        """x as an array of floats: NumPy, CSR or Dask. Of the last only the shape is checked."""
         if not reset:
             check_is_fitted(self)
         x = x.data if isinstance(x, xr.DataArray) else x
@@ -70,6 +74,12 @@ class RandomProjection(_Transformer):
         k.
     operator_
         R: `operator_.matrix()` is a lazy features × k Dask array.
+
+    Examples
+    --------
+    >>> from ensketch.sklearn import RandomProjection
+    >>> RandomProjection(16, random_state=0).fit_transform(np.eye(200)).shape
+    (200, 16)
     """
 
     def __init__(
@@ -78,20 +88,23 @@ class RandomProjection(_Transformer):
         *,
         eps: float = 0.1,
         kind: str = "fourier",
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_components = n_components
         self.eps = eps
         self.kind = kind
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Choose R for the shape of X, and return the transformer."""
         return self._fit_shape(*self._validated(X, reset=True).shape)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: ArrayLike) -> Rows:
+        """X·R, samples × k."""
         return self._project(self._validated(X, reset=False, finite=False))
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: ArrayLike, y: object = None) -> Rows:
+        """`fit` and `transform`, in one pass over X."""
         x = self._validated(X, reset=True, finite=False)  # the projection itself finds a NaN
         return self._fit_shape(*x.shape)._project(x)
 
@@ -108,13 +121,13 @@ class RandomProjection(_Transformer):
         self.n_components_ = self._n_features_out = self.operator_.k
         return self
 
-    def _project(self, x: Any) -> Any:
+    def _project(self, x: Rows) -> Rows:
         if isinstance(x, da.Array):
             return project_lazily(self.operator_, x)
         with on_driver():
             return project_array(self.operator_, x)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -124,8 +137,15 @@ class RandomProjection(_Transformer):
 class BCM(_Transformer):
     """`ensketch.bcm` for independent samples: `transform` gives the neurons' responses.
 
-    The parameters are those of `ensketch.bcm`, with `random_state` for `seed`. Nothing is held
-    out by default, since in scikit-learn that is cross-validation's job.
+    Parameters
+    ----------
+    n_neurons, eta, sigma, bias, optimizer, n_axes, raw, tolerance, max_passes
+        As in `ensketch.bcm`.
+    holdout
+        Keep 30% of the samples from training. In scikit-learn that is usually cross-validation's
+        job.
+    random_state
+        A whole number is the `seed` of `ensketch.bcm`.
 
     Attributes
     ----------
@@ -133,6 +153,12 @@ class BCM(_Transformer):
         Before inhibition and σ, the neurons get `(X − mean_) @ components_.T + intercept_`.
     result_
         The Dataset of `ensketch.bcm`.
+
+    Examples
+    --------
+    >>> from ensketch.sklearn import BCM
+    >>> BCM(n_neurons=1, random_state=0).fit_transform(es.lorenz63(200)).shape
+    (200, 1)
     """
 
     def __init__(
@@ -148,7 +174,7 @@ class BCM(_Transformer):
         holdout: bool = False,
         tolerance: float | None = None,
         max_passes: int = 1000,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_neurons = n_neurons
         self.eta = eta
@@ -162,7 +188,8 @@ class BCM(_Transformer):
         self.max_passes = max_passes
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Train the neurons on the rows of X, and return the transformer."""
         x = self._validated(X, reset=True, least=2)
         if isinstance(x, da.Array):  # or the rows and columns with a NaN would be dropped
             x = _finite(x).compute_chunk_sizes() if np.isnan(x.shape[0]) else _finite(x)
@@ -174,21 +201,30 @@ class BCM(_Transformer):
         self._n_features_out = len(self.components_)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: ArrayLike) -> Rows:
+        """The responses, samples × neurons."""
         x = self._validated(X, reset=False)
         if not isinstance(x, da.Array):
             return apply_bcm(self.result_, x).values
         rows = _finite(x.rechunk({1: -1}))
         chunks = rows.chunks[0], (self._n_features_out,)
         respond = trained_neurons(self.result_).respond
-        return rows.map_blocks(respond, chunks=chunks, meta=np.empty((0, 0)), token="bcm-responses")
+        meta = np.empty((0, 0))
+        responses: da.Array = rows.map_blocks(
+            respond, chunks=chunks, meta=meta, token="bcm-responses"
+        )
+        return responses
 
 
-def _finite(x: da.Array) -> Any:
-    return x.map_blocks(partial(check_array, ensure_min_samples=0), meta=x._meta)
+def _finite(x: da.Array) -> da.Array:
+    """The same array, which raises when a block with a missing value is computed."""
+    checked: da.Array = x.map_blocks(
+        partial(check_array, ensure_min_samples=0), meta=np.empty((0, 0), x.dtype)
+    )
+    return checked
 
 
-def _seed(random_state: Any) -> int:
+def _seed(random_state: RandomState) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from ensketch.analyses.dimension.pair_counts import count_pairs, squared_distances
+from ensketch.analyses.dimension.pair_counts import count_pairs, rough_squared_distances
 
 
 @given(
@@ -18,7 +18,7 @@ def test_distances_keep_their_digits_in_tight_clusters(seed, clusters, closeness
     rng = np.random.default_rng(seed)
     centres = rng.standard_normal((clusters, 50))[rng.integers(clusters, size=300)]
     rows = (offset + centres + closeness * rng.standard_normal((300, 50))).astype(dtype)
-    found = squared_distances(rows[:200], rows[100:], 1.0)
+    found = rough_squared_distances(rows[:200], rows[100:], 1.0)
     np.testing.assert_allclose(found, cdist(rows[:200], rows[100:], "sqeuclidean"), rtol=3e-4)
 
 

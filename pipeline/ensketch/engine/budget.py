@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,12 +14,14 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from ensketch import checks
 from ensketch.aliases import Memory
 from ensketch.engine.scheduler import active_client, enclosing_worker
 from ensketch_clusters.job_memory import job_memory
 from ensketch_storage.errors import InputError
 
 _IDLE_WORKER = 170_000_000  # a worker process with NumPy, SciPy and Zarr imported
+_USABLE = 0.75  # of a machine's free memory, or of a worker's limit: Dask pauses one at 80%
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,14 @@ class Budget:
 
     @property
     def fewest_threads(self) -> int:
-        """A cluster's threads are not ours to idle."""
+        """The fewest tasks that run at once: 1 here, but all on a cluster, which we cannot slow."""
         return self.threads if self.remote else 1
 
 
 @contextmanager
 def limits(workers: int | None = None, memory: Memory = None) -> Iterator[None]:
     """Bound everything computed inside the block. None keeps the enclosing bound."""
-    if workers is not None and (not isinstance(workers, Integral) or workers < 1):
-        raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    workers = None if workers is None else checks.whole_number("workers", workers, 1)
     outer = _in_force()
     token = _limits.set(
         _Limits(workers or outer.workers, _bytes(memory) or outer.memory, outer.reserved)
@@ -101,14 +101,14 @@ def return_freed_memory() -> None:
 
 
 def scratch_folder() -> TemporaryDirectory[str]:
-    """For work too large for memory. A cluster's nodes share the working folder, not /tmp."""
+    """A folder for work too large for memory: on a cluster, within the shared working folder."""
     return TemporaryDirectory(
         prefix=".ensketch-scratch-", dir=Path.cwd() if active_client() else None
     )
 
 
 def local_threads() -> int:
-    """A call from inside a Dask task has that task's one thread, unless it asks for more."""
+    """How many threads this process may use: `workers`, else its cores, or 1 within a Dask task."""
     usual = 1 if enclosing_worker() else dask.config.get("num_workers", None) or CPU_COUNT
     return _in_force().workers or usual
 
@@ -127,13 +127,12 @@ def budget() -> Budget:
         most, worker = job_memory(), enclosing_worker()
         if worker and worker.memory_manager.memory_limit:
             most = min(most, worker.memory_manager.memory_limit)
-        spare = int(min(psutil.virtual_memory().available, most - held) * 3 / 4)
+        spare = int(min(psutil.virtual_memory().available, most - held) * _USABLE)
         return Budget(local_threads(), memory or held + spare, held, remote=bool(client))
     threads = sum(worker["nthreads"] for worker in workers)
     whole_machine = psutil.virtual_memory().total
-    # Dask spills from 60% of a worker's limit and pauses it at 80%.
     per_thread = min(
-        (0.75 * (worker["memory_limit"] or whole_machine) - _IDLE_WORKER) / worker["nthreads"]
+        (_USABLE * (worker["memory_limit"] or whole_machine) - _IDLE_WORKER) / worker["nthreads"]
         for worker in workers
     )
     held += _IDLE_WORKER * len(workers)

@@ -1,22 +1,29 @@
 """Stored rows, and R, as Dask arrays."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import numpy as np
 from dask.task_spec import DataNode, Task
-from numpy.typing import NDArray
+from dask.typing import Key
+from numpy.typing import DTypeLike
 
+from ensketch.array_types import Array
 from ensketch.kernels.operators import Kernel
 from ensketch_storage.chunked import ChunkedArray, as_index
 from ensketch_storage.objects import MemoryArray
 from ensketch_storage.reading import Reading
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 _OPERATOR_CHUNK_VALUES = 2_000_000
 
 
-def read_rows(array: ChunkedArray, rows: Any) -> NDArray[Any]:
+def read_rows(array: ChunkedArray, rows: Sequence[int] | Array) -> Array:
+    """These rows of a stored matrix, read now."""
     out = np.empty((len(rows), array.shape[1]), array.dtype)
     index = rows if isinstance(rows, range) else as_index(np.asarray(rows))
     with Reading() as reading:
@@ -24,8 +31,10 @@ def read_rows(array: ChunkedArray, rows: Any) -> NDArray[Any]:
     return out
 
 
-def lazy_rows(array: ChunkedArray, height: int) -> Any:
-    def node(key: Any, rows: range) -> Any:
+def lazy_rows(array: ChunkedArray, height: int) -> "da.Array":
+    """A stored matrix as a Dask array, with `height` rows in a block."""
+
+    def node(key: Key, rows: range) -> object:
         if isinstance(array, MemoryArray):
             return DataNode(key, array.values[rows.start : rows.stop])
         return Task(key, partial(read_rows, array, rows))
@@ -33,8 +42,10 @@ def lazy_rows(array: ChunkedArray, height: int) -> Any:
     return _by_rows("read-sketch", array.shape, height, array.dtype, node)
 
 
-def lazy_operator(kernel: Kernel, d: int) -> Any:
-    def node(key: Any, rows: range) -> Any:
+def lazy_operator(kernel: Kernel, d: int) -> "da.Array":
+    """R for d features as a Dask array, whose blocks are regenerated when they are used."""
+
+    def node(key: Key, rows: range) -> object:
         return Task(key, kernel.rows, rows.start, rows.stop)
 
     return _by_rows(
@@ -42,7 +53,13 @@ def lazy_operator(kernel: Kernel, d: int) -> Any:
     )
 
 
-def _by_rows(name: str, shape: tuple[int, ...], height: int, dtype: Any, node: Any) -> Any:
+def _by_rows(
+    name: str,
+    shape: tuple[int, ...],
+    height: int,
+    dtype: DTypeLike,
+    node: Callable[[Key, range], object],
+) -> "da.Array":
     import dask.array
 
     layer = f"{name}-{uuid4().hex}"

@@ -16,7 +16,16 @@ _MARGIN, _DRIFT = 1.03, 15_000_000  # the next try starts from a process of anot
 
 
 class TooLargeError(InputError):
-    """The job cannot be done within the memory budget."""
+    """The job cannot be done within the memory budget. Its message names one that is enough.
+
+    Examples
+    --------
+    >>> try:
+    ...     es.project(np.eye(50), k=8, memory="1MB")
+    ... except es.TooLargeError as refusal:
+    ...     "needs at least" in str(refusal)
+    True
+    """
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,7 @@ WHOLE_SOURCE = Share(1 / 6, 96e6)  # in float64
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
 CHANNEL_MAPS = Share(1 / 12, 256e6)
 TASK_ROWS = Share(1 / 2)  # those that all running tasks work on
+PANEL_TASK_BYTES = 24_000_000  # for each task that counts pairs, even where that share is less
 SEARCH_VECTORS = Share(1 / 2)  # else a few long rows are held whole, which takes less
 PANELS = Share(1 / 6, 450e6, least=32e6)
 LAGGED_ROWS = Share(1 / 4, 256e6)

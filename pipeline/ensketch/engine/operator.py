@@ -42,8 +42,7 @@ class Operator:
 
     def matrix(self) -> "da.Array":
         """R as a lazy d × k Dask array of float64."""
-        matrix: da.Array = lazy_operator(self.kernel, self.d)
-        return matrix
+        return lazy_operator(self.kernel, self.d)
 
     def witness(self) -> list[float]:
         """A few numbers that depend on all entries of R's first and last rows."""

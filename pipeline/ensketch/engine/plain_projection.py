@@ -1,13 +1,13 @@
 """X·R for a plain matrix in which every value counts: no masks, weights or fill values."""
 
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.budget import local_threads
 from ensketch.engine.operator import Operator
 from ensketch.engine.runtime import map_tasks
@@ -17,8 +17,8 @@ from ensketch_storage.errors import InputError
 _COPY_VALUES = 4_000_000
 
 
-def project_array(operator: Operator, x: Any) -> NDArray[Any]:
-    """A NumPy or CSR array of floats, with a band of rows for each thread."""
+def project_array(operator: Operator, x: Array | scipy.sparse.csr_array) -> Array:
+    """x·R for a NumPy or CSR array of floats. Each thread takes a band of rows."""
     out = np.zeros((x.shape[0], operator.k), x.dtype)
     height = -(-len(out) // local_threads())
 
@@ -30,7 +30,7 @@ def project_array(operator: Operator, x: Any) -> NDArray[Any]:
 
 
 def project_lazily(operator: Operator, x: da.Array) -> da.Array:
-    """Each block gives its share of its rows' product, and the shares are summed."""
+    """x·R as a Dask array. Each block gives a share of its rows' product, and those are summed."""
     if x.numblocks[1] > 1 and max(x.chunks[1]) < operator.k:  # or a share would outgrow its block
         x = x.rechunk({1: max(x.chunks[1]) * -(-operator.k // max(x.chunks[1]))})
     starts = da.from_array(np.cumsum([0, *x.chunks[1][:-1]]), 1)
@@ -48,17 +48,18 @@ def project_lazily(operator: Operator, x: da.Array) -> da.Array:
     return product
 
 
-def _share(operator: Operator, block: Any, start: NDArray[np.int64]) -> NDArray[Any]:
+def _share(operator: Operator, block: Array, start: NDArray[np.int64]) -> Array:
     out = np.zeros((block.shape[0], operator.k), block.dtype)
     if len(out):
         _add(operator, np.ma.filled(block, np.nan), int(start[0]), out)
     return out[:, None]
 
 
-def _add(operator: Operator, x: Any, start: int, out: NDArray[Any]) -> None:
-    sparse = scipy.sparse.issparse(x)
+def _add(operator: Operator, x: Array | scipy.sparse.csr_array, start: int, out: Array) -> None:
     with np.errstate(invalid="ignore", over="ignore"):
-        if isinstance(operator.kernel, Fourier) and not sparse:  # it leaves its input alone
+        if isinstance(operator.kernel, Fourier) and isinstance(
+            x, np.ndarray
+        ):  # it leaves its input alone
             operator.kernel.bind(start, np.ones(x.shape[1], out.dtype))(x, out)
         else:
             width = min(x.shape[1], max(operator.k, _COPY_VALUES // len(out)))
@@ -68,6 +69,9 @@ def _add(operator: Operator, x: Any, start: int, out: NDArray[Any]) -> None:
                 add = operator.kernel.bind(start + left, np.ones(strip.shape[1], out.dtype))
                 for top in range(0, len(out), height):
                     tile = strip[top : top + height]
-                    add(tile.toarray() if sparse else tile.copy(), out[top : top + height])
+                    add(
+                        tile.copy() if isinstance(tile, np.ndarray) else tile.toarray(),
+                        out[top : top + height],
+                    )
     if not np.isfinite([out.min(), out.max()]).all():
         raise InputError("Input X contains NaN, infinity or values too large for its dtype.")

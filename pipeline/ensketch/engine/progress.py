@@ -3,16 +3,21 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from html import escape
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _QUIET_SECONDS = 1.0
 _LOG_EVERY_SECONDS = 30.0
 _REDRAW_SECONDS = 0.1
+
+Advance = Callable[[int], None]
 
 _shown: ContextVar[bool | None] = ContextVar("progress", default=None)
 
@@ -36,7 +41,7 @@ def format_size(size: float) -> str:
 
 
 @contextmanager
-def meter(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def meter(label: str, total: int) -> Iterator[Advance]:
     """Yield a function to call with the bytes just finished. A total of zero shows nothing."""
 
     def status(done: int, seconds: float) -> str:
@@ -45,46 +50,40 @@ def meter(label: str, total: int) -> Iterator[Callable[[int], None]]:
         return f"{format_size(done)} of {format_size(total)}, {format_size(rate)}/s, {left} left"
 
     quiet = 0 if _shown.get() else _QUIET_SECONDS
-    with closing(_Meter(label, total, status, quiet)) as state:
-        yield state.advance if total else lambda size: None
+    with _advancing(label, total, status, quiet) as advance:
+        yield advance if total else lambda size: None
 
 
-@contextmanager
-def counter(label: str, unit: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def counter(label: str, unit: str, total: int | None = None) -> AbstractContextManager[Advance]:
     """Like `meter`, for tasks or passes. These may be many and brief, so short work stays quiet."""
 
     def status(done: int, seconds: float) -> str:
         of = f" of {total:,}" if total else ""
         return f"{done:,}{of} {unit} in {timedelta(seconds=round(seconds))}"
 
-    with closing(_Meter(label, total, status, _QUIET_SECONDS)) as state:
-        yield state.advance
+    return _advancing(label, total, status, _QUIET_SECONDS)
 
 
-class _Meter:
-    def __init__(
-        self, label: str, total: int | None, status: Callable[[int, float], str], quiet: float
-    ) -> None:
-        self.label, self.total, self.status, self.quiet = label, total, status, quiet
-        self.shown, self.start, self.done = _shown.get(), time.monotonic(), 0
-        self.drawn = self.start
-        self.display: _Display | None = None
+@contextmanager
+def _advancing(
+    label: str, total: int | None, status: Callable[[int, float], str], quiet: float
+) -> Iterator[Advance]:
+    """The display opens at the first advance after `quiet` seconds."""
+    shown, start, done = _shown.get(), time.monotonic(), 0
+    display, drawn = None, start - _REDRAW_SECONDS
 
-    def advance(self, amount: int) -> None:
-        self.done += amount
-        now = time.monotonic()
-        if self.shown is False or now - self.start < self.quiet:
+    def advance(amount: int) -> None:
+        nonlocal done, display, drawn
+        done, now = done + amount, time.monotonic()
+        if shown is False or now - start < quiet:
             return
-        if self.display is None:
-            self.display = _display(self.label, self.total, bool(self.shown))
-            self.drawn -= _REDRAW_SECONDS
-        if now - self.drawn >= self.display.interval or (amount and self.done == self.total):
-            self.display.draw(self.done, self.status(self.done, now - self.start))
-            self.drawn = now
+        display = display or stack.enter_context(closing(_display(label, total, bool(shown))))
+        if now - drawn >= display.interval or (amount and done == total):
+            display.draw(done, status(done, now - start))
+            drawn = now
 
-    def close(self) -> None:
-        if self.display:
-            self.display.close()
+    with ExitStack() as stack:
+        yield advance
 
 
 class _Display(Protocol):
@@ -107,7 +106,7 @@ def _display(label: str, total: int | None, logged: bool) -> _Display:
 class _TerminalBar:
     interval = _REDRAW_SECONDS
 
-    def __init__(self, label: str, total: int | None, console: Any) -> None:
+    def __init__(self, label: str, total: int | None, console: "Console") -> None:
         from rich.progress import BarColumn, Progress
 
         columns = "{task.description}", BarColumn(), "{task.fields[status]}"

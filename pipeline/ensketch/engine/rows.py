@@ -1,15 +1,18 @@
 """Passes over blocks of rows. The same function serves an array in memory and one that is not."""
 
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
-from typing import Any, TypeVar
+from typing import TypeVar
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from dask.core import flatten
+from dask.typing import Key
 
 from ensketch.array_types import Array
 from ensketch.engine.budget import limits, local_threads
@@ -22,8 +25,9 @@ from ensketch.engine.memory import (
     Share,
     tasks_that_fit,
 )
+from ensketch.engine.progress import format_size
 from ensketch.engine.projection import CHUNK_BYTES
-from ensketch.engine.runtime import Needs, compute, map_tasks, reduce_tasks
+from ensketch.engine.runtime import Graph, Needs, compute, map_tasks, reduce_tasks
 from ensketch.engine.scheduler import active_client, on_driver
 from ensketch.engine.threads import own_threads
 from ensketch_storage.chunked import ChunkedArray
@@ -37,6 +41,8 @@ _SLAB_VALUES = 2_000_000
 _TASK_BYTES, _TASK_ROWS = 64_000_000, 2000
 _READ_BYTES = 2_000_000
 
+log = logging.getLogger(__name__)
+
 
 def rows_need(n: int, k: int, itemsize: int) -> Need:
     """For a pass over n × k: a task's blocks, and a slab of them as it is and in float64."""
@@ -47,9 +53,14 @@ def rows_need(n: int, k: int, itemsize: int) -> Need:
 
 
 def held(matrix: Rows, share: Share = HELD_ROWS) -> Rows:
-    """Rows of a sketch as a NumPy array if they are few, so that later passes need no scheduler."""
+    """The rows in memory if they fit the share, and otherwise as they are, to be streamed."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
     with on_driver():  # so that the budget is this process's too
-        return loaded(matrix) if share.holds(matrix.nbytes) else matrix
+        fits = share.holds(matrix.nbytes)
+    how = "held in memory" if fits else "streamed on each pass"
+    log.info("%d rows (%s) are %s", matrix.shape[0], format_size(matrix.nbytes), how)
+    return loaded(matrix) if fits else matrix
 
 
 def loaded(matrix: Rows) -> Array:
@@ -72,7 +83,8 @@ def map_rows(name: str, function: Callable[[Array], T], matrix: Rows) -> list[T]
     """`function` of consecutive blocks of rows."""
     if isinstance(matrix, np.ndarray):
         return list(_over_slabs(function, matrix))
-    return map_tasks(name, function, _needs(matrix))
+    keys, graph = _blocks(matrix)
+    return map_tasks(name, function, [Needs(_side_by_side, row, [graph]) for row in keys])
 
 
 def add_up(
@@ -80,12 +92,12 @@ def add_up(
     function: Callable[[Array], T],
     matrix: Rows | ChunkedArray,
     rows: Array | None = None,
-    combine: Callable[[Any, Any], T] = add,
+    combine: Callable[[T, T], T] = add,
 ) -> T:
     """The sum of `function` over blocks of the rows marked in `rows`, in their order."""
     if isinstance(matrix, np.ndarray):
         return reduce(combine, _over_slabs(function, matrix, rows))
-    items: list[Any]
+    items: Sequence[object]
     if isinstance(matrix, da.Array):
         items = _grouped(matrix if rows is None else _selected_lazily(matrix, rows))
         task = rows_need(matrix.shape[0], matrix.shape[1], matrix.dtype.itemsize).per_task
@@ -93,8 +105,7 @@ def add_up(
     else:
         items, summed, threads = _stored_bands(matrix), _sum_over, local_threads()
     with limits(workers=threads):
-        total: T = reduce_tasks(name, partial(summed, function, combine), items, combine)
-    return total
+        return reduce_tasks(name, partial(summed, function, combine), items, combine)
 
 
 def _stored_bands(matrix: ChunkedArray) -> list["_Stored"]:
@@ -150,25 +161,23 @@ class _Stored:
                 yield buffer[: len(rows)]
 
 
-def _needs(matrix: da.Array) -> list[Needs]:
+def _blocks(matrix: da.Array) -> tuple[list[list[Key]], Graph]:
+    """The keys of the blocks, band of rows by band of rows, and the graph that computes them."""
     tallest = max(1, 4 * _TASK_BYTES // (matrix.shape[1] * matrix.dtype.itemsize))
     if matrix.numblocks[1] > 1 and max(matrix.chunks[0]) > tallest:
         matrix = matrix.rechunk({0: tallest // 4})
-    keys: list[Any] = matrix.__dask_keys__()
-    graph = dict(matrix.__dask_optimize__(matrix.__dask_graph__(), keys))
-    return [Needs(_side_by_side, row, [graph]) for row in keys]
+    keys = matrix.__dask_keys__()
+    graph = matrix.__dask_optimize__(matrix.__dask_graph__(), keys)
+    return [list(flatten([band])) for band in keys], dict(graph)
 
 
 def _grouped(matrix: da.Array) -> list[Needs]:
     """Short blocks share a task, since its argument and its sum are as wide as they are."""
-    bands, width = _needs(matrix), matrix.numblocks[1]
+    (keys, graph), build = _blocks(matrix), partial(_bands, matrix.numblocks[1])
     rows = min(_TASK_ROWS, _TASK_BYTES // (matrix.shape[1] * matrix.dtype.itemsize))
     step = max(1, rows // max(1, *matrix.chunks[0]))
-    groups = (bands[start : start + step] for start in range(0, len(bands), step))
-    return [
-        Needs(partial(_bands, width), [key for band in own for key in band.keys], own[0].graphs)
-        for own in groups
-    ]
+    groups = (keys[start : start + step] for start in range(0, len(keys), step))
+    return [Needs(build, list(flatten(group)), [graph]) for group in groups]
 
 
 def _bands(width: int, blocks: list[Array]) -> list[Array]:
@@ -190,8 +199,8 @@ def _selected_lazily(matrix: da.Array, rows: Array) -> da.Array:
     marks = [rows[start:end] for start, end in pairwise(np.cumsum([0, *matrix.chunks[0]]))]
     counts = tuple(int(mark.sum()) for mark in marks)
     lazy_marks = da.from_array(rows[:, None], chunks=(matrix.chunks[0], 1), name=False)
-    chunks = (counts, matrix.chunks[1])
-    chosen: da.Array = da.map_blocks(_marked, matrix, lazy_marks, chunks=chunks, meta=matrix._meta)
+    chunks, meta = (counts, matrix.chunks[1]), np.empty((0, 0), matrix.dtype)
+    chosen: da.Array = da.map_blocks(_marked, matrix, lazy_marks, chunks=chunks, meta=meta)
     occupied: da.Array = chosen.blocks[np.flatnonzero(counts)]
     return occupied
 
@@ -216,6 +225,7 @@ def derived(name: str, function: Callable[[Array], Array], matrix: Rows) -> Rows
         kept: da.Array = client.persist(lazy)
         return kept
     if not KEPT_ROWS.holds(lazy.nbytes):
+        log.info("%s: %s is computed again on each pass", name, format_size(lazy.nbytes))
         return lazy
     blocks = map_rows(name, function, matrix)
     if lazy.nbytes <= _TASK_BYTES:
@@ -245,12 +255,12 @@ def thinned(rows: Array, most: int, rng: np.random.Generator) -> Array:
 
 def in_turn(
     name: str,
-    function: Callable[[Any, int, Array], Any],
-    state: Any,
+    function: Callable[[T, int, Array], T],
+    state: T,
     matrix: Rows,
     rng: np.random.Generator,
-) -> Any:
-    """Hand `state` from block to block in random order, as `function(state, seed, block)`."""
+) -> T:
+    """The state after `state = function(state, seed, block)` for each block, in random order."""
     if isinstance(matrix, np.ndarray):
         return function(state, int(rng.integers(2**31)), matrix)
     for number in rng.permutation(matrix.numblocks[0]):

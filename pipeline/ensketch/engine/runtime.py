@@ -3,20 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 import dask.threaded
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
+from ensketch.array_types import Array
 from ensketch.engine.progress import counter, meter
 from ensketch.engine.scheduler import active_client, chosen_scheduler
 from ensketch.engine.threads import own_threads
 from ensketch_storage.location import hiding_credentials
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 T = TypeVar("T")
-Graph = dict[Any, Any]
+Graph = dict[Key, object]
 
 _FAN_IN = 4
 
@@ -25,25 +30,25 @@ _FAN_IN = 4
 class Needs:
     """An item made from blocks of Dask arrays: its task gets `build(blocks)` in its place."""
 
-    build: Callable[[list[Any]], Any]
-    keys: Sequence[Any]
-    graphs: Sequence[Mapping[Any, Any]]
+    build: Callable[[list[Array]], object]
+    keys: Sequence[Key]
+    graphs: Sequence[Mapping[Key, object]]
 
 
 @dataclass(frozen=True)
 class _Call:
     """Opaque to Dask, which would otherwise search the item for keys."""
 
-    function: Callable[[Any], Any]
+    function: Callable[[Any], object]
     item: Any
 
-    def __call__(self, *blocks: Any) -> Any:
+    def __call__(self, *blocks: Array) -> object:
         with hiding_credentials():
             return self.function(self.item(list(blocks)) if blocks else self.item)
 
 
 def map_tasks(
-    name: str, function: Callable[[Any], T], items: Sequence[Any], sizes: Sequence[int] = ()
+    name: str, function: Callable[[Any], T], items: Sequence[object], sizes: Sequence[int] = ()
 ) -> list[T]:
     """`function(item)` for each item, one task each. `sizes`, in bytes, drive the progress bar."""
     graph, keys = _leaves(name, function, items)
@@ -53,7 +58,7 @@ def map_tasks(
 def reduce_tasks(
     name: str,
     function: Callable[[Any], T],
-    items: Sequence[Any],
+    items: Sequence[object],
     combine: Callable[[T, T], T],
     sizes: Sequence[int] = (),
 ) -> T:
@@ -70,7 +75,7 @@ def reduce_tasks(
     return result
 
 
-def compute(*collections: Any) -> tuple[Any, ...]:
+def compute(*collections: object) -> tuple[Any, ...]:
     """`dask.compute` within the limits in force."""
     if client := active_client():
         from distributed import futures_of
@@ -91,8 +96,8 @@ def _fold(combine: Callable[[T, T], T], *parts: T) -> T:
 
 
 def _leaves(
-    name: str, function: Callable[[Any], Any], items: Sequence[Any]
-) -> tuple[Graph, list[Any]]:
+    name: str, function: Callable[[Any], object], items: Sequence[object]
+) -> tuple[Graph, list[Key]]:
     layer = f"{name}-{uuid4().hex}"
     graph: Graph = {}
     upstream = {}
@@ -110,7 +115,7 @@ def _leaves(
 
 
 def _run(
-    name: str, graph: Graph, keys: list[Any], leaves: list[Any], nbytes: Sequence[int]
+    name: str, graph: Graph, keys: list[Key], leaves: list[Key], nbytes: Sequence[int]
 ) -> list[Any]:
     if not keys:
         return []
@@ -126,10 +131,10 @@ def _run(
 
 
 def _run_on_client(
-    client: Any,
+    client: "Client",
     graph: Graph,
-    keys: list[Any],
-    sizes: Mapping[Any, int],
+    keys: list[Key],
+    sizes: Mapping[Key, int],
     advance: Callable[[int], None],
 ) -> list[Any]:
     from distributed import as_completed

@@ -10,8 +10,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from ensketch.array_types import Array
 from ensketch.figures.sheet import BLUE, PALETTE, caption, heading
-from ensketch.figures.views import Values
 
 HEIGHT = 2.5
 MOST_NEURONS = 4
@@ -35,7 +35,7 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
     held_out = bool(result["held_out"].any()) and not (labels is not None and result["supported"])
     rows = result["held_out"].values if held_out else slice(None)
     labels = None if labels is None else labels[rows]
-    scores: Values = result["scores"].values[rows].T if "scores" in result else np.empty((0, 0))
+    scores: Array = result["scores"].values[rows].T if "scores" in result else np.empty((0, 0))
     responses = result["response"].values[rows].T[: len(titles)]
     panels = band.subplots(1, len(responses) + len(scores), squeeze=False)[0]
     for axes, values, title in zip(panels, responses, titles, strict=False):
@@ -49,7 +49,7 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
     heading(band, f"The neurons' responses{beside}" if titles else "Principal components")
 
 
-def _histogram(axes: Axes, values: Values, labels: Values | None, colour: str) -> None:
+def _histogram(axes: Axes, values: Array, labels: Array | None, colour: str) -> None:
     kept = np.isfinite(values) if labels is None else labels >= 0
     low, high = np.quantile(values[kept], [0.0005, 0.9995], method="nearest")
     bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high)).tolist()

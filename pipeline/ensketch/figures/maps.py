@@ -11,6 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from ensketch.array_types import Array
 from ensketch.figures.painters import COLOURS, Painter, painter_for, position
 from ensketch.figures.sheet import WIDTH, heading, literal, sheet
 from ensketch_storage.errors import InputError
@@ -20,10 +21,27 @@ _SHOWN_SHARE = 0.995  # of the cells lie within the colour scale: a few spikes d
 
 
 def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
-    """A map for each step along the first dimension of a result's patterns.
+    """Draw a map for each step along the first dimension of a result's patterns.
 
-    Select what to show first, as in `plot_maps(result.components.sel(mode=[1, 4]))`. Of several
-    levels, the one with the strongest signal is shown and named.
+    Of several levels, the one with the strongest signal is shown and named.
+
+    Parameters
+    ----------
+    patterns
+        At most 24 maps. Select them first, as in `result["components"].sel(mode=[1, 4])`.
+    shared_scale
+        Give all maps one colour scale.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> modes = es.eof(np.random.default_rng(0).standard_normal((30, 8)), 2)
+    >>> [axes.get_title("left") for axes in es.plot_maps(modes["components"]).axes]
+    ['mode 1', 'mode 2']
     """
     if not isinstance(patterns, xr.DataArray) or not patterns.ndim or not patterns.size:
         raise InputError("plot_maps takes a DataArray of patterns, such as result.components.")
@@ -94,15 +112,15 @@ class Gallery:
             self.painter.paint(axes, pattern, norm)
             axes.set_title(title, loc="left", fontsize=11)
             if self.painter.coloured and not common:
-                self._bar(band, pattern, norm, {"cax": axes.inset_axes((1.03, 0, 0.035, 1))})
+                self._bar(band, pattern, norm, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
         if self.painter.coloured and common:
-            self._bar(band, values, common, {"ax": used, "shrink": 0.75, "pad": 0.015})
+            self._bar(band, values, common, ax=used, shrink=0.75, pad=0.015)
         elif common:
             for axes in used[1:]:
                 axes.sharey(used[0])
             used[0].autoscale()
 
-    def _bar(self, band: SubFigure, values: Any, norm: Normalize, place: dict[str, Any]) -> None:
+    def _bar(self, band: SubFigure, values: Array, norm: Normalize, **place: Any) -> None:
         clipped = (np.abs(values) > norm.vmax).any()
         bar = band.colorbar(
             ScalarMappable(norm, COLOURS),
@@ -120,7 +138,7 @@ def _value_in_words(point: xr.DataArray) -> str:
     return literal(f"{point.name} {value} {point.attrs.get('units', '')}")
 
 
-def _scale(values: Any) -> Normalize:
+def _scale(values: Array) -> Normalize:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     limit = float(np.quantile(sizes, _SHOWN_SHARE, method="higher")) if sizes.size else 1.0
     return Normalize(-limit, limit)

@@ -1,6 +1,6 @@
 """How one pattern is drawn, which depends on its grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
+from ensketch.array_types import Array
 from ensketch.ensemble.geometry.sphere import in_radians
 from ensketch.figures.raster import cells_under_pixels
 from ensketch.figures.sheet import BLUE, GREY, caption, literal
 from ensketch.figures.timeline import as_numbers
-from ensketch.figures.views import Discs, Plate, Values, choose_view, finish_map
+from ensketch.figures.views import Discs, Plate, View, choose_view, finish_map
 
 NO_DATA = "#C9C9C9"
 COLOURS = colormaps["RdBu_r"].with_extremes(bad=NO_DATA)
@@ -25,7 +26,7 @@ _MOST_BARS = 24
 
 @dataclass(frozen=True)
 class Painter:
-    paint: Callable[[Axes, Values, Normalize], None]
+    paint: Callable[[Axes, Array, Normalize], None]
     shape: float
     """Height over width."""
     coloured: bool = True
@@ -75,14 +76,14 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
         view = Plate((across[0], across[-1], up[0], up[-1]))
         turned = patterns.dims[1] == east.dims[0]
 
-        def cells(axes: Axes, values: Values, norm: Normalize) -> None:
+        def cells(axes: Axes, values: Array, norm: Normalize) -> None:
             values = (values.T if turned else values)[np.ix_(rows, columns)]
             axes.pcolorfast(across, up, values, cmap=COLOURS, norm=norm)
 
     elif lon.ndim == 1 and len(lon) <= _MOST_STATIONS:
         view = _padded(view, 0.06)
 
-        def cells(axes: Axes, values: Values, norm: Normalize) -> None:
+        def cells(axes: Axes, values: Array, norm: Normalize) -> None:
             size = np.clip(6000 / len(values), 10, 60)
             style: dict[str, Any] = {"edgecolors": GREY, "linewidths": 0.4, "plotnonfinite": True}
             axes.scatter(*view.to_page(lon, lat), size, values, cmap=COLOURS, norm=norm, **style)
@@ -91,14 +92,14 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
         view = _padded(view, 0.5 / lon.size**0.5)
         under = cells_under_pixels(lon, lat, view, np.isnan(patterns.values).all(axis=0))
 
-        def cells(axes: Axes, values: Values, norm: Normalize) -> None:
+        def cells(axes: Axes, values: Array, norm: Normalize) -> None:
             image = COLOURS(norm(np.ma.masked_invalid(values.ravel()[under])), bytes=True)
             image[under < 0] = 255
             if isinstance(view, Discs):  # an ocean grid ends at Antarctica's coast
                 image[under == -1] = COLOURS(np.nan, bytes=True)
             axes.imshow(image, origin="lower", extent=view.extent)
 
-    def paint(axes: Axes, values: Values, norm: Normalize) -> None:
+    def paint(axes: Axes, values: Array, norm: Normalize) -> None:
         cells(axes, values, norm)
         finish_map(axes, view)
 
@@ -106,8 +107,8 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
     return Painter(paint, (top - bottom) * view.stretch / (right - left))
 
 
-def _padded(view: Any, share: float) -> Any:
-    """With room for the outer halves of the outermost cells."""
+def _padded(view: View, share: float) -> View:
+    """The view, widened to show the outer halves of the outermost cells."""
     if not isinstance(view, Plate):
         return view
     west, east, south, north = view.extent
@@ -116,16 +117,16 @@ def _padded(view: Any, share: float) -> Any:
     return Plate((west - side, east + side, max(south - margin, -90), min(north + margin, 90)))
 
 
-def _ordered(values: Values) -> bool:
+def _ordered(values: Array) -> bool:
     return bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
 
 
-def _edges(centres: Values) -> Values:
+def _edges(centres: Array) -> Array:
     middles = (centres[1:] + centres[:-1]) / 2
     return np.asarray(np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]])
 
 
-def _axis(grid: xr.DataArray, dim: Any) -> tuple[Values, str]:
+def _axis(grid: xr.DataArray, dim: Hashable) -> tuple[Array, str]:
     values, label = as_numbers(grid[dim])
     return (values, label) if _ordered(values) else (np.arange(len(values)), literal(dim))
 
@@ -140,7 +141,7 @@ def _on_plane(grid: xr.DataArray) -> Painter:
     vertical, horizontal = grid.dims[::-1] if turned else grid.dims
     (x, x_label), (y, y_label) = _axis(grid, horizontal), _axis(grid, vertical)
 
-    def paint(axes: Axes, values: Values, norm: Normalize) -> None:
+    def paint(axes: Axes, values: Array, norm: Normalize) -> None:
         values = values.T if turned else values
         axes.pcolormesh(x, y, values, cmap=COLOURS, norm=norm, rasterized=True)
         axes.set(xlabel=x_label, ylabel=y_label)
@@ -154,7 +155,7 @@ def _on_line(grid: xr.DataArray) -> Painter:
     x, label = _axis(grid, grid.dims[0]) if grid.ndim else (np.zeros(1), "")
     named = coordinate.dtype.kind in "UST" and len(x) <= _MOST_BARS
 
-    def paint(axes: Axes, values: Values, norm: Normalize) -> None:
+    def paint(axes: Axes, values: Array, norm: Normalize) -> None:
         axes.axhline(0, color=GREY, lw=0.6)
         if named:
             axes.bar(x, values, color=BLUE)

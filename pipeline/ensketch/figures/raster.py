@@ -6,8 +6,9 @@ The search runs on the sphere, so seams, poles and folds need no care, whatever 
 import numpy as np
 from scipy.spatial import KDTree
 
+from ensketch.array_types import Array
 from ensketch.ensemble.geometry.sphere import unit_vectors
-from ensketch.figures.views import Values, View
+from ensketch.figures.views import View
 
 _PIXELS = 200_000
 _NEIGHBOURS = 6
@@ -16,7 +17,7 @@ _SAMPLE = 20_000
 _SLACK = 2
 
 
-def cells_under_pixels(lon: Values, lat: Values, view: View, empty: Values | None = None) -> Values:
+def cells_under_pixels(lon: Array, lat: Array, view: View, empty: Array | None = None) -> Array:
     """Flat cell numbers, in rows from the bottom: −1 off the grid, −2 off the view.
 
     An `empty` cell gives way to another at its place, as a halo does to the cell that it copies.
@@ -32,7 +33,7 @@ def cells_under_pixels(lon: Values, lat: Values, view: View, empty: Values | Non
     tree = KDTree(centres, balanced_tree=False)
     fence = _fence(points, tree) if lon.ndim == 2 else np.empty((0, 3))
 
-    def reach(cells: Values) -> Values:
+    def reach(cells: Array) -> Array:
         return _list_reach(tree, cells) if diagonals is None else diagonals[cells]
 
     pixels = _unit_vectors(*view.to_sphere(*_pixels(view)))
@@ -50,7 +51,7 @@ def cells_under_pixels(lon: Values, lat: Values, view: View, empty: Values | Non
     return cells
 
 
-def _pixels(view: View) -> tuple[Values, ...]:
+def _pixels(view: View) -> tuple[Array, ...]:
     left, right, bottom, top = view.extent
     shape = np.clip((top - bottom) * view.stretch / (right - left), 0.05, 20)
     columns, rows = round((_PIXELS / shape) ** 0.5), round((_PIXELS * shape) ** 0.5)
@@ -58,11 +59,11 @@ def _pixels(view: View) -> tuple[Values, ...]:
     return tuple(np.meshgrid(across, bottom + (top - bottom) * (np.arange(rows) + 0.5) / rows))
 
 
-def _unit_vectors(lon: Values, lat: Values) -> Values:
+def _unit_vectors(lon: Array, lat: Array) -> Array:
     return unit_vectors(np.radians(lat), np.radians(lon))
 
 
-def _list_reach(tree: KDTree, cells: Values) -> Values:
+def _list_reach(tree: KDTree, cells: Array) -> Array:
     """How far these cells of a list extend: by their neighbours, of which thin cells need more."""
     reach = np.empty(len(cells))
     left, count = np.arange(len(cells)), _NEIGHBOURS + 1
@@ -77,13 +78,13 @@ def _list_reach(tree: KDTree, cells: Values) -> Values:
     return reach
 
 
-def _diagonals(points: Values) -> Values:
+def _diagonals(points: Array) -> Array:
     """A little over each cell's half diagonal."""
     sides = [np.linalg.norm(np.gradient(points, axis=axis), axis=-1) for axis in (0, 1)]
     return np.asarray(0.7 * np.hypot(*sides))
 
 
-def _fence(points: Values, tree: KDTree) -> Values:
+def _fence(points: Array, tree: KDTree) -> Array:
     """Points one cell outside the grid, except where it closes on itself. They end edge cells."""
     turned = points.swapaxes(0, 1)
     edges = np.concatenate([points[0], points[-1], turned[0], turned[-1]])

@@ -1,7 +1,7 @@
 """What all figures share: their size, colours and lettering."""
 
 from io import BytesIO
-from typing import Any
+from typing import Literal
 
 import xarray as xr
 from matplotlib.axes import Axes
@@ -51,7 +51,7 @@ def heading(band: SubFigure, text: str) -> None:
     band.suptitle(text, x=0.006, ha="left", fontsize=12, fontweight="bold")
 
 
-def legend(axes: Axes, place: Any = "best") -> None:
+def legend(axes: Axes, place: Literal["best", "upper right"] = "best") -> None:
     axes.legend(loc=place, edgecolor="none", framealpha=0.9, fontsize=9)
 
 

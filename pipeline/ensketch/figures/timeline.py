@@ -1,20 +1,20 @@
 """Samples along time, one run for each member."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.figures.sheet import BLUE, GREY, described, literal
 
 MOST_RUNS = 40
 
 
-def as_numbers(coordinate: xr.DataArray) -> tuple[NDArray[Any], str]:
+def as_numbers(coordinate: xr.DataArray) -> tuple[Array, str]:
     """Places on an axis, and its label. Dates of any calendar become years, or days if few."""
     values = coordinate.values
     if values.dtype.kind in "iuf":
@@ -34,7 +34,7 @@ def as_numbers(coordinate: xr.DataArray) -> tuple[NDArray[Any], str]:
 
 @dataclass(frozen=True)
 class Timeline:
-    times: NDArray[Any]
+    times: Array
     label: str
     runs: list[slice]
     """The first MOST_RUNS of them."""
@@ -68,12 +68,12 @@ class Timeline:
         return float(np.median(steps)) if len(steps) else 1.0
 
     def title(self, what: str) -> str:
-        """With what the lines that `draw` makes stand for."""
+        """A title that starts with `what`, and says what the lines of `draw` stand for."""
         if len(self.runs) == 1:
             return what
         return f"{what} by {self.run_label or 'run'}, the first in blue"
 
-    def draw(self, axes: Axes, values: NDArray[Any]) -> None:
+    def draw(self, axes: Axes, values: Array) -> None:
         """Lines that stop at gaps in time."""
         axes.axhline(0, color="black", lw=0.5)
         if not self.ordered:

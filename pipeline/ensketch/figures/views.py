@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.figures.sheet import GREY
-
-Values = NDArray[Any]
 
 _POLAR_FROM = 15  # degrees: data that circles a pole and stays beyond this gets a disc
 _DISC_SPACING = 2.1
@@ -28,11 +25,11 @@ class Plate:
     def stretch(self) -> float:
         return float(1 / np.cos(np.radians(np.clip(np.mean(self.extent[2:]), -70, 70))))
 
-    def to_page(self, lon: Values, lat: Values) -> tuple[Values, Values]:
+    def to_page(self, lon: Array, lat: Array) -> tuple[Array, Array]:
         west = np.mean(self.extent[:2]) - 180
         return (lon - west) % 360 + west, lat
 
-    def to_sphere(self, x: Values, y: Values) -> tuple[Values, Values]:
+    def to_sphere(self, x: Array, y: Array) -> tuple[Array, Array]:
         return x, y
 
     def frame(self, axes: Axes) -> None:
@@ -57,7 +54,7 @@ class Discs:
     def extent(self) -> tuple[float, float, float, float]:
         return -1.01, 1.01 + _DISC_SPACING * (len(self.poles) - 1), -1.01, 1.01
 
-    def to_page(self, lon: Values, lat: Values) -> tuple[Values, Values]:
+    def to_page(self, lon: Array, lat: Array) -> tuple[Array, Array]:
         number = (lat < 0) * (len(self.poles) - 1)
         pole = np.array(self.poles)[number]
         radius = (90 - pole * lat) / self.reach
@@ -65,7 +62,7 @@ class Discs:
         angle = np.radians(lon)
         return _DISC_SPACING * number + radius * np.sin(angle), -pole * radius * np.cos(angle)
 
-    def to_sphere(self, x: Values, y: Values) -> tuple[Values, Values]:
+    def to_sphere(self, x: Array, y: Array) -> tuple[Array, Array]:
         number = (x > _DISC_SPACING / 2) * (len(self.poles) - 1)
         pole, x = np.array(self.poles)[number], x - _DISC_SPACING * number
         radius = np.hypot(x, y)
@@ -90,7 +87,7 @@ class Discs:
 View = Plate | Discs
 
 
-def choose_view(lon: Values, lat: Values, active: Values) -> View:
+def choose_view(lon: Array, lat: Array, active: Array) -> View:
     """For cells at these places, of which the `active` ones have something to show."""
     latitudes, sectors = lat[active], np.unique(lon[active] % 360 // 45)
     poles = tuple(pole for pole in (1, -1) if (pole * latitudes > 0).any())
@@ -119,7 +116,7 @@ def finish_map(axes: Axes, view: View) -> None:
 
 
 @cache
-def coastlines(scale: str) -> Values:
+def coastlines(scale: str) -> Array:
     """Points (lon, lat) with NaN between lines, if cartopy has them on disk. Never downloads."""
     try:
         from cartopy import config

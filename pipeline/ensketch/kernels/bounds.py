@@ -18,12 +18,28 @@ _LEAST_EPS = 1e-6
 def min_dim(
     n: int, eps: float = 0.1, bound: str = "dasgupta-gupta", confidence: float = CONFIDENCE
 ) -> int:
-    """The least k at which `bound` keeps the squared distances of n samples within 1 ± eps.
+    """Give the number of dimensions that keeps the distances between n samples.
 
-    `confidence` belongs to "chi2": the chance that a Gaussian R keeps every pair.
+    Parameters
+    ----------
+    n
+        The number of samples.
+    eps
+        The most that any squared distance may change, as a fraction.
+    bound
+        "dasgupta-gupta", "frankl-maehara", or "chi2" for the exact tails of a Gaussian R.
+    confidence
+        For "chi2": the chance that a Gaussian R keeps every pair.
 
-    >>> [min_dim(2000, 0.1, bound) for bound in BOUNDS]
-    [6516, 7331, 7027]
+    Returns
+    -------
+    int
+        The least k at which the bound holds.
+
+    Examples
+    --------
+    >>> es.min_dim(2000, 0.1), es.min_dim(2000, 0.1, "chi2")
+    (6516, 7027)
     """
     checks.fraction("eps", eps)
     if eps < _LEAST_EPS:
@@ -33,13 +49,11 @@ def min_dim(
     checks.fraction("confidence", confidence)
     if not isinstance(n, Integral) or n < 2:
         raise InputError(f"Distances need at least 2 samples, not {n!r}.")
-    if bound == "dasgupta-gupta":
+    if checks.one_of("bound", bound, BOUNDS) == "dasgupta-gupta":
         return math.floor(4 * math.log(n) / (eps**2 / 2 - eps**3 / 3)) + 1
     if bound == "frankl-maehara":
         return math.ceil(9 * math.log(n) / (eps**2 - 2 * eps**3 / 3)) + 1
-    if bound == "chi2":
-        return 1 + bisect_left(range(1, 2**62), True, key=lambda k: _holds(n, k, eps, confidence))
-    raise InputError(f"bound must be one of {', '.join(BOUNDS)}, not {bound!r}.")
+    return 1 + bisect_left(range(1, 2**62), True, key=lambda k: _holds(n, k, eps, confidence))
 
 
 def default_dim(n: int, eps: float) -> int:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.special import ndtri
 
+from ensketch.array_types import Array
 from ensketch.kernels.streams import Stream, random_bytes, random_choices
 
 _SLAB_BYTES = 16_000_000, 64_000_000  # least and most of R at a time
@@ -30,7 +30,7 @@ class Dense:
     k: int
     seed: int
 
-    def rows(self, start: int, stop: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def rows(self, start: int, stop: int, dtype: DTypeLike = np.float64) -> Array:
         out = np.empty((stop - start, self.k), dtype)
         self._fill(start, out)
         return out
@@ -42,10 +42,10 @@ class Dense:
     def slab_bytes(self, itemsize: int) -> int:
         return min(max(_SLAB_BYTES[0], _SLAB_ROWS * self.k * itemsize), _SLAB_BYTES[1])
 
-    def bind(self, start: int, weights: NDArray[Any]) -> Callable[[Any, Any], None]:
+    def bind(self, start: int, weights: Array) -> Callable[[Array, Array], None]:
         return partial(self._add, start, weights)
 
-    def _fill(self, start: int, out: NDArray[Any]) -> None:
+    def _fill(self, start: int, out: Array) -> None:
         entries = out.reshape(-1)
         levels = np.array([1.0, -1.0]) if self.kind == "rademacher" else _normal_quantiles()
         levels = (levels / math.sqrt(self.k)).astype(out.dtype)
@@ -61,9 +61,7 @@ class Dense:
         if self.kind == "unit-gaussian":
             out /= np.sqrt(np.vecdot(out, out))[:, None]
 
-    def _add(
-        self, start: int, weights: NDArray[Any], values: NDArray[Any], out: NDArray[Any]
-    ) -> None:
+    def _add(self, start: int, weights: Array, values: Array, out: Array) -> None:
         values *= weights
         step = max(1, self.slab_bytes(values.itemsize) // (self.k * values.itemsize))
         slab = np.empty((min(step, len(weights)), self.k), values.dtype)

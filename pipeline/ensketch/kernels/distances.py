@@ -1,16 +1,16 @@
 """Exact squared distances between rows."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
+
+from ensketch.array_types import Array
 
 _CLOSE = 1e-6  # of the squared norms: below it, a Gram matrix has lost too many digits
 _TILE_VALUES = 1 << 17
 
 
 def squared_distances(
-    a: NDArray[Any], b: NDArray[Any], weights: NDArray[np.float64] | None = None
+    a: Array, b: Array, weights: NDArray[np.float64] | None = None
 ) -> NDArray[np.float64]:
     """‖(aᵢ − bⱼ)·weights‖² to about ten digits, and exactly zero for equal rows."""
     same = a is b
@@ -40,7 +40,7 @@ def squared_distances(
     return distances
 
 
-def _centred(values: NDArray[Any], origin: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+def _centred(values: Array, origin: Array, weights: Array) -> Array:
     centred = values.astype(np.float64)
     centred -= origin
     centred *= weights

@@ -8,12 +8,12 @@ level for combs whose teeth fall on one position of every block.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.fft
 from numpy.typing import DTypeLike, NDArray
 
+from ensketch.array_types import Array
 from ensketch.kernels.streams import Stream, random_choices
 
 _TILE_BYTES = 1 << 21  # stays in the cache, and threads seldom wait for the GIL
@@ -55,21 +55,21 @@ class Fourier:
         """Rough nanoseconds for a block of this shape."""
         return 20_000 + 1.4 * rows * (width + self.block)
 
-    def bind(self, start: int, weights: NDArray[Any]) -> "_Bound":
+    def bind(self, start: int, weights: Array) -> "_Bound":
         return _Bound(self, start, weights)
 
-    def _signs(self, start: int, stop: int, dtype: DTypeLike) -> NDArray[Any]:
+    def _signs(self, start: int, stop: int, dtype: DTypeLike) -> Array:
         choices = np.array([1, -1], dtype) * math.sqrt(2 / self.k)
         return random_choices(self.seed, Stream.FOURIER_SIGNS, start, stop, choices)
 
-    def _turns(self, start: int, stop: int, dtype: DTypeLike) -> NDArray[Any]:
+    def _turns(self, start: int, stop: int, dtype: DTypeLike) -> Array:
         choices = np.array([1, 1j, -1, -1j], np.result_type(dtype, np.complex64))
         first, last = start // self.block, -(-stop // self.block)
         span = first * self.frequencies, last * self.frequencies
         turns = random_choices(self.seed, Stream.FOURIER_TURNS, *span, choices)
         return turns.reshape(-1, self.frequencies)
 
-    def _real(self, spectra: NDArray[Any]) -> NDArray[Any]:
+    def _real(self, spectra: Array) -> Array:
         """Real and imaginary parts in turn. An odd k folds frequency zero into one column."""
         parts = spectra.view(spectra.real.dtype)
         if self.k % 2:
@@ -80,7 +80,7 @@ class Fourier:
 class _Bound:
     """The operator on a run of features, with their weights folded into the signs."""
 
-    def __init__(self, operator: Fourier, start: int, weights: NDArray[Any]) -> None:
+    def __init__(self, operator: Fourier, start: int, weights: Array) -> None:
         stop = start + len(weights)
         self.operator = operator
         self.lead = start % operator.block
@@ -92,7 +92,7 @@ class _Bound:
         rows = _BATCH // math.gcd(self.blocks, _BATCH)
         self.rows = rows * max(1, transforms // (self.blocks * rows))
 
-    def __call__(self, values: NDArray[Any], out: NDArray[Any]) -> None:
+    def __call__(self, values: Array, out: Array) -> None:
         size, width = self.operator.block, values.shape[1]
         work = np.empty(min(self.rows, len(values)) * self.blocks * size, values.dtype)
         for first in range(0, len(self.turns), self.blocks):

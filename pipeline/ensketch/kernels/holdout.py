@@ -17,7 +17,7 @@ SPLIT_BYTES = 80  # for each sample, to hold some out and to count visits
 
 @dataclass(frozen=True)
 class Holdout:
-    held: Array  # per sample
+    held_out: Array  # per sample
     unit: Array  # per sample: samples of different units are independent
     description: str
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.integrate import odeint
 
+from ensketch import checks
 from ensketch.array_types import Array
-from ensketch_storage.errors import InputError
 
 _SPIN_UP = 30.0  # time units, many Lyapunov times for either system
 
@@ -19,11 +19,32 @@ def lorenz63(
     beta: float = 8 / 3,
     seed: int = 0,
 ) -> Array:
-    """`n` states of the Lorenz (1963) system, `dt` apart, as an n × d array.
+    """Sample the Lorenz (1963) attractor, whose dimension is about 2.06.
 
-    With d > 3 the attractor is turned into a random subspace, which keeps every distance.
+    Parameters
+    ----------
+    n
+        The number of states.
+    d
+        Above 3, the attractor is turned into a random subspace, which keeps every distance.
+    dt
+        The time between states.
+    sigma, rho, beta
+        The system's parameters.
+    seed
+        Draws the start, from which the system first settles on its attractor.
+
+    Returns
+    -------
+    numpy.ndarray
+        The states in time order, n × d.
+
+    Examples
+    --------
+    >>> es.lorenz63(20, d=50).shape
+    (20, 50)
     """
-    _check(n, d, 3, dt)
+    d = checks.whole_number("d", d, 3)
 
     def tendency(state: Array, _: float) -> tuple[float, float, float]:
         x, y, z = state.tolist()
@@ -37,8 +58,32 @@ def lorenz63(
 def lorenz96(
     n: int, d: int = 40, *, dt: float = 0.25, forcing: float = 8.0, seed: int = 0
 ) -> Array:
-    """`n` states of the Lorenz (1996) system of `d` variables, `dt` apart, as an n × d array."""
-    _check(n, d, 4, dt)
+    """Sample the Lorenz (1996) system, a ring of variables with chaos of many dimensions.
+
+    Parameters
+    ----------
+    n
+        The number of states.
+    d
+        The number of variables, at least 4.
+    dt
+        The time between states.
+    forcing
+        The constant forcing. The default gives chaos.
+    seed
+        Draws the start, from which the system first settles on its attractor.
+
+    Returns
+    -------
+    numpy.ndarray
+        The states in time order, n × d.
+
+    Examples
+    --------
+    >>> es.lorenz96(20, d=8).shape
+    (20, 8)
+    """
+    d = checks.whole_number("d", d, 4)
     around = np.arange(-2, d + 1) % d
 
     def tendency(state: Array, _: float) -> Array:
@@ -48,11 +93,7 @@ def lorenz96(
     return _sample(tendency, forcing + np.random.default_rng(seed).standard_normal(d), n, dt)
 
 
-def _check(n: int, d: int, least: int, dt: float) -> None:
-    if n < 1 or d < least or not 0 < dt < np.inf:
-        raise InputError(f"This system needs n ≥ 1, d ≥ {least} and dt > 0, not {n}, {d} and {dt}.")
-
-
 def _sample(tendency: object, start: Array, n: int, dt: float) -> Array:
+    n, dt = checks.whole_number("n", n, 1), checks.positive("dt", dt)
     times = np.r_[0, _SPIN_UP + dt * np.arange(n)]
     return np.asarray(odeint(tendency, start, times, rtol=1e-7, atol=1e-7, mxstep=10**8)[1:])

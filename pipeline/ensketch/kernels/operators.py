@@ -8,11 +8,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.kernels.dense import Dense
 from ensketch.kernels.fourier import Fourier
 
@@ -36,11 +36,11 @@ class Selection:
     def cost(self, rows: int, width: int) -> float:
         return 5_000 + 0.5 * rows * width
 
-    def bind(self, start: int, weights: NDArray[Any]) -> Callable[[Any, Any], None]:
+    def bind(self, start: int, weights: Array) -> Callable[[Array, Array], None]:
         low, high = np.searchsorted(self.columns, [start, start + len(weights)])
         picks = slice(None) if high - low == len(weights) else self.columns[low:high] - start
 
-        def add(values: NDArray[Any], out: NDArray[Any]) -> None:
+        def add(values: Array, out: Array) -> None:
             values *= weights
             out[:, low:high] += values[:, picks]
 

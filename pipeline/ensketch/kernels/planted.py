@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import idctn
+
+from ensketch import checks
+from ensketch.array_types import Array
 
 Noise = Literal["gaussian", "skewed", "heavy"]
 
@@ -35,13 +38,50 @@ def planted(
     outliers: float = 0.0,
     seed: int = 0,
 ) -> Planted:
-    """A Markov chain over regimes, plus red noise in smooth patterns, plus white noise.
+    """Generate an ensemble with known regimes, which its leading EOFs do not show.
 
-    Regime centres are `separation` standard deviations apart: all pairs, or neighbours on a
-    `ring`. Each step keeps its regime with probability `stay` or else draws one by `shares`.
-    The `modes` noise patterns have lag-1 correlation `memory` and standard deviations from 30
-    down, so the leading EOFs show only them. `shares=[1]` plants no regimes.
+    It is a Markov chain over the regimes, plus red noise in smooth patterns, plus white noise.
+
+    Parameters
+    ----------
+    shares
+        How often each regime occurs. `[1]` plants no regimes.
+    members, steps
+        The number of members, and of time steps in each.
+    grid
+        The shape of a field.
+    separation
+        The distance between the regimes' centres, in standard deviations.
+    ring
+        Put the centres on a ring, on which only neighbours are `separation` apart.
+    stay
+        The chance that a step keeps its regime. Otherwise it draws one by `shares`.
+    memory
+        The lag-1 correlation of the noise.
+    modes
+        The number of noise patterns, whose standard deviations fall from 30.
+    noise
+        "gaussian", "skewed" (log-normal in five patterns) or "heavy" (Student's t).
+    outliers
+        The share of samples that are spoiled by large errors.
+    seed
+        Draws everything.
+
+    Returns
+    -------
+    Planted
+        `values` (member × time × grid), `labels` (member × time; −1 for an outlier) and `maps`
+        (regime × grid), each regime's departure from the long-run mean.
+
+    Examples
+    --------
+    >>> made = es.planted([0.6, 0.4], members=2, steps=50, grid=(6, 8))
+    >>> made.values.shape, made.maps.shape
+    ((2, 50, 6, 8), (2, 6, 8))
     """
+    checks.one_of("noise", noise, get_args(Noise))
+    members = checks.whole_number("members", members, 1)
+    steps = checks.whole_number("steps", steps, 1)
     rng = np.random.default_rng(seed)
     weights = np.asarray(shares, float) / np.sum(shares)
     centres = _centres(len(weights), separation, ring)
@@ -75,7 +115,7 @@ def planted(
     return Planted(values.reshape(members, steps, *grid), labels, maps.reshape(-1, *grid))
 
 
-def _centres(count: int, separation: float, ring: bool) -> NDArray[Any]:
+def _centres(count: int, separation: float, ring: bool) -> Array:
     if not ring:
         return np.asarray(np.eye(count) * separation / np.sqrt(2))
     points = np.exp(2j * np.pi * np.arange(count) / count)
@@ -83,7 +123,7 @@ def _centres(count: int, separation: float, ring: bool) -> NDArray[Any]:
     return np.column_stack([points.real, points.imag])
 
 
-def _smooth_patterns(grid: tuple[int, ...], count: int, rng: np.random.Generator) -> NDArray[Any]:
+def _smooth_patterns(grid: tuple[int, ...], count: int, rng: np.random.Generator) -> Array:
     """Orthonormal rows: random mixtures of the grid's longest waves."""
     wave_numbers = (np.indices(grid) ** 2).sum(axis=0).ravel()
     longest = np.argsort(wave_numbers, kind="stable")[:count]

@@ -1,10 +1,11 @@
 """Random bits that depend on (seed, stream, position) alone. Part of the store format."""
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ensketch.array_types import Array
 
 _STEP_BYTES = 32  # Philox-4x64 gives four words for each step of its counter
 
@@ -24,14 +25,12 @@ def random_bytes(seed: int, stream: Stream, start: int, stop: int) -> NDArray[np
     return words.view(np.uint8)[skip : skip + stop - start]
 
 
-def random_choices(
-    seed: int, stream: Stream, start: int, stop: int, choices: NDArray[Any]
-) -> NDArray[Any]:
+def random_choices(seed: int, stream: Stream, start: int, stop: int, choices: Array) -> Array:
     """Draws [start, stop) among 2 or 4 choices, from 1 or 2 bits each, low bits first."""
     bits = len(choices) // 2
     per_byte = 8 // bits
     table = choices[(np.arange(256)[:, None] >> np.arange(0, 8, bits)) % len(choices)]
     first, skip = divmod(start, per_byte)
     octets = random_bytes(seed, stream, first, -(-stop // per_byte))
-    drawn: NDArray[Any] = table.take(octets, axis=0).ravel()
+    drawn: Array = table.take(octets, axis=0).ravel()
     return drawn[skip : skip + stop - start]

@@ -1,16 +1,23 @@
 """Weighted sums over samples, accumulated block by block in float64."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ensketch.array_types import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from ensketch.kernels.anomaly import Anomaly
 
 _WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying product
 _TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
 
 
-def add_sums(terms: Any, values: NDArray[Any], out: NDArray[np.float64]) -> None:
+def add_sums(terms: "csr_array", values: Array, out: NDArray[np.float64]) -> None:
     """out += termsᵀ·values, for sparse (CSR) rows × terms."""
     if values.shape[1] < _WIDE:
         out += terms.T @ values
@@ -32,12 +39,12 @@ class Moments:
     term_sums: NDArray[np.float64]
 
     @classmethod
-    def around(cls, origin: NDArray[Any], terms: int) -> Self:
+    def around(cls, origin: Array, terms: int) -> Self:
         total, squares = np.zeros((2, len(origin)))
         sums = np.zeros((terms, len(origin)))
         return cls(origin.astype(np.float64), 0, total, squares, np.zeros(terms), sums)
 
-    def add(self, values: NDArray[Any], terms: Any) -> None:
+    def add(self, values: Array, terms: "csr_array | None") -> None:
         """Take in samples, with their sparse rows × terms (None if there are no terms)."""
         for left in range(0, values.shape[1], _TILE_WIDTH):
             span = slice(left, left + _TILE_WIDTH)
@@ -54,7 +61,7 @@ class Moments:
         if terms is not None:
             self.term_counts += terms.sum(axis=0)
 
-    def spread(self, anomaly: Any) -> NDArray[np.float64]:
+    def spread(self, anomaly: "Anomaly | None") -> NDArray[np.float64]:
         """The sum of squares about the mean, once any `Anomaly` is removed."""
         total, squares = self.total, self.squares
         if anomaly:

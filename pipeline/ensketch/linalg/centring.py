@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import DTypeLike
 
 from ensketch.array_types import Array
 from ensketch.kernels.anomaly import Anomaly
@@ -19,7 +19,7 @@ class Centring:
     kept: Array
     anomaly: Anomaly | None
 
-    def apply(self, values: Array, dtype: Any = "f8") -> Array:
+    def apply(self, values: Array, dtype: DTypeLike = "f8") -> Array:
         """S·values: from all rows to the kept ones."""
         out = np.empty((len(self.kept), values.shape[1]), dtype)
         for columns in self._groups(values):
@@ -53,7 +53,7 @@ class Centring:
         return np.hstack([plain, self.anomaly.remove_transposed(plain) if self.anomaly else plain])
 
     def removed(self, most: int) -> Array | None:
-        """Orthonormal columns outside which SᵀS is the identity on the kept rows, if few do."""
+        """Orthonormal columns that span what S removes; None if that has over `most` terms."""
         terms = np.ones((len(self.kept), 1))
         if self.anomaly:
             if self.anomaly.moment_terms.shape[1] > most:

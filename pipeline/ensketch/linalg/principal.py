@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from operator import add
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ensketch_storage.errors import InputError
 _DIRECT = 2048  # up to this size, forming a Gram matrix beats iterating
 _TOLERANCE, _STEPS, ROUGH_STEPS = 1e-5, 10, 3
 _NAME = "principal-axes"
+_Pair = TypeVar("_Pair", bound=tuple[Array, object])
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def principal_axes(
         scatter -= np.outer(sums, sums / n)
         values, axes = leading(scatter, q)
         return _principal(origin + sums / n, axes, values, float(np.trace(scatter)), n)
-    mean, total, modes = _search(matrix, rows, q, _search_width(q), steps)
+    mean, total, modes = _search(matrix, rows, n, q, _search_width(q), steps)
     # Within the span that the search found, float64 settles the axes and their variances.
     span = np.linalg.qr(modes.axes.astype("f8"))[0]
     values, rotation = leading(add_up(_NAME, partial(_score_scatter, mean, span), matrix, rows), q)
@@ -100,7 +102,8 @@ def principal_axes(
 
 def rough_scores(matrix: Rows, q: int) -> Array:
     """At most `q` series, in no unit, of which the first few lie near the leading scores."""
-    return _search(held(matrix, _share_for(matrix)), None, q, q, ROUGH_STEPS)[2].scores
+    rows = held(matrix, _share_for(matrix))
+    return _search(rows, None, matrix.shape[0], q, q, ROUGH_STEPS)[2].scores
 
 
 def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
@@ -124,7 +127,7 @@ def _held_unless_streamed(matrix: Rows, q: int) -> Rows:
 
 
 def _share_for(matrix: Rows) -> Share:
-    """A narrow matrix takes one pass, so holding it would only cost memory; a wide one, many."""
+    """The memory for its rows: little if it is narrow, which takes one pass and not many."""
     return STREAMED_ROWS if matrix.shape[1] <= _DIRECT else KEPT_ROWS
 
 
@@ -135,13 +138,13 @@ def _origin(matrix: Rows, rows: Array | None) -> Array:
 
 
 def _search(
-    matrix: Rows, rows: Array | None, q: int, width: int, steps: int
+    matrix: Rows, rows: Array | None, n: int, q: int, width: int, steps: int
 ) -> tuple[Array, float, Modes]:
-    """The mean, the sum of squares about it, and the modes in units of that sum.
+    """Of the `n` marked rows: the mean, the sum of squares about it, and modes in units of that.
 
     They are sought in the matrix's own precision, which those units keep from overflowing.
     """
-    n, k = matrix.shape[0] if rows is None else int(np.count_nonzero(rows)), matrix.shape[1]
+    k = matrix.shape[1]
     if reserved() is None:
         what = f"Finding {q} principal axes of {k:,} features"
         require(_search_need(n, k, width), what, "project the data to a smaller k first")
@@ -185,9 +188,9 @@ def _principal(mean: Array, axes: Array, values: Array, total: float, n: int) ->
     return Principal(mean, axes * signs(axes), values / (n - 1), float(total) / (n - 1))
 
 
-def _add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Lists among them are joined."""
-    return tuple(a + b for a, b in zip(left, right, strict=True))
+def _add_each(left: _Pair, right: _Pair) -> _Pair:
+    """The sums of their parts. Lists are joined."""
+    return cast(_Pair, tuple(map(add, left, right)))
 
 
 def _scatter(origin: Array, block: Array) -> tuple[Array, Array]:

@@ -12,9 +12,25 @@ from ensketch.figures.timeline import whole_ticks
 
 
 def plot_bcm(result: xr.Dataset) -> Figure:
-    """Training, the held-out evidence, responses beside principal components, and patterns.
+    """Draw the training, the held-out evidence, the responses and the patterns of BCM neurons.
 
     Of many neurons, the four with the best evidence are shown.
+
+    Parameters
+    ----------
+    result
+        What `bcm` returned.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> figure = es.plot_bcm(es.bcm(es.lorenz63(200), n_neurons=1))
+    >>> figure.axes[0].get_ylabel()
+    'risk'
     """
     require(result, "history", "bcm")
     best = np.lexsort((result["risk"].values, result["p_value"].values))

@@ -48,7 +48,7 @@ def random_start(network: Network, x: Rows, count: int, rng: np.random.Generator
 def train(
     network: Network, x: Rows, start: Array, plan: Schedule, rng: np.random.Generator
 ) -> Training:
-    scale = float(np.sqrt(add_up("bcm-scale", _squares, x)[0] / x.size)) or 1.0
+    scale = float(np.sqrt(add_up("bcm-scale", _squares, x) / x.size)) or 1.0
     with counter("bcm-training", "passes") as advance, show_progress(False):
 
         def measure(weights: Array) -> Statistics:
@@ -66,8 +66,8 @@ def train(
     return training
 
 
-def _squares(block: Array) -> Array:
-    return np.array([np.einsum("ij,ij->", block, block, dtype="f8")])
+def _squares(block: Array) -> float:
+    return float(np.einsum("ij,ij->", block, block, dtype="f8"))
 
 
 def _epoch(
@@ -78,5 +78,4 @@ def _epoch(
     state: tuple[Array, Array],
     rate: float,
 ) -> Array:
-    weights: Array = in_turn("bcm-rule", partial(network.learn, rate, batch_size), state, x, rng)[0]
-    return weights
+    return in_turn("bcm-rule", partial(network.learn, rate, batch_size), state, x, rng)[0]

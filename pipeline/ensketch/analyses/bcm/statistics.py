@@ -8,9 +8,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from numpy.typing import ArrayLike
 
 from ensketch import checks
-from ensketch.aliases import Memory
+from ensketch.aliases import Memory, PathLike
 from ensketch.analyses.bcm.network import Network, risk
 from ensketch.analyses.bcm.options import Sigma, checked_eta
 from ensketch.analyses.bcm.passes import statistics
@@ -26,8 +27,8 @@ from ensketch_storage.errors import InputError
 
 
 def bcm_statistics(
-    x: Any,
-    weights: Any,
+    x: ArrayLike | Sketch | PathLike,
+    weights: ArrayLike,
     eta: float = 0.0,
     sigma: Sigma = "linear",
     *,
@@ -51,6 +52,21 @@ def bcm_statistics(
         "linear", "tanh" for 5·tanh(a/5), or "relu".
     sparse
         Read absent Zarr chunks as the fill value, instead of refusing them as damage.
+    workers
+        How many tasks run at once.
+    memory
+        The budget for the whole process, such as "4GB".
+
+    Returns
+    -------
+    xarray.Dataset
+        `theta`, `third_moment` and `risk` by neuron, and `gradient`, input × neuron.
+
+    Examples
+    --------
+    >>> found = es.bcm_statistics(np.array([[1.0], [3.0]]), [[1.0]])
+    >>> found["theta"].item(), found["third_moment"].item()
+    (5.0, 14.0)
     """
     matrix = _matrix(x, sparse)
     weights = checked_weights(weights, matrix.shape[1])
@@ -76,7 +92,7 @@ def moments(theta: Array, third_moment: Array) -> Variables:
     }
 
 
-def checked_weights(given: Any, inputs: int, count: int | None = None) -> Array:
+def checked_weights(given: object, inputs: int, count: int | None = None) -> Array:
     weights = rectangular(given, "The weights")
     if weights.dtype.kind not in "biuf" or not np.isfinite(weights).all():
         raise InputError("The weights must be finite numbers.")
@@ -108,7 +124,7 @@ def _matrix(x: Any, sparse: bool) -> Rows | ChunkedArray:
             )
         x = replace(variables[0].open(), allow_absent=sparse)
     elif isinstance(x, da.Array):
-        x = x.map_blocks(_unmasked, meta=np.asarray(x._meta))
+        x = x.map_blocks(_unmasked, meta=np.empty((0,) * x.ndim, x.dtype))
     else:
         x = x.astype("f8").filled(np.nan) if np.ma.is_masked(x) else rectangular(x, "x")
     if len(x.shape) != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
@@ -117,7 +133,7 @@ def _matrix(x: Any, sparse: bool) -> Rows | ChunkedArray:
     return matrix
 
 
-def _stored_behind(x: da.Array) -> Any:
+def _stored_behind(x: da.Array) -> object:
     """The Zarr array of a bare `da.from_zarr`, which is read faster, and checked, without Dask."""
     original = f"original-{x.name}"
     stored = x.dask.layers.get(original, {}).get(original)

@@ -1,24 +1,36 @@
 """Stone's (1982) rate: what each further dimension costs in samples."""
 
 import math
-from numbers import Real
 
 from ensketch import checks
-from ensketch_storage.errors import InputError
 
 
 def stone_sample_size(d: float, p: float, error: float) -> float:
-    """The n at which n^(−2p/(2p+d)) falls to `error`; infinite beyond the range of a float.
+    """Give the number of samples that Stone's rate asks for, to estimate a smooth function.
 
-    That is the best rate for the mean squared error in estimating a function of `d` variables
-    with `p` derivatives. Its constant is unknown, so read the answer as an order of magnitude.
+    No estimate's mean squared error falls faster than n^(−2p/(2p+d)). The rate's constant is
+    unknown, so read the answer as an order of magnitude.
 
-    >>> stone_sample_size(d=8, p=2, error=0.01)
+    Parameters
+    ----------
+    d
+        The number of variables that the function depends on.
+    p
+        The number of derivatives that it has.
+    error
+        The mean squared error to reach, between 0 and 1.
+
+    Returns
+    -------
+    float
+        The n at which the rate falls to `error`; infinite beyond the range of a float.
+
+    Examples
+    --------
+    >>> es.stone_sample_size(d=8, p=2, error=0.01)
     1000000.0
     """
-    for name, value in (("d", d), ("p", p)):
-        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-            raise InputError(f"{name} must be a positive number, not {value!r}.")
+    d, p = checks.positive("d", d), checks.positive("p", p)
     checks.fraction("error", error)
     digits = -math.log10(error) * (1 + d / (2 * p))
     # Round-off must not push a whole number up to the next.

@@ -9,10 +9,7 @@ from ensketch.aliases import Memory
 from ensketch.analyses.bcm.network import Network, Neurons
 from ensketch.analyses.bcm.options import BcmOptions
 from ensketch.analyses.bcm.passes import Schedule, random_start, train
-from ensketch.analyses.bcm.statistics import (
-    checked_weights,
-    moments,
-)
+from ensketch.analyses.bcm.statistics import checked_weights, moments
 from ensketch.analyses.bcm.training import Training
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
@@ -54,8 +51,8 @@ def compute(job: Job, options: BcmOptions) -> xr.Dataset:
     split = Holdout(np.zeros(sketch.n_samples, bool), sketch.series, "nothing")
     if not raw if options.holdout is None else options.holdout:
         split = hold_out(sketch.series, options.independent, rng)
-    whitening = None if raw else _whitening(matrix, ~split.held, options.n_axes, rng)
-    inputs = selected(matrix, ~split.held)
+    whitening = None if raw else _whitening(matrix, ~split.held_out, options.n_axes, rng)
+    inputs = selected(matrix, ~split.held_out)
     if whitening or bias:
         inputs = derived("bcm-inputs", partial(_inputs, whitening, bias), inputs)
 
@@ -109,10 +106,31 @@ def apply_bcm(
     workers: int | None = None,
     memory: Memory = None,
 ) -> xr.DataArray:
-    """The neurons' responses to new samples.
+    """Give trained neurons' responses to new samples.
 
-    `new` holds rows like the sketch's own, as from `sketch.transform`. Or give raw data, and as
-    `sketch` whatever `bcm` was given.
+    Parameters
+    ----------
+    result
+        What `bcm` returned.
+    new
+        Rows like the sketch's own, as from `sketch.transform`; or raw data, with `sketch`.
+    sketch
+        Whatever `bcm` was given. It projects raw data in `new`.
+    workers
+        How many tasks run at once.
+    memory
+        The budget for the whole process, such as "4GB".
+
+    Returns
+    -------
+    xarray.DataArray
+        The responses after inhibition, sample × neuron.
+
+    Examples
+    --------
+    >>> states = es.lorenz63(220)
+    >>> es.apply_bcm(es.bcm(states[:200], n_neurons=1), states[200:]).shape
+    (20, 1)
     """
     require_result(result, "bcm", "input_weights")
     with analysing(workers, memory):
@@ -157,7 +175,7 @@ def _variables(neurons: Neurons, training: Training, response: Array, split: Hol
     return {
         "response": (("sample", "neuron"), response, "response after inhibition"),
         "repeats": ("neuron", _repeats(response), "an earlier neuron with this response, or -1"),
-        "held_out": ("sample", split.held, "kept from training"),
+        "held_out": ("sample", split.held_out, "kept from training"),
         "history": (("step", "neuron"), np.array(training.history), "training risk by pass"),
         "converged": ((), training.converged, "the gradient fell below the tolerance"),
         "centre": ("component", neurons.centre, "subtracted from a sample first"),
@@ -200,10 +218,10 @@ def _skewness(second: Array, third: Array) -> Array:
 
 def _scores(network: Network, drive: Array, split: Holdout, rng: np.random.Generator) -> Variables:
     index, count = Index(network.respond, _skewness), drive.shape[1]
-    trained, expected = np.array([index.beside_gaussian(a[~split.held]) for a in drive.T]).T
+    trained, expected = np.array([index.beside_gaussian(a[~split.held_out]) for a in drive.T]).T
     found, p = np.full((2, count), np.nan)
-    if split.held.any():
-        test = thinned(split.held, _SCORED_ROWS, rng)
+    if split.held_out.any():
+        test = thinned(split.held_out, _SCORED_ROWS, rng)
         found, expected = np.array([index.beside_gaussian(a[test]) for a in drive.T]).T
         p = np.minimum(1, [count * index.p(a[test], split.unit[test]) for a in drive.T])
     return {

@@ -18,7 +18,26 @@ from ensketch.figures.sheet import (
 
 
 def plot_dimension(result: xr.Dataset, raw: xr.Dataset | None = None) -> Figure:
-    """Correlation curves, with those of the unprojected data beside them if `raw` is given."""
+    """Draw the correlation sum and its local slope against the radius.
+
+    Parameters
+    ----------
+    result
+        What `correlation_dimension` returned.
+    raw
+        Its result for the unprojected data, whose curves are then drawn too.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> figure = es.plot_dimension(es.correlation_dimension(es.lorenz63(200)))
+    >>> figure.axes[1].get_ylabel()
+    'local slope'
+    """
     for each in (result, result if raw is None else raw):
         require(each, "correlation_sum", "correlation_dimension")
     figure, (band,) = sheet(3.8)

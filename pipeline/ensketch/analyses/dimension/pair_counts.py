@@ -45,7 +45,7 @@ def count_pairs(left: Array, right: Array, clocks: tuple[Array, Array], window: 
     """Count the pairs whose right row is more than `window` later than their left, by `clocks`."""
     spread = max(left.max(), right.max()) - min(left.min(), right.min())
     exponent = int(np.frexp(spread)[1])  # lengths in this unit neither overflow nor vanish
-    squares = squared_distances(left, right, 2.0**-exponent)
+    squares = rough_squared_distances(left, right, 2.0**-exponent)
     early, late = clocks
     if late.min() - early.max() <= window:
         squares[late <= early[:, None] + window] = np.inf
@@ -63,7 +63,7 @@ def count_pairs(left: Array, right: Array, clocks: tuple[Array, Array], window: 
     return PairCounts(int(counts[:zero].sum()), first, counts[low:high].copy())
 
 
-def squared_distances(
+def rough_squared_distances(
     left: Array, right: Array, scale: float, centre: Array | None = None
 ) -> Array:
     """‖scale·(l − r)‖² for all pairs, in float32, to about four digits however close they lie."""
@@ -82,7 +82,7 @@ def squared_distances(
         cluster = np.ix_(rows, columns)
         if np.count_nonzero(doubtful[cluster]) < max(_WORTH_A_PRODUCT, doubtful.size // 1024):
             break
-        squares[cluster] = squared_distances(left[rows], right[columns], scale, left[row])
+        squares[cluster] = rough_squared_distances(left[rows], right[columns], scale, left[row])
         doubtful[cluster] = False
     rows, columns = np.divmod(np.flatnonzero(doubtful), len(right))
     step = max(1, _STRIP // left.shape[1])

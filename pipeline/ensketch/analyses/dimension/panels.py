@@ -3,22 +3,23 @@
 from functools import partial
 from itertools import combinations_with_replacement, product
 from operator import add
-from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from ensketch.analyses.dimension.pair_counts import PairCounts, count_pairs
 from ensketch.array_types import Array
-from ensketch.engine.memory import LAGGED_ROWS, PANELS, TASK_ROWS, Need
+from ensketch.engine.memory import LAGGED_ROWS, PANEL_TASK_BYTES, PANELS, TASK_ROWS, Need
 from ensketch.engine.projection import CHUNK_BYTES
 from ensketch.engine.rows import Rows
 from ensketch.engine.runtime import Needs, compute, reduce_tasks
 
 _PANEL_ROWS = 2048
 _PANEL_BYTES = 64_000_000
-_LEAST_ROOM = 24_000_000
 _ANCHORS = 4, 256
+
+_Tile = tuple[Array, Array, tuple[Array, Array]]
+"""Two panels of rows, and the clocks of each."""
 
 
 def pairs_need(n: int, row_bytes: int) -> Need:
@@ -26,7 +27,7 @@ def pairs_need(n: int, row_bytes: int) -> Need:
     lagged = 3 * _ANCHORS[0] * n.bit_length() * row_bytes
     groups = 3 * min(PANELS.least, n * row_bytes)
     return Need(
-        48 * n + max(lagged, groups), max(2 * _LEAST_ROOM, 16 * row_bytes) + 4 * CHUNK_BYTES
+        48 * n + max(lagged, groups), max(2 * PANEL_TASK_BYTES, 16 * row_bytes) + 4 * CHUNK_BYTES
     )
 
 
@@ -39,7 +40,7 @@ def pair_counts(
     """
     n, row_bytes = matrix.shape[0], matrix.shape[1] * matrix.dtype.itemsize
     # A task holds two panels twice over, and about 16 bytes for each of their pairs.
-    room = max(TASK_ROWS.for_each_task(), _LEAST_ROOM)
+    room = max(TASK_ROWS.for_each_task(), PANEL_TASK_BYTES)
     rows = min(_PANEL_ROWS / share**0.5, (room / 32 / share) ** 0.5)
     rows = max(2, min(rows, min(_PANEL_BYTES, room // 8) // row_bytes))
     count = int(np.ceil(n / rows))
@@ -74,17 +75,15 @@ def _panels(matrix: Rows, edges: Array) -> da.Array:
     return panels
 
 
-def _tile(
-    clocks: tuple[Array, Array], share: float, seed: list[int], panels: list[Array]
-) -> tuple[Any, ...]:
+def _tile(clocks: tuple[Array, Array], share: float, seed: list[int], panels: list[Array]) -> _Tile:
     if share >= 1:
-        return (*panels, clocks)
+        return panels[0], panels[1], clocks
     rng = np.random.default_rng(seed)
     left, right = (rng.random(len(panel)) < share**0.5 for panel in panels)
     return panels[0][left], panels[1][right], (clocks[0][left], clocks[1][right])
 
 
-def _count(window: int, tile: tuple[Array, Array, tuple[Array, Array]]) -> PairCounts:
+def _count(window: int, tile: _Tile) -> PairCounts:
     left, right, clocks = tile
     if not (len(left) and len(right)):
         return PairCounts(0, 0, np.zeros(0, "i8"))

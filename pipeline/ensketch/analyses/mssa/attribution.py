@@ -37,7 +37,7 @@ def findings(
     seasons: Seasons,
     test: MonteCarlo,
 ) -> list[Finding]:
-    """One for each group of modes, given in order of precedence and with periods in steps.
+    """The test's outcome for each group of modes. They come by precedence, with periods in steps.
 
     The first group within the best peak takes it, and is taken out of `series` before the rest are
     tested again. So noise gains nothing by sharing its frequency with an oscillation.

@@ -72,7 +72,7 @@ def _mixed(mixing: Array, block: Array) -> Array:
 
 
 def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
-    """The same, with the covariances of the leading components taken from one read of the source.
+    """The channels, with their leading components' covariances taken from one read of the source.
 
     A sketch finds the span of those components far better than it finds their lengths and angles.
     """

@@ -26,9 +26,26 @@ _PHASES = [0, 45, 90, 135]  # the other half of a cycle mirrors these
 
 
 def plot_mssa(result: xr.Dataset, oscillation: int | None = None) -> Figure:
-    """The spectrum with its band of noise, then one oscillation's index and maps.
+    """Draw the MSSA spectrum with its band of noise, and one oscillation's index and maps.
 
-    By default that is the strongest one that stands above noise, if any does.
+    Parameters
+    ----------
+    result
+        What `mssa` returned.
+    oscillation
+        Its number, from 1. By default the strongest that stands above noise, if any does.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> wave = np.sin(np.arange(120)[:, None] * np.pi / 10 + np.arange(4))
+    >>> result = es.mssa(wave, 20, 2, surrogates=0)
+    >>> es.plot_mssa(result).axes[0].get_title("left")
+    'MSSA spectrum, with a window of 20 steps'
     """
     require(result, "oscillation_period", "mssa")
     numbers = result["oscillation"].values

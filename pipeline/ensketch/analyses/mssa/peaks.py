@@ -70,7 +70,7 @@ class _Search:
         return bands.heights(factor * bands.ratios(power), self.scatter[at], self.shape[at])
 
     def scores(self, power: Array, factor: Factor = 1, at: Chosen = slice(None)) -> Array:
-        """For the bands `at`, if each alone held `factor` times its power. −∞ for no peak."""
+        """Each band's score, were it alone to have `factor` times its power; −∞ for no peak."""
         heights = self.heights(power, factor, at)
         surprise = self._surprise(power, factor, at, heights)
         return np.where(heights > _LEAST_HEIGHT, surprise, -np.inf)
@@ -145,7 +145,7 @@ class Peaks:
         ]
 
     def at(self, cycles: float) -> Peak:
-        """Some band must hold this frequency."""
+        """The best band that holds this frequency, with its p-value. Some band must hold it."""
         own = [
             (scores[band], self._heights[search][band], search, band)
             for search, scores in self._scored

@@ -107,7 +107,7 @@ class Background:
 
 
 def periodograms(series: Array, pieces: Array) -> tuple[Periodogram, Periodogram]:
-    """Of all columns together, and along the pattern that holds most variance."""
+    """The periodogram of all columns together, and that along the pattern with most variance."""
     step = max(1, _SLAB_VALUES // pieces.size)
     slabs = (series[pieces, start : start + step] for start in range(0, series.shape[1], step))
     products = np.asarray(sum(_products(_waves(each)) for each in slabs))

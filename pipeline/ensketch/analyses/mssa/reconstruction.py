@@ -23,10 +23,38 @@ def mssa_reconstruction(
     workers: int | None = None,
     memory: Memory = None,
 ) -> xr.Dataset:
-    """The sum of these MSSA modes' reconstructed components on the grid, about the time mean.
+    """Rebuild the fields from chosen MSSA modes.
 
-    It reads the source once and holds `window` maps for each mode; the fields are lazy. Samples
-    that lie in no window are NaN.
+    It reads the source once, and holds `window` maps for each mode.
+
+    Parameters
+    ----------
+    result
+        What `mssa` returned.
+    training
+        Whatever `mssa` was given.
+    modes
+        The numbers of the modes, from 1. By default all.
+    source
+        Where the sketch's source is now, if it has moved.
+    workers
+        How many tasks run at once.
+    memory
+        The budget for the whole process, such as "4GB".
+
+    Returns
+    -------
+    xarray.Dataset
+        For each variable, the sum of the modes' reconstructed components on the grid, about the
+        time mean. The fields are lazy, and NaN for samples that lie in no window.
+
+    Examples
+    --------
+    >>> wave = np.sin(np.arange(120)[:, None] * np.pi / 10 + np.arange(4))
+    >>> result = es.mssa(wave, 20, 2, surrogates=0)
+    >>> (rebuilt,) = es.mssa_reconstruction(result, wave, [1, 2]).data_vars.values()
+    >>> np.allclose(rebuilt, wave, atol=1e-6)
+    True
     """
     require_result(result, "mssa", "reconstructed")
     chosen = chosen_modes(result, modes)

@@ -32,10 +32,27 @@ _OVERLAPPING = {
 
 
 def plot_regimes(result: xr.Dataset) -> Figure:
-    """Composite maps, responses beside principal components, the timeline and the transitions.
+    """Draw the regimes' maps, the evidence for them, their timeline and their transitions.
 
     With a single regime there are only the histograms, of the most promising direction.
-    Groups from k-means have their test and their reproducibility in place of the responses.
+    Groups from k-means have their test and their reproducibility in place of the histograms.
+
+    Parameters
+    ----------
+    result
+        What `regimes` returned.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).standard_normal((600, 2))
+    >>> x[::3, 0] += 8
+    >>> es.plot_regimes(es.regimes(x, independent=True)).axes[-1].get_title("left")
+    'Transitions (%)'
     """
     require(result, "transition", "regimes")
     if result.sizes["regime"] == 1:

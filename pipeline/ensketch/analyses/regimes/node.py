@@ -11,13 +11,7 @@ from scipy.linalg import solve_triangular
 from ensketch.analyses.regimes.neuron_bank import Bank, climb, distinct, index, search, settle
 from ensketch.array_types import Array
 from ensketch.kernels.holdout import correlation_time
-from ensketch.kernels.shape_tests import (
-    Index,
-    Valley,
-    adjusted,
-    deepest_valleys,
-    valley_p,
-)
+from ensketch.kernels.shape_tests import Index, Valley, adjusted, deepest_valleys, valley_p
 
 SMALLEST_SHARE = 0.01
 
@@ -27,10 +21,10 @@ _NO_SIGN = 0.25  # a p-value that does not even hint at a valley
 
 
 @dataclass(frozen=True)
-class Samples:
+class WhitenedRows:
     z: Array  # whitened rows, in time order within a unit
     unit: Array
-    held: Array  # never seen by a neuron
+    held_out: Array  # never seen by a neuron
     inlier: Array
     season: Array  # counts from 0; the same for all rows if they have no dates
 
@@ -82,16 +76,16 @@ class Node:
     """Some rows, whitened afresh, and a bank of neurons trained on those not held out."""
 
     def __init__(
-        self, samples: Samples, rows: Array, hints: list[Array], rng: np.random.Generator
+        self, samples: WhitenedRows, rows: Array, hints: list[Array], rng: np.random.Generator
     ) -> None:
-        held, inlier = samples.held[rows], samples.inlier[rows]
-        self.samples, self.rows, self.held = samples, rows, held
-        self.unit, self.held_inlier = samples.unit[rows[held]], inlier[held]
-        self.train_season = samples.season[rows[inlier & ~held]]
-        self.test_season = samples.season[rows[held]]
-        self.fewest = max(2, int(SMALLEST_SHARE * np.count_nonzero(~samples.held)))
+        test, inlier = samples.held_out[rows], samples.inlier[rows]
+        self.samples, self.rows = samples, rows
+        self.unit, self.test_inlier = samples.unit[rows[test]], inlier[test]
+        self.train_season = samples.season[rows[inlier & ~test]]
+        self.test_season = samples.season[rows[test]]
+        self.fewest = max(2, int(SMALLEST_SHARE * np.count_nonzero(~samples.held_out)))
         self.bank: Bank | None = None
-        train = samples.z[rows[inlier & ~held]]
+        train = samples.z[rows[inlier & ~test]]
         if len(train) < 2 * self.fewest:
             return
         # Cholesky's whitening keeps the leading axes leading.
@@ -103,7 +97,7 @@ class Node:
         width = max(2, len(train) // _ROWS_PER_AXIS)
         self.whitener = solve_triangular(factor, identity, lower=True)[:width].astype("f4")
         self.train = train @ self.whitener.T
-        self.test = (samples.z[rows[held]] - self.mean) @ self.whitener.T
+        self.test = (samples.z[rows[test]] - self.mean) @ self.whitener.T
         self.bank = search(
             self.train, np.reshape(hints, (-1, len(factor))) @ factor[:, :width], rng
         )
@@ -185,7 +179,7 @@ class Node:
         indices = list(map(_index, bank.thresholds, bank.shares))
         pairs = map(Index.beside_gaussian, indices, self._project(bank))
         order = np.argsort([gaussian - found for found, gaussian in pairs] * bank.shares**0.5)
-        test, unit = self.test[self.held_inlier], self.unit[self.held_inlier]
+        test, unit = self.test[self.test_inlier], self.unit[self.test_inlier]
         p = adjusted(
             np.array([indices[i].p(test @ bank.weights[i], unit) for i in order[:_TESTED]])
         )

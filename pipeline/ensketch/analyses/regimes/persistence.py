@@ -13,7 +13,7 @@ def table(rows: Array, columns: Array, shape: tuple[int, int]) -> Array:
 
 
 def row_shares(counts: Array) -> Array:
-    """NaN for an empty row."""
+    """Each count over the total of its row; NaN for an empty row."""
     totals = counts.sum(axis=1, keepdims=True)
     return np.asarray(counts / np.where(totals > 0, totals, np.nan))
 

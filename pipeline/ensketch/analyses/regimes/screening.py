@@ -36,7 +36,7 @@ class Screen:
 
 
 def distance_limit(distances: Array) -> np.float64:
-    """Infinite if half of the rows are equally far out, as when most are identical."""
+    """The squared distance that makes an outlier; infinite if half of the rows are equally far."""
     logs = np.log(distances.astype("f8").clip(1e-300, 1e300))
     middle = np.median(logs)
     spread = 1.4826 * np.median(np.abs(logs - middle))

@@ -7,7 +7,7 @@ import numpy as np
 from ensketch.analyses.regimes import mixture
 from ensketch.analyses.regimes.dithering import dither, level_steps
 from ensketch.analyses.regimes.model import RegimeModel, Screened, bounded
-from ensketch.analyses.regimes.node import Samples
+from ensketch.analyses.regimes.node import WhitenedRows
 from ensketch.analyses.regimes.restarts import restarted
 from ensketch.analyses.regimes.screening import fit_screen
 from ensketch.analyses.regimes.tree import Tree, grow
@@ -43,9 +43,9 @@ def fit_regimes(
     alpha: float,
     rng: np.random.Generator,
 ) -> Search:
-    """`counts` are the fewest and the most regimes to return."""
-    train = thinned(~holdout.held, SAMPLE_ROWS, rng)
-    drawn = train | thinned(holdout.held, SAMPLE_ROWS, rng)
+    """The regimes that the neurons find: at least `counts[0]`, and at most `counts[1]`."""
+    train = thinned(~holdout.held_out, SAMPLE_ROWS, rng)
+    drawn = train | thinned(holdout.held_out, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
     sample = held(selected(matrix, drawn), KEPT_ROWS)
     screened, z, inlier = fit_screened(sample, train[drawn], n_axes, rng)
@@ -56,7 +56,7 @@ def fit_regimes(
             z += bounded(dither(steps, len(z), rng) @ screened.whitening.matrix)
     del sample
 
-    samples = Samples(z, holdout.unit[drawn], holdout.held[drawn], inlier, season[drawn])
+    samples = WhitenedRows(z, holdout.unit[drawn], holdout.held_out[drawn], inlier, season[drawn])
     with own_threads() as pool:  # the products are too small for BLAS to share out
         tree = grow(samples, alpha, *counts, rng, pool)
         fewest = max(counts[0], min(tree.confirmed, 2))
@@ -73,7 +73,7 @@ def fit_regimes(
 def fit_screened(
     sample: Rows, train: Array, n_axes: int, rng: np.random.Generator
 ) -> tuple[Screened, Array, Array]:
-    """Also the sample whitened, and its inliers.
+    """The whitening with its screens, the whitened sample, and which of its rows are inliers.
 
     The screens see held-out rows too, lest a member unlike the others be all outliers.
     """

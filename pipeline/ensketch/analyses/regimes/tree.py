@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensketch.analyses.regimes import mixture
-from ensketch.analyses.regimes.node import Cut, Node, Samples
+from ensketch.analyses.regimes.node import Cut, Node, WhitenedRows
 from ensketch.array_types import Array
 
 
@@ -23,7 +23,12 @@ class Tree:
 
 
 def grow(
-    samples: Samples, alpha: float, fewest: int, most: int, rng: np.random.Generator, pool: Executor
+    samples: WhitenedRows,
+    alpha: float,
+    fewest: int,
+    most: int,
+    rng: np.random.Generator,
+    pool: Executor,
 ) -> Tree:
     """Split while a valley is confirmed, up to `most` groups; then, regardless, up to `fewest`."""
     labels = np.zeros(len(samples.z), int)
@@ -66,9 +71,9 @@ def grow(
     return Tree(labels, cuts, confirmed, parts, *p_values, root.independent())
 
 
-def _tidy(samples: Samples, labels: Array, count: int) -> list[int]:
+def _tidy(samples: WhitenedRows, labels: Array, count: int) -> list[int]:
     """Relabel in place by a mixture fitted to training rows. Returns the groups that changed."""
-    train = samples.inlier & ~samples.held
+    train = samples.inlier & ~samples.held_out
     used = np.unique(labels[train])
     fitted = mixture.fit(samples.z[train], labels[train], len(used))
     before = labels.copy()

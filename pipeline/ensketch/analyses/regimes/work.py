@@ -75,7 +75,7 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
         "p_multimodal": ((), said.p_multimodal, "held-out p-value against a single mode"),
         "p_gaussian": ((), said.p_gaussian, "held-out p-value against a Gaussian"),
         "p_valley": ("direction", [cut.p for cut in cuts], "held-out p-value of a split"),
-        "held_out": ("sample", holdout.held, "kept from the neurons, for testing"),
+        "held_out": ("sample", holdout.held_out, "kept from the neurons, for testing"),
         "n_outliers": ((), int((labels < 0).sum()), "samples screened out"),
     }
     variables |= _dynamics(labels, sketch, count) | _stored(model)
@@ -114,10 +114,33 @@ def apply_regimes(
     workers: int | None = None,
     memory: Memory = None,
 ) -> xr.Dataset:
-    """`label`, `probability`, `outlier` and `response` for new samples.
+    """Assign new samples to regimes that were found before.
 
-    `new` holds rows like the sketch's own, as from `sketch.transform`. Or give raw data, and as
-    `sketch` whatever `regimes` was given.
+    Parameters
+    ----------
+    result
+        What `regimes` returned.
+    new
+        Rows like the sketch's own, as from `sketch.transform`; or raw data, with `sketch`.
+    sketch
+        Whatever `regimes` was given. It projects raw data in `new`.
+    workers
+        How many tasks run at once.
+    memory
+        The budget for the whole process, such as "4GB".
+
+    Returns
+    -------
+    xarray.Dataset
+        `label`, `probability`, `outlier`, `response` and `scores` by sample, as `regimes` has them.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).standard_normal((600, 2))
+    >>> x[::3, 0] += 8
+    >>> result = es.regimes(x, independent=True)
+    >>> es.apply_regimes(result, [[0.0, 0.0], [8.0, 0.0]])["label"].values.tolist()
+    [0, 1]
     """
     require_result(result, "regimes", "log_odds_weights")
     with analysing(workers, memory):
