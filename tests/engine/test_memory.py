@@ -123,7 +123,7 @@ def peak():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1])
 
 def job(memory):
-    es.eof("wide.zarr", 1, max_reads=3, memory=memory)
+    es.eof("wide.zarr", 1, max_reads=5, memory=memory)
 
 try:
     job("1MB")
@@ -138,7 +138,8 @@ print(budget.replace(" ", ""), within, peak())
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux to see the peak")
 def test_the_measured_peak_keeps_to_the_named_budget(tmp_path):
-    values = np.random.default_rng(0).random((64, 250_000), "f4")
+    # With room, a step takes 64 vectors and several steps are kept: about 1.4 times the budget.
+    values = np.random.default_rng(0).random((128, 250_000), "f4")
     zarr.create_array(tmp_path / "wide.zarr", data=values, chunks=(8, 50_000), compressors=None)
     done = subprocess.run(
         [sys.executable, "-c", MEASURED], cwd=tmp_path, capture_output=True, text=True, check=True

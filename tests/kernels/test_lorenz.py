@@ -33,5 +33,5 @@ def test_embedding_keeps_distances_and_seeds_differ():
     "call", [lambda: lorenz63(0), lambda: lorenz96(5, 3), lambda: lorenz63(5, dt=0)]
 )
 def test_impossible_sizes_are_refused(call):
-    with pytest.raises(InputError, match="needs n"):
+    with pytest.raises(InputError, match=r"^(n|d|dt) must be"):
         call()
