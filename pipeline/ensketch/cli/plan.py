@@ -14,7 +14,7 @@ def plan(
     opening: Opening = OPENING,
     computing: Computing = DEFAULTS,
 ) -> None:
-    """Show how the source is read, and what projecting it would cost. Reads metadata only.
+    """Show how the source is read, and what projecting it would cost. Makes no pass.
 
     Example: `ensketch plan 'tas_*.nc' --eps 0.1 --memory 4GB`
 
