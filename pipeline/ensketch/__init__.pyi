@@ -1,3 +1,5 @@
+from .analyses.analogues import analogues as analogues
+from .analyses.analogues.figure import plot_analogues as plot_analogues
 from .analyses.audit import audit as audit
 from .analyses.audit.figure import plot_audit as plot_audit
 from .analyses.bcm import bcm as bcm

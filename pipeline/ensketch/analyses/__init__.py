@@ -5,7 +5,7 @@ from importlib import import_module
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.options import Options
 
-_PACKAGES = ("audit", "eof", "mssa", "dimension", "bcm", "regimes")
+_PACKAGES = ("audit", "eof", "mssa", "dimension", "bcm", "regimes", "analogues")
 
 
 def catalogue() -> list[Analysis[Options]]:

@@ -125,3 +125,5 @@ PANEL_TASK_BYTES = 24_000_000  # for each task that counts pairs, even where tha
 SEARCH_VECTORS = Share(1 / 2)  # else a few long rows are held whole, which takes less
 PANELS = Share(1 / 6, 450e6, least=32e6)
 LAGGED_ROWS = Share(1 / 4, 256e6)
+CHOSEN_ROWS = Share(1 / 3)  # else they go to scratch files
+CANDIDATES = Share(1 / 4, 400e6, least=10e6)  # the lists from which analogues are chosen

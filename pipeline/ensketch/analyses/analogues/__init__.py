@@ -1,0 +1,46 @@
+"""Analogues: the samples that lie nearest to given ones."""
+
+from typing import TYPE_CHECKING
+
+from ensketch.analyses.analogues.options import AnalogueOptions
+from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.function import public_function
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _work() -> Work[AnalogueOptions]:
+    from ensketch.analyses.analogues import work
+
+    return work
+
+
+def _figure(result: "xr.Dataset") -> "Figure":
+    from ensketch.analyses.analogues.figure import plot_analogues
+
+    return plot_analogues(result)
+
+
+ANALYSIS = Analysis(
+    name="analogues",
+    command="analogues",
+    options=AnalogueOptions,
+    work=_work,
+    figure=_figure,
+    example="--query today.nc --n 5 --window 30",
+    table=Table(
+        "rank",
+        {
+            "first_analogue": ("analogue of {first_query}", ""),
+            "first_distance": ("distance", ".4g"),
+        },
+        further_dims=("query",),
+    ),
+    title="Analogues",
+    guide="An analogue is good if it lies well below the distance between two samples taken at "
+    "random. A curve that is nearly level means that many samples would serve as well as the best.",
+    by_default=False,
+)
+analogues = public_function(ANALYSIS, AnalogueOptions, __name__)

@@ -1,0 +1,189 @@
+"""Sums over the cells of chosen rows, in bounded memory however X is chunked.
+
+One pass copies the rows, to scratch files if they are many. Tasks then take a segment of columns
+each, with all of the rows.
+"""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ensketch.array_types import Array, DType
+from ensketch.engine.budget import budget, scratch_folder
+from ensketch.engine.layout import Demand, choose_tiling, pass_need
+from ensketch.engine.matrix import Matrix
+from ensketch.engine.memory import CHOSEN_ROWS, Need
+from ensketch.engine.pairs import TILES_WITH_SUMS, Gathered, Gatherer, Probe, _Segment
+from ensketch.engine.progress import format_size
+from ensketch.engine.runtime import reduce_tasks
+from ensketch.engine.scan import Scan, Strip
+from ensketch.engine.scheduler import on_driver
+from ensketch.engine.submatrix import around
+from ensketch.engine.sweep import sweep_tiles, tiles_of, with_census
+from ensketch.kernels.anomaly import Anomaly
+from ensketch.kernels.operators import Kernel
+from ensketch_storage.checkpoints import Checkpoints, Entry
+from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+WITNESSES = 16
+"""So many components of the sketch are worked out again for each row that is read."""
+
+_SEGMENT_VALUES = 4_000_000
+_LEAST_WIDTH = 16
+_MOST_TASKS = 32
+_PROJECTED_VALUES = 1_000_000
+
+_Part = tuple[Array, Array]
+"""Places among the rows and then the sums; and for each, its witnesses and its sum of squares."""
+
+
+@dataclass(frozen=True)
+class Summed:
+    total: Array
+    witnesses: Array
+    """The first components of each row times R, after anomalies; zero without R."""
+    sizes: Array
+    """About the length of each weighted row, before anomalies."""
+    rows_read: int
+
+
+def chosen_need(matrix: Matrix, kernel_bytes: int = 0) -> Need:
+    """For `sum_over_cells` of any rows, apart from what its function holds."""
+    segment = min(max(_SEGMENT_VALUES, _LEAST_WIDTH * matrix.n_rows), _values(matrix))
+    reading = pass_need(matrix, _demand(1, 0, None)) + Need(per_task=kernel_bytes)
+    return (reading | Need(per_task=24 * segment)) + Need(32 * WITNESSES * matrix.n_rows)
+
+
+def _values(matrix: Matrix) -> int:
+    return matrix.n_rows * matrix.n_columns
+
+
+def sum_over_cells(
+    function: Callable[[Array], Array],
+    matrix: Matrix,
+    rows: Array,
+    anomaly: Anomaly | None = None,
+    kernel: Kernel | None = None,
+) -> Summed:
+    """The sum of `function` over segments of the weighted anomalies of `rows`, which ascend.
+
+    The first row is taken from all, which keeps their differences and saves float32's digits.
+    Only the chunks are read that hold these rows, or those that their climatology is fitted to.
+    """
+    mixing, sums = anomaly.for_rows(rows) if anomaly else (None, None)
+    wanted = np.zeros(matrix.n_rows, bool) if sums is None else np.diff(sums.indptr) > 0
+    wanted[rows], terms = True, 0 if sums is None else sums.shape[1]
+    part, read = around(matrix, wanted)
+    probe = Probe.of(len(read), np.searchsorted(read, rows), None if sums is None else sums[read])
+    width = max(_LEAST_WIDTH, _SEGMENT_VALUES // (len(rows) + terms))
+    tiling = choose_tiling(part, _demand(len(rows) / len(read), terms, kernel), budget())
+    tiles = list(tiles_of(part, tiling))
+    column_bytes = len(rows) * matrix.dtype.itemsize + 8 * terms * min(len(tiles), TILES_WITH_SUMS)
+    with ExitStack() as stack:
+        checkpoints = _checkpoints(column_bytes * matrix.n_columns, stack)
+        gather = partial(with_census, partial(_gather, checkpoints, kernel, len(rows)))
+        probe = replace(probe, segment=width)
+        (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, tiles)
+        gathered = Gathered(entries, part, mixing)
+        count = min(len(gathered.segments), _MOST_TASKS)
+        tasks = [gathered.segments[start::count] for start in range(count)]
+        work = partial(_sum_over, function, len(rows), mixing, matrix.dtype)
+        with on_driver(gathered.in_memory):
+            total = reduce_tasks("compare", work, tasks, add)
+    found = np.zeros((len(rows) + terms, WITNESSES + 1))
+    for places, values in parts:
+        found[places] += values
+    own, fitted = found[: len(rows)], found[len(rows) :, :-1]
+    witnesses = own[:, :-1] if mixing is None else own[:, :-1] - mixing @ fitted
+    return Summed(total, witnesses, np.sqrt(own[:, -1]), len(read))
+
+
+def _demand(share: float, terms: int, kernel: Kernel | None) -> Demand:
+    demand = Demand(
+        column_bytes=8 * terms + 24,
+        gathered_bytes=8 * terms,
+        tile_copy=min(1.0, 4 * share),
+        task_bytes=16 * _PROJECTED_VALUES,
+    )
+    return demand if kernel is None else replace(demand, cost=kernel.cost)
+
+
+def _checkpoints(size: int, stack: ExitStack) -> Checkpoints:
+    if CHOSEN_ROWS.holds(size):
+        return Checkpoints()
+    folder = stack.enter_context(scratch_folder())
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"Comparing these samples takes {format_size(size)} of scratch files, and {folder} "
+            f"has {format_size(free)} free; set TMPDIR, or pass maps=False (--no-maps)."
+        )
+    return Checkpoints(Location.of(folder))
+
+
+def _gather(
+    checkpoints: Checkpoints, kernel: Kernel | None, n_rows: int, scan: Scan
+) -> tuple[list[Entry], list[_Part]]:
+    found = np.zeros(())
+    with checkpoints.writing(str(scan.tile.number)) as checkpoint:
+        for strip in scan:
+            gatherer = Gatherer(scan, strip)
+            for block in strip:
+                gatherer.add(block)
+            gatherer.leave(checkpoint)
+            if kernel is not None:
+                both = [_witnesses(kernel, strip, each) for each in (gatherer.rows, gatherer.sums)]
+                found = found + np.vstack(both)
+    places = np.r_[gatherer.probe.slots[gatherer.chosen], n_rows + gatherer.terms]
+    return checkpoint.entries, [(places, found)]
+
+
+def _witnesses(kernel: Kernel, strip: Strip, rows: Array) -> Array:
+    found = np.zeros((len(rows), WITNESSES + 1))
+    if not len(rows):
+        return found
+    weights = strip.weights.astype(rows.dtype)
+    adders = [(kernel.bind(start, weights[span]), span) for start, span in strip.runs]
+    step = max(1, _PROJECTED_VALUES // kernel.k)
+    for top in range(0, len(rows), step):
+        values, own = rows[top : top + step], found[top : top + step]
+        out = np.zeros((len(values), kernel.k), rows.dtype)
+        for project, span in adders:
+            project(values[:, span].copy(), out)
+        own[:, : min(WITNESSES, kernel.k)] = out[:, :WITNESSES]
+        own[:, -1] = np.einsum("ij,ij->i", out, out, dtype="f8")
+    return found
+
+
+def _joined(
+    a: tuple[list[Entry], list[_Part]], b: tuple[list[Entry], list[_Part]]
+) -> tuple[list[Entry], list[_Part]]:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def _sum_over(
+    function: Callable[[Array], Array],
+    n_rows: int,
+    mixing: "csr_array | None",
+    dtype: DType,
+    segments: Sequence[_Segment],
+) -> Array:
+    def prepared(segment: _Segment) -> Array:
+        values = segment.rows.take(np.arange(n_rows), dtype)
+        if mixing is not None:
+            fitted = mixing @ segment.sums.take(np.arange(mixing.shape[1]), np.float64)
+            np.subtract(values, fitted, out=values, casting="same_kind")
+        values -= values[0].copy()
+        values *= segment.weights.astype(dtype)
+        return values
+
+    return reduce(add, (function(prepared(each)) for each in segments))

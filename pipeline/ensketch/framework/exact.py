@@ -1,0 +1,77 @@
+"""The samples themselves, read again from the source and checked against the sketch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ensketch.array_types import Array
+from ensketch.engine.chosen_rows import sum_over_cells
+from ensketch.engine.submatrix import followed_by
+from ensketch.ensemble.model import Ensemble
+from ensketch.kernels.anomaly import Anomaly, AnomalyStep
+from ensketch.sketch.model import Sketch
+from ensketch_storage.errors import InputError
+
+_ROUNDING = 30  # units in the last place by which two projections of one row may differ
+
+
+def mean_square_scale(sketch: Sketch) -> float:
+    """What turns a squared distance between weighted samples into a weighted mean square."""
+    return float(1 / np.square(sketch.weights).sum())
+
+
+def distance_units(sketch: Sketch) -> dict[str, str]:
+    """The attribute `units` of a distance, unless the variables have none in common."""
+    units = {each.attrs.get("units", "") for each in sketch.fields}
+    return {"units": units.pop()} if len(units) == 1 and all(units) else {}
+
+
+@dataclass
+class ExactSamples:
+    """The sketch's samples on the grid. Those of `new` are numbered after them."""
+
+    sketch: Sketch
+    source: Ensemble
+    new: Ensemble | None = None
+    """From `Sketch.conform`, with its empty samples not among those kept."""
+    samples_read: int = 0
+    """Over all passes so far."""
+
+    def sum_over_cells(
+        self, function: Callable[[Array], Array], samples: Array, witnesses: Array
+    ) -> Array:
+        """Add up `function` of the ascending `samples` × a segment of the weighted cells.
+
+        A part of the source has no checksum. So the samples are projected again, and must give
+        their `witnesses`: the first columns of the sketch, which have a row for every sample.
+        """
+        matrix, rows, anomaly = self.source.matrix, self.source.kept, self.source.anomaly
+        if self.new is not None:
+            rows = np.r_[rows, matrix.n_rows + self.new.kept]
+            matrix = followed_by(matrix, self.new.matrix)
+            anomaly = anomaly and _extended(anomaly, self.sketch.design(self.new))
+        sketch = self.sketch
+        found = sum_over_cells(function, matrix, rows[samples], anomaly, sketch.operator.kernel)
+        self.samples_read += found.rows_read
+        width = witnesses.shape[1]
+        changes = np.linalg.norm(found.witnesses[:, :width] - witnesses[samples], axis=1)
+        rounding = np.finfo(sketch.dtype).eps * found.sizes + sketch.facts.rounding
+        if not (changes * np.sqrt(sketch.k / width) <= _ROUNDING * rounding).all():
+            raise InputError(
+                matrix.if_changed
+                or f"The values of the source ({sketch.fields[0].grid.origin}) have changed since "
+                "it was sketched; project it again."
+            )
+        return found.total
+
+
+def _extended(anomaly: Anomaly, design: sparse.csr_array) -> Anomaly:
+    """With further rows, which take their `design` of the climatology and no part in its fit."""
+    steps, start = [], 0
+    for step in anomaly.steps:
+        own = design[:, start : (start := start + step.design.shape[1])]
+        lower = (step.design, own), (step.basis, sparse.csr_array(own.shape))
+        steps.append(AnomalyStep(*(sparse.vstack(pair, format="csr") for pair in lower)))
+    return Anomaly(steps)

@@ -1,0 +1,154 @@
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.spatial.distance import cdist
+
+import ensketch as es
+from climate import CountingStore, as_matrix, member_files, temperatures
+from ensketch.analyses.analogues import ranking, shortlist
+from ensketch.cli.app import main
+from ensketch.engine import chosen_rows
+from ensketch.engine.memory import Share
+
+
+def weather(members=3, steps=60, grid=(16, 24), **options):
+    """A few strong patterns over the noise, so that some samples are much nearer than others."""
+    data, rng = temperatures(members, steps, grid, **options), np.random.default_rng(1)
+    patterns = rng.standard_normal((members, steps, 4)) @ rng.standard_normal((4, np.prod(grid)))
+    return data.copy(data=data.values + patterns.reshape(data.shape).astype(data.dtype))
+
+
+def assert_nearest(result, data, queries=None, barred=None):
+    scale = np.sqrt(np.cos(np.deg2rad(data["lat"].values)).sum() * data.sizes["lon"])
+    matrix = as_matrix(data)
+    distances = cdist(matrix if queries is None else as_matrix(queries), matrix) / scale
+    if queries is None:
+        member, step = np.divmod(np.arange(len(matrix)), data.sizes["time"])
+        near = (member[:, None] == member) & (abs(step[:, None] - step) <= result.exclude)
+        distances = np.where(near, np.inf, distances)[result["query_index"]]
+    if barred is not None:
+        distances[barred] = np.inf
+    n = result.sizes["rank"]
+    np.testing.assert_array_equal(result["index"], np.argsort(distances)[:, :n])
+    np.testing.assert_allclose(result["distance"], np.sort(distances)[:, :n], rtol=2e-5)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return weather()
+
+
+@pytest.fixture(scope="module")
+def sketch(data):
+    return es.project(data, k=200, audit=False)
+
+
+def test_every_sample_gets_its_true_neighbours_with_their_labels(data, sketch):
+    result = es.analogues(sketch, n=5)
+    assert_nearest(result, data)
+    assert result.exclude == 6 and result["certain"].all() and result["candidates"].mean() < 90
+    assert result["distance"].units == "K" and "Every list is certain" in result.summary
+    member, step = np.divmod(result["index"].values, 60)
+    assert (result["member"] == data["member"].values[member]).all()
+    assert (result["time"] == data["time"].values[step]).all()
+    assert es.plot_analogues(result).png() and es.plot_analogues(result.isel(query=3)).png()
+
+
+def test_short_lists_are_lengthened_and_small_panels_agree(monkeypatch, scratch_folders):
+    noise = temperatures(2, 40, (12, 20))
+    lengths, real = [], ranking.shortlist
+    monkeypatch.setattr(ranking, "shortlist", lambda *a, **k: lengths.append(a[4]) or real(*a, **k))
+    monkeypatch.setattr(ranking, "_FIRST_LENGTH", 1)
+    monkeypatch.setattr(shortlist, "_PANEL_ROWS", 25)
+    monkeypatch.setattr(chosen_rows, "_SEGMENT_VALUES", 4000)
+    monkeypatch.setattr(chosen_rows, "CHOSEN_ROWS", Share(0))
+    result = es.analogues(es.project(noise, k=30, audit=False), n=3, exclude=0)
+    assert_nearest(result, noise)
+    assert lengths == [12, 80] and scratch_folders and result["certain"].all()
+
+
+def test_new_maps_get_the_sketch_s_climatology_mask_and_fills(data):
+    data = data.copy()
+    data[..., 2, 3], data[0, 5:9, 4, 4] = np.nan, np.nan
+    old, new = data[:2], data[2, :7]
+    opened = es.open_ensemble(old, anomaly="month", missing="mean")
+    result = es.analogues(es.project(opened, k=150, audit=False), new, n=4, window=35)
+    old = old.astype("f8").fillna(old.astype("f8").mean(["member", "time"]))
+    means = old.groupby("time.month").mean(["member", "time"])
+    apart = abs(np.arange(7)[:, None] - np.arange(120) % 12)
+    old, new = (each.groupby("time.month") - means for each in (old, new))
+    share = 1 - np.cos(np.deg2rad(data["lat"].values))[2] / (
+        24 * np.cos(np.deg2rad(data["lat"].values)).sum()
+    )
+    result["distance"] *= np.sqrt(share)
+    assert_nearest(result, old, new, (apart > 1) & (apart < 11))
+    assert (result["query_time"] == data["time"].values[:7]).all()
+
+
+def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path):
+    path = tmp_path / "tas.zarr"
+    data = data.assign_coords(member=[1, 2, 3])
+    data.to_zarr(path, encoding={"tas": {"chunks": (1, 1, 16, 24)}}, consolidated=False)
+    store = CountingStore(path)
+    sketch = es.project(xr.open_zarr(store, consolidated=False), k=300, audit=False)
+    store.reads.clear()
+    result = es.analogues(sketch, {"member": 2, "time": "2001-03"}, n=3)
+    assert result["query_index"] == 74
+    assert_nearest(result, data)
+    assert len(store.reads) == result["candidates"].item() + 1 < 40
+    member, step = divmod(result["index"].values[0, 0], 60)
+    region = {"member": slice(member, member + 1), "time": slice(step, step + 1)}
+    changed = data.isel(region).drop_vars(data.coords) + np.float32(0.02)
+    changed.to_zarr(path, region=region, consolidated=False)
+    with pytest.raises(es.InputError, match="have changed since"):
+        es.analogues(sketch, 74, n=3)
+
+
+def test_a_list_is_not_certain_with_too_few_candidates_or_a_broken_eps(data, sketch, monkeypatch):
+    true = es.analogues(sketch, n=5)["index"]
+    capped = es.analogues(sketch, n=5, candidates=12)
+    right = (capped["index"] == true).all("rank")
+    assert 0 < capped["certain"].sum() < 180 and right[capped["certain"]].all()
+    assert capped["candidates"].max() == 12
+    monkeypatch.setattr(ranking, "expected_eps", lambda n, k: 0)
+    broken = es.analogues(es.project(data, k=20, eps=0.05, audit=False), range(30))
+    assert not broken["certain"].any() and "beyond eps=0.05" in broken.summary
+
+
+def test_unprojected_data_is_ranked_exactly(data):
+    result = es.analogues(data, [3, -1], n=500)
+    assert_nearest(result, data)
+    assert result.sizes["rank"] == 170 and result["certain"].all()
+
+
+def test_the_command_on_a_client_and_then_without_the_source(data, tmp_path, client, capsys):
+    store = str(tmp_path / "sketch.zarr")
+    es.project(member_files(data, tmp_path), k=200, store=store, audit=False)
+    words = ["analogues", store, "--query", "member=r1", "time=2002", "--n", "2"]
+    assert main([*words, "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["certain"]) == 12
+    assert_nearest(es.open_sketch(store).load("analogues"), data)
+    assert "Analogues" in es.report(store, tmp_path / "report.html").read_text()
+    (tmp_path / "tas_r2.nc").unlink()
+    rough = es.analogues(store, 0, exclude=0)
+    rows = es.open_sketch(store).projection.values
+    np.testing.assert_array_equal(rough["index"][0], np.argsort(cdist(rows[:1], rows)[0])[1:11])
+    assert not rough["certain"].any() and "ranking is the sketch's" in rough.summary
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"query": 180}, "rows of the sketch, from 0 to 179"),
+        ({"query": []}, "empty"),
+        ({"query": {"model": "a"}}, "no coordinate 'model'"),
+        ({"query": {"time": 1900}}, "No sample has time=1900"),
+        ({"query": np.ones((16, 24)), "window": 9}, "the query has none"),
+        ({"candidates": 3}, "fewer than the n=10"),
+    ],
+)
+def test_a_bad_query_is_refused_in_words(sketch, options, words):
+    with pytest.raises(es.InputError, match=words):
+        es.analogues(sketch, **options)
