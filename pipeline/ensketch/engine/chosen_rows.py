@@ -19,7 +19,7 @@ from ensketch.engine.budget import budget, scratch_folder
 from ensketch.engine.layout import Demand, choose_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import CHOSEN_ROWS, Need
-from ensketch.engine.pairs import TILES_WITH_SUMS, Gathered, Gatherer, Probe, _Segment
+from ensketch.engine.pairs import TILES_WITH_SUMS, Gathered, Gatherer, Probe, Segment
 from ensketch.engine.progress import format_size
 from ensketch.engine.runtime import reduce_tasks
 from ensketch.engine.scan import Scan, Strip
@@ -175,9 +175,9 @@ def _sum_over(
     n_rows: int,
     mixing: "csr_array | None",
     dtype: DType,
-    segments: Sequence[_Segment],
+    segments: Sequence[Segment],
 ) -> Array:
-    def prepared(segment: _Segment) -> Array:
+    def prepared(segment: Segment) -> Array:
         values = segment.rows.take(np.arange(n_rows), dtype)
         if mixing is not None:
             fitted = mixing @ segment.sums.take(np.arange(mixing.shape[1]), np.float64)
