@@ -1,18 +1,14 @@
 """Singular spectrum analysis of lagged windows, without forming the trajectory matrix."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import call
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ensketch.array_types import Array
+from ensketch.engine.rows import add_up
 from ensketch.linalg.eigen import leading
-
-AddUp = Callable[[Callable[[Array], Array], Array], Array]
-"""Adds up a function over blocks of a matrix's rows, perhaps on several threads."""
 
 _DENSE_WINDOWS = 2500
 _DIRECT_WINDOWS = 200
@@ -59,9 +55,7 @@ class Windows:
         return every if len(every) == len(self.starts) else every[np.ix_(self.starts, self.starts)]
 
 
-def decompose(
-    series: Array, windows: Windows, count: int, tolerance: float, add_up: AddUp = call
-) -> tuple[Array, Array]:
+def decompose(series: Array, windows: Windows, count: int) -> tuple[Array, Array]:
     """The leading variances of the windows, and their time series as unit columns."""
     size, width = len(windows.starts), series.shape[1] * windows.length
     count = min(count, size, width)
@@ -74,12 +68,12 @@ def decompose(
 
         def product(weights: Array) -> Array:
             lagged = windows.spread(weights.ravel())
-            return add_up(lambda rows: windows.gather(lagged @ rows.T @ rows), channels)
+            return add_up("mssa", lambda rows: windows.gather(lagged @ rows.T @ rows), channels)
 
         channels = np.ascontiguousarray(series.T)
         operator = LinearOperator((size, size), product, dtype=series.dtype)
     start = np.random.default_rng(0).standard_normal(size).astype(series.dtype)
-    values, vectors = eigsh(operator, count, which="LA", v0=start, tol=tolerance)
+    values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-8)
     order = np.argsort(-values)[: np.count_nonzero(values > 1e-12 * values.max())]
     return values[order] / size, vectors[:, order]
 

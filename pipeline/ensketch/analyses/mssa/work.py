@@ -1,7 +1,5 @@
 """Multichannel singular spectrum analysis: oscillations, their periods, maps and significance."""
 
-from functools import partial
-
 import numpy as np
 import xarray as xr
 
@@ -13,7 +11,7 @@ from ensketch.analyses.mssa.peaks import MonteCarlo
 from ensketch.analyses.mssa.verdict import summary, tested, verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
-from ensketch.engine.rows import add_up, held
+from ensketch.engine.rows import held
 from ensketch.ensemble.model import Ensemble
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
@@ -57,7 +55,7 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     rough = channels_of(matrix)
     channels = corrected(rough, reader, used) if reader else rough
     series, total = channels.series, channels.window_variance(windows)
-    variances, vectors = decompose(series, windows, options.n_modes, 1e-8, partial(add_up, "mssa"))
+    variances, vectors = decompose(series, windows, options.n_modes)
     modes = LaggedModes(series, windows, vectors * signs(vectors))
     pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
     variables = _variables(modes, variances, total, pairs, sketch, used)

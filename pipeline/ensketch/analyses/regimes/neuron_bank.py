@@ -52,7 +52,7 @@ def distinct(directions: Array, cosine: float) -> Array:
 
 
 def index(second: Array, third: Array, shares: Array | float) -> Array:
-    """J from E[u²] and E[u³]."""
+    """The neuron's index J, from E[u²] and E[u³]."""
     return np.asarray(2 * third / shares - (second / shares) ** 2)
 
 

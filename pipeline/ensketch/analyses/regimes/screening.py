@@ -68,10 +68,14 @@ def is_wide_crowd(shifted: Array, far_share: float) -> bool:
     return bool(with_the_others.mean() > _ONE_SIDED)
 
 
+def probe_rows(width: int) -> int:
+    """How many rows of this width `fit_screen` gathers at a time."""
+    return int(np.clip(_PROBE_VALUES // width, 15, _PROBE_ROWS))
+
+
 def fit_screen(sample: Rows, rng: np.random.Generator) -> tuple[Screen, Array]:
     """A screen for rows like these, and their squared distances from its nearest centre."""
-    count, width = sample.shape
-    probes = int(np.clip(_PROBE_VALUES // width, 15, _PROBE_ROWS))
+    count, probes = sample.shape[0], probe_rows(sample.shape[1])
     centre = np.median(gathered(sample, thinned(np.ones(count, bool), probes, rng)), axis=0)
     distances = stacked("screen", Screen(centre[None], np.inf).distances, sample)
     screen = Screen(centre[None], distance_limit(distances))

@@ -14,7 +14,7 @@ from ensketch.analyses.regimes.method import clusters_instead
 from ensketch.analyses.regimes.mixture import Mixture
 from ensketch.analyses.regimes.model import RegimeModel, Screened
 from ensketch.analyses.regimes.options import RegimesOptions
-from ensketch.analyses.regimes.screening import Screen
+from ensketch.analyses.regimes.screening import Screen, probe_rows
 from ensketch.analyses.regimes.search import fit_regimes
 from ensketch.analyses.regimes.verdict import verdict
 from ensketch.array_types import Array
@@ -32,7 +32,6 @@ from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
-_PROBE_VALUES = 10_000_000
 _K_MEANS_BYTES = 40_000_000  # to import scikit-learn
 
 
@@ -41,7 +40,7 @@ def need(shape: Shape, options: RegimesOptions) -> Need:
     k_means = options.method == "kmeans" or options.n_regimes is not None
     n, k = shape.n, shape.k
     axes, drawn = min(axes, k, n if k_means else max(2, n // 8)), min(n, 2 * SAMPLE_ROWS)
-    probes = 3 * shape.itemsize * min(n * k, 400 * k, max(_PROBE_VALUES, 15 * k))
+    probes = 3 * shape.itemsize * k * min(n, probe_rows(k))
     fitting = principal_need(drawn, k, shape.itemsize, axes) | Need(probes)
     fitting |= Need(32 * drawn * axes, 3000 * drawn)
     labelling = rows_need(n, k, shape.itemsize) + Need(8 * n * (2 * regimes + 3))
