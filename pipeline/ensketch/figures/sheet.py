@@ -17,6 +17,8 @@ BLUE, ORANGE, GREY, BAND = "#0072B2", "#D55E00", "#6B6B6B", "#E3E8EC"
 # Okabe and Ito's, which readers who are colour-blind can tell apart.
 PALETTE = (BLUE, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", ORANGE, "#F0E442", "#000000")
 
+Corner = Literal["upper left", "upper right", "lower left", "lower right"]
+
 _DPI = 130
 _LONGEST_LABEL = 60
 
@@ -51,7 +53,7 @@ def heading(band: SubFigure, text: str) -> None:
     band.suptitle(text, x=0.006, ha="left", fontsize=12, fontweight="bold")
 
 
-def legend(axes: Axes, place: Literal["best", "upper right"] = "best") -> None:
+def legend(axes: Axes, place: Corner | Literal["best"] = "best") -> None:
     axes.legend(loc=place, edgecolor="none", framealpha=0.9, fontsize=9)
 
 
