@@ -12,7 +12,7 @@ from ensketch.array_types import Array, DType
 from ensketch.engine.budget import budget, reserved
 from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling, pass_need
 from ensketch.engine.matrix import Matrix
-from ensketch.engine.memory import Need, require
+from ensketch.engine.memory import AMPLE_DENSE_BYTES, Need, require
 from ensketch.engine.operator import Operator
 from ensketch.engine.origin import with_origin
 from ensketch.engine.pairs import Gatherer, Probe
@@ -42,7 +42,9 @@ def projection_demand(operator: Operator, dtype: DType, shift: bool) -> Demand:
         return demand
     # R is regenerated for each block, which only many rows make up for.
     slab = operator.kernel.slab_bytes(dtype.itemsize)
-    return replace(demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=900_000_000)
+    return replace(
+        demand, block_row_bytes=row_bytes, task_bytes=slab, ample_bytes=AMPLE_DENSE_BYTES
+    )
 
 
 def projection_need(matrix: Matrix, demand: Demand, shift: bool) -> Need:
