@@ -69,12 +69,19 @@ def maps_of(
 
     The second has no columns unless `and_back`, which takes blocks of whole columns.
     """
+    return maps_and_census(matrix, rows, and_back)[:3]
+
+
+def maps_and_census(
+    matrix: Matrix, rows: PerRow, and_back: bool = False
+) -> tuple[Array, Array, Mapping[Place, Moments], Census]:
+    """`maps_of`, and the census of its read."""
     width, terms = rows.coefficients.shape[1], rows.measured.n_terms if rows.measured else 0
     needs = demand(matrix, width, "columns" if and_back else None, terms)
     kernel = partial(_maps, and_back)
-    (maps, back, moments), _ = sweep("read-maps", matrix, kernel, merged_each, needs, rows)
+    (maps, back, moments), census = sweep("read-maps", matrix, kernel, merged_each, needs, rows)
     images = _by_row(matrix, back) if and_back else np.empty((matrix.n_rows, 0))
-    return assemble(matrix, maps, (width,)).T, images, moments
+    return assemble(matrix, maps, (width,)).T, images, moments, census
 
 
 def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
