@@ -153,3 +153,21 @@ def ocean(lat, lon):
 
 def region(lat, lon):
     return (lat > 15) & (lat < 72) & ((lon > 300) | (lon < 50))
+
+
+def box_overlaps(lat, lon, other_lat, other_lon):
+    """For two even grids: what each row shares with each of the other's, and each column."""
+
+    def bounds(centres):
+        return centres[:, None] + np.array([-0.5, 0.5]) * abs(centres[1] - centres[0])
+
+    def shared(a, b):
+        return (np.minimum(a[:, 1:], b[:, 1]) - np.maximum(a[:, :1], b[:, 0])).clip(0).round(12)
+
+    def heights(centres):
+        edges = bounds(centres)
+        last = abs(edges) + abs(centres[1] - centres[0]) / 2 > 90.001  # no room for another row
+        return np.sin(np.radians(np.where(last, np.sign(edges) * 90, edges)))
+
+    columns = sum(shared(bounds(lon), bounds(other_lon) + turn) for turn in (-360, 0, 360))
+    return shared(heights(lat), heights(other_lat)), columns

@@ -23,6 +23,14 @@ class Opening:
     """A regular expression that finds the member in a file's path, or "file"."""
     sel: Repeatable = None
     """A subset, as time=1950:2000, plev=50000 or member=r1,r2. May be repeated."""
+    season: Repeatable = None
+    """The months to keep: DJF, NDJFM or 6,7,8."""
+    average: Literal["day", "month", "season", "year"] | None = None
+    """Take means over each such period, weighted by the length of the steps."""
+    grid: str | None = None
+    """Remap conservatively to cells of this many degrees, or to a file's grid."""
+    units: Repeatable = None
+    """Convert each file: K, or for several variables tas=K,pr=mm/day."""
     weights: str = "auto"
     """auto, none, or a file of weights or cell areas."""
     anomaly: Repeatable = None
@@ -33,8 +41,8 @@ class Opening:
     """Scale each cell to unit variance."""
     equal_variance: bool = True
     """Scale each of several variables to the same total variance."""
-    missing: Literal["drop", "mean"] = "drop"
-    """What to do with cells that are missing at some times."""
+    missing: Annotated[str, Parameter(allow_leading_hyphen=True)] = "drop"
+    """For cells that are missing at some times: drop or mean. Or a number to count gaps as."""
     duplicates: Literal["agree", "first", "last"] = "agree"
     """Which of two values for one time step to keep."""
     sparse: Switch = False
@@ -49,6 +57,7 @@ class Opening:
 
         keywords: dict[str, Any] = asdict(self)
         keywords["weights"] = None if self.weights.lower() == "none" else self.weights
+        keywords["units"] = ",".join(self.units or []) or None
         keywords["sel"] = {}
         for text in self.sel or []:
             dim, equals, value = text.partition("=")

@@ -10,8 +10,15 @@ from math import ceil, prod
 from typing import Any, Literal
 
 from ensketch.engine.budget import Budget, reserved
-from ensketch.engine.matrix import Matrix, Piece, box_shape
-from ensketch.engine.memory import LIBRARY_BYTES, Need, require
+from ensketch.engine.matrix import Band, Matrix, Piece, box_shape, typical_piece
+from ensketch.engine.memory import (
+    AMPLE_TASK_BYTES,
+    ELBOW_BYTES,
+    LIBRARY_BYTES,
+    RETAINED_BYTES,
+    Need,
+    require,
+)
 from ensketch_storage.codecs import decoding_cost
 from ensketch_storage.objects import DaskArray
 
@@ -19,10 +26,9 @@ _TILE_BYTES = 4_000_000, 1_000_000_000  # least and most input for one task
 _TILE_RESULT_BYTES = 32_000_000
 _DASK_TILE_BYTES = 64_000_000
 _WORK_BYTES = 8_000_000  # small buffers of one task
-_ELBOW_BYTES = 24_000_000  # beyond the leanest cut, which may be very slow
-_RETAINED_BYTES = 64_000_000  # of what a thread has freed, the allocator may keep this much
 _COARSE = 5  # a pass's least need is sought among every fifth size of block
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
+_BLENDING = 0.4  # nanoseconds to clean and sum a stored byte
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
 
@@ -54,7 +60,7 @@ class Demand:
     """Held for each row of a block."""
     tile_copy: float = 0
     """The share of a strip's values that is held until the strip ends."""
-    ample_bytes: int = 640_000_000
+    ample_bytes: int = AMPLE_TASK_BYTES
     """What a task may hold for any gain in speed, however small."""
     whole: Literal["rows", "columns"] | None = None
     """Every block must hold whole rows, or whole columns, of a variable."""
@@ -167,7 +173,7 @@ def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
         return _task(demand, layout) + _held(matrix, demand, layout)
 
     options = list(_options(matrix, variable, demand, _COARSE))
-    most = min(map(size, options)) + _ELBOW_BYTES
+    most = min(map(size, options)) + ELBOW_BYTES
     return min((each for each in options if size(each) <= most), key=lambda each: each.nanoseconds)
 
 
@@ -191,12 +197,7 @@ def _held(matrix: Matrix, demand: Demand, layout: Layout) -> int:
 
 def _task(demand: Demand, layout: Layout) -> int:
     size = layout.memory + demand.gathered_bytes * prod(layout.box)
-    return size + min(size, _RETAINED_BYTES)
-
-
-def typical_piece(pieces: Sequence[Piece]) -> Piece:
-    """The one whose chunks are hardest to serve."""
-    return max(pieces, key=lambda piece: (piece.array.decoding_bytes, prod(piece.grain)))
+    return size + min(size, RETAINED_BYTES)
 
 
 def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> Iterator[Layout]:
@@ -230,13 +231,13 @@ def _strips(shape: Sequence[int], box: Sequence[int]) -> int:
 def _tile_shape(
     matrix: Matrix,
     shape: Sequence[int],
-    piece: Piece,
+    piece: Band,
     demand: Demand,
     rows: int,
     box: Sequence[int],
 ) -> tuple[int, int]:
     """For blocks of this shape: the rows of a tile, and how many tiles lie side by side."""
-    row_bytes = prod(shape) * matrix.dtype.itemsize
+    row_bytes = ceil(prod(shape) * matrix.dtype.itemsize * piece.inflow)
     target = matrix.n_rows * row_bytes // (8 if demand.result_bytes else 24)
     most = _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1]
     target = min(max(target, _TILE_BYTES[0]), most)
@@ -248,26 +249,27 @@ def _tile_shape(
 
 
 def _costed(
-    matrix: Matrix, shape: Sequence[int], piece: Piece, demand: Demand, layout: Layout
+    matrix: Matrix, shape: Sequence[int], piece: Band, demand: Demand, layout: Layout
 ) -> Layout:
     """The layout with its reads, memory and time filled in."""
     rows, box, tile_rows, abreast = layout.block_rows, layout.box, layout.tile_rows, layout.abreast
     n, d, itemsize = matrix.n_rows, prod(shape), matrix.dtype.itemsize
     lead, array = piece.rows.ndim, piece.array
-    width, total = prod(box), n * d * itemsize
+    width, total = prod(box), n * d * itemsize * piece.inflow
     tiles, block = ceil(n / tile_rows) * abreast, rows * width * itemsize
-    reads = ceil(prod(piece.grain[:lead]) / rows)
+    reads = piece.row_reads(rows)
     reads *= prod(ceil(grain / part) for grain, part in zip(piece.grain[lead:], box, strict=True))
     direct = reads == 1 and box == piece.grain[lead:] and array.dtype == matrix.dtype
-    direct = direct and piece.axes == tuple(sorted(piece.axes))
+    direct = direct and isinstance(piece, Piece) and piece.axes == tuple(sorted(piece.axes))
     from_dask = isinstance(array, DaskArray)
 
     memory = _WORK_BYTES + demand.task_bytes + block + demand.block_row_bytes * rows
     memory += demand.row_bytes * tile_rows + (demand.column_bytes + 12 + 2 * itemsize) * width
     memory += demand.result_bytes * d // abreast
     memory += int(demand.tile_copy * tile_rows * width * itemsize)
+    memory += piece.work_bytes(rows, box, itemsize)
     if from_dask:
-        memory += 2 * max(array.decoding_bytes, tile_rows * d * itemsize // abreast)
+        memory += 2 * max(array.decoding_bytes, int(total // n * tile_rows // abreast))
     else:
         memory += array.decoding_bytes * (1 if direct else 2)
 
@@ -276,6 +278,7 @@ def _costed(
     time = bands * (d / run * demand.cost(ceil(n / bands), run) + 100_000 * _strips(shape, box))
     time += decoding_cost(array.codec_names) * total * (1 if from_dask else reads)
     time += 0 if direct else 0.05 * total
+    time += 0 if isinstance(piece, Piece) else _BLENDING * total * reads
     time += 0.08 * total * (block > 8_000_000)  # the block has left the cache before it is used
     time += (
         tiles * (0.1 * (memory - _WORK_BYTES) + 3 * d / abreast)
@@ -284,7 +287,7 @@ def _costed(
     time *= _unevenness(tiles, n * abreast / tile_rows)
     if reads > 1:
         time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
-    stored_reads = reads if array.decoding_bytes and not from_dask else 1
+    stored_reads = ceil(reads) if array.decoding_bytes and not from_dask else 1
     return replace(layout, reads=stored_reads, memory=memory, nanoseconds=time)
 
 

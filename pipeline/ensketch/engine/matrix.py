@@ -1,20 +1,59 @@
 """X as it lies on disk: which part of which array holds which rows and columns."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
-from math import prod
+from math import ceil, prod
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import DType
+from ensketch.kernels.blending import Remap
 from ensketch.kernels.missing import Packing
-from ensketch_storage.chunked import ChunkedArray, Index
+from ensketch_storage.chunked import ChunkedArray, Index, as_index
 
 Box = tuple[slice, ...]
+B = TypeVar("B", bound="Band")
+
+
+class Band(Protocol):
+    """Rows of one variable of X: a `Piece` as it is stored, or a `Blend` of several."""
+
+    @property
+    def rows(self) -> NDArray[np.int64]: ...
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        """The extent, along the axes of `rows` and of the grid, within which chunks are shared."""
+
+    @property
+    def array(self) -> ChunkedArray:
+        """Of those that it reads, the one with the largest chunks."""
+
+    @property
+    def pieces(self) -> Sequence["Piece"]:
+        """All that it reads."""
+
+    @property
+    def inflow(self) -> float:
+        """How many stored values are read for each value of X."""
+
+    def with_pieces(self, change: Callable[["Piece"], "Piece"]) -> "Band": ...
+
+    def split(self, most_rows: int) -> Sequence["Band"]: ...
+
+    def strips(self, shape: Sequence[int]) -> list[Box]:
+        """Boxes of at most `shape` over the grid's first axes."""
+
+    def row_reads(self, block_rows: int) -> float:
+        """How often a chunk is decoded, on average, if blocks have so many rows."""
+
+    def work_bytes(self, block_rows: int, box: Sequence[int], itemsize: int) -> int:
+        """The memory that making a block takes, besides the block and the chunk."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +67,38 @@ class Piece:
     rows: NDArray[np.int64]
     """The row of X for each sample."""
     packing: Packing
+    remap: Remap | None = None
+    """The way to the grid of X, if its last axes are another's. Only a `Blend` takes it."""
+    inflow = 1.0
+
+    @property
+    def pieces(self) -> tuple["Piece"]:
+        return (self,)
+
+    def with_pieces(self, change: Callable[["Piece"], "Piece"]) -> "Piece":
+        return change(self)
+
+    def strips(self, shape: Sequence[int]) -> list[Box]:
+        return self.boxes(self.rows.ndim, shape)
+
+    def row_reads(self, block_rows: int) -> float:
+        return ceil(prod(self.grain[: self.rows.ndim]) / block_rows)
+
+    def work_bytes(self, block_rows: int, box: Sequence[int], itemsize: int) -> int:
+        return 0
+
+    def at(self, picks: Sequence[NDArray[np.intp]]) -> "Piece":
+        """The samples at these positions along each axis of `rows`."""
+        pairs = zip(self.index, picks, strict=False)
+        index = *(as_index(_taken(own, at)) for own, at in pairs), *self.index[len(picks) :]
+        return replace(self, index=index, rows=np.asarray(self.rows[np.ix_(*picks)]))
+
+    def behind(self, box: Box) -> Box:
+        """A box of its own grid that holds all that enters this box of the grid of X."""
+        if self.remap is None:
+            return box
+        kept = box[: -len(self.remap.shape)]
+        return *kept, *[slice(None)] * (len(self.index) - self.rows.ndim - len(kept))
 
     @cached_property
     def grain(self) -> tuple[int, ...]:
@@ -72,6 +143,10 @@ class Piece:
         return [slice(*ends) for ends in pairwise([*edges, len(index)])]
 
 
+def _taken(index: Index, at: NDArray[np.intp]) -> NDArray[np.int64]:
+    return index.start + index.step * at if isinstance(index, range) else index[at]
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """One variable's columns of X: its grid, flattened, starting at `offset`."""
@@ -94,7 +169,7 @@ class Columns:
 @dataclass(frozen=True, eq=False)
 class Matrix:
     columns: tuple[Columns, ...]
-    pieces: tuple[tuple[Piece, ...], ...]
+    pieces: tuple[tuple[Band, ...], ...]
     """For each variable."""
     n_rows: int
     dtype: DType
@@ -106,6 +181,11 @@ class Matrix:
     @property
     def n_columns(self) -> int:
         return sum(columns.size for columns in self.columns)
+
+
+def typical_piece(pieces: Sequence[B]) -> B:
+    """The one whose chunks are hardest to serve."""
+    return max(pieces, key=lambda piece: (piece.array.decoding_bytes, prod(piece.grain)))
 
 
 def box_shape(sizes: Sequence[int], grain: Sequence[int], limit: int) -> tuple[int, ...]:
@@ -124,9 +204,9 @@ def box_shape(sizes: Sequence[int], grain: Sequence[int], limit: int) -> tuple[i
     return tuple(shape)
 
 
-def batches(pieces: Iterable[Piece], most_rows: int) -> Iterator[list[Piece]]:
+def batches(pieces: Iterable[Band], most_rows: int) -> Iterator[list[Band]]:
     """The pieces, cut and packed into groups of at most `most_rows` samples."""
-    batch: list[Piece] = []
+    batch: list[Band] = []
     count = 0
     for part in (part for piece in pieces for part in piece.split(most_rows)):
         if count + part.rows.size > most_rows:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
-from ensketch.engine.matrix import Box, Columns, Piece, batches
+from ensketch.engine.matrix import Band, Box, Columns, Piece, batches
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
 from ensketch.kernels.oddities import Oddities
@@ -47,13 +47,13 @@ class Tile:
 
     number: int
     columns: Columns
-    bands: tuple[Piece, ...]
+    bands: tuple[Band, ...]
     places: tuple[Place, ...]
     block_rows: int
     dtype: DType
     digest: type[Digest]
 
-    def batches(self) -> list[list[Piece]]:
+    def batches(self) -> list[list[Band]]:
         return list(batches(self.bands, self.block_rows))
 
     @property
@@ -64,7 +64,8 @@ class Tile:
     @property
     def nbytes(self) -> int:
         width = sum(prod(high - low for low, high in ends) for _, ends in self.places)
-        return width * sum(band.rows.size for band in self.bands) * self.dtype.itemsize
+        rows = sum(band.rows.size * band.inflow for band in self.bands)
+        return int(width * rows * self.dtype.itemsize)
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ class Scan:
         self.digest = tile.digest(self.rows, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
         self.oddities = Oddities()
+        self.gaps: list[tuple[slice, slice, NDArray[np.bool_]]] | None = None
+        """If a list, it is told where values are missing: the rows, the columns and a mask."""
 
     def __iter__(self) -> Iterator["Strip"]:
         return (Strip(self, place) for place in self.tile.places)
@@ -192,6 +195,7 @@ class Strip:
             values = memory.view(tile.dtype).reshape(height, self.width)
             span, present, row = slice(top, top + height), np.zeros(height, bool), 0
             for part in batch:
+                assert isinstance(part, Piece)
                 own = slice(row, row + part.rows.size)
                 target = values[own].reshape(part.rows.shape + self.shape)
                 in_order = target.transpose(np.argsort(part.axes).tolist())
@@ -201,6 +205,8 @@ class Strip:
                     rows = slice(first + band.start, first + band.stop)
                     scan.digest.add(patch, bad, rows, cells)
                     present[own][band] |= True if bad is None else ~bad.all(axis=1)
+                    if bad is not None and scan.gaps is not None:
+                        scan.gaps.append((rows, cells, bad))
                     if bad is not None and fill is not None:
                         np.copyto(patch, fill[cells], where=bad)
                 row = own.stop

@@ -12,9 +12,10 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from ensketch.array_types import Array
+from ensketch.engine.blended_scan import BlendedScan
 from ensketch.engine.budget import budget, limits
-from ensketch.engine.layout import Demand, Tiling, choose_tiling, typical_piece
-from ensketch.engine.matrix import Box, Matrix, Piece, batches
+from ensketch.engine.layout import Demand, Tiling, choose_tiling
+from ensketch.engine.matrix import Box, Matrix, Piece, batches, typical_piece
 from ensketch.engine.runtime import Needs, reduce_tasks
 from ensketch.engine.scan import Census, Place, Scan, Tile, box_of
 from ensketch.kernels.digest import FirstDigest, kind_of
@@ -40,8 +41,7 @@ def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
     numbers, digest = count(), kind_of(matrix.digest)
     for variable, layout in enumerate(tiling.layouts):
         pieces = matrix.pieces[variable]
-        typical = typical_piece(pieces)
-        boxes = typical.boxes(typical.rows.ndim, layout.box)
+        boxes = typical_piece(pieces).strips(layout.box)
         places = [(variable, tuple((part.start, part.stop) for part in box)) for box in boxes]
         runs = np.array_split(np.arange(len(places)), min(layout.abreast, len(places)))
         columns, height = matrix.columns[variable], layout.block_rows
@@ -157,41 +157,47 @@ class _Job:
     tile: Tile
     per_row: object
 
+    def with_pieces(self, change: Callable[[Piece], Piece]) -> "_Job":
+        bands = tuple(band.with_pieces(change) for band in self.tile.bands)
+        return replace(self, tile=replace(self.tile, bands=bands))
+
 
 def _item(tile: Tile, per_row: object) -> _Job | Needs:
     """A task takes along just the part of an array in memory that it reads."""
     ends = np.array([place[1] for place in tile.places], int).reshape(len(tile.places), -1, 2)
     hull: Box = tuple(map(slice, ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)))
-    bands: list[Piece] = []
     keys: dict[_BlockKey, None] = {}
     graphs = []
-    for band in tile.bands:
-        array = band.array
+
+    def narrowed(piece: Piece) -> Piece:
+        array = piece.array
         if isinstance(array, MemoryArray):
-            array = array.narrowed(band.in_array_order(hull))
+            array = array.narrowed(piece.in_array_order(piece.behind(hull)))
         elif isinstance(array, DaskArray):
-            keys |= dict.fromkeys(array.keys(band.in_array_order(hull)))
+            keys.update(dict.fromkeys(array.keys(piece.in_array_order(piece.behind(hull)))))
             graphs.append(array.graph)
             array = replace(array, graph={})
-        bands.append(replace(band, array=array))
-    job = _Job(replace(tile, bands=tuple(bands)), per_row)
+        return replace(piece, array=array)
+
+    job = _Job(tile, per_row).with_pieces(narrowed)
     return Needs(partial(_with_blocks, job, list(keys)), list(keys), graphs) if keys else job
 
 
 def _with_blocks(job: _Job, keys: list[_BlockKey], values: list[Array]) -> _Job:
     blocks = dict(zip(keys, values, strict=True))
-    bands = tuple(
-        replace(band, array=replace(band.array, blocks=blocks))
-        if isinstance(band.array, DaskArray)
-        else band
-        for band in job.tile.bands
+    return job.with_pieces(
+        lambda piece: (
+            replace(piece, array=replace(piece.array, blocks=blocks))
+            if isinstance(piece.array, DaskArray)
+            else piece
+        )
     )
-    return replace(job, tile=replace(job.tile, bands=bands))
 
 
 def _run_tile(kernel: Callable[[Scan], T], job: _Job) -> T:
+    scan = Scan if isinstance(job.tile.bands[0], Piece) else BlendedScan
     with Reading() as reading:
-        return kernel(Scan(job.tile, reading, job.per_row))
+        return kernel(scan(job.tile, reading, job.per_row))
 
 
 def with_census(kernel: Callable[[Scan], T], scan: Scan) -> tuple[T, Census]:

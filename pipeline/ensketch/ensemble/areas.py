@@ -24,7 +24,7 @@ _PLANE = ("projection_x_coordinate", "projection_y_coordinate")
 
 
 @dataclass(frozen=True)
-class _Angle:
+class Angle:
     """A latitude or a longitude in radians, on just the dimensions that it varies along."""
 
     name: str
@@ -35,7 +35,7 @@ class _Angle:
 
 def measured(grid: Grid, source: Source) -> Measured | None:
     """The areas of a whole grid, with NaN where a cell has no place. None if nothing tells."""
-    lat, lon = (_angle(grid, source, name) for name in ("latitude", "longitude"))
+    lat, lon = (angle_of(grid, source, name) for name in ("latitude", "longitude"))
     across = lon.centres.dims if lon else ()
     if lat and lat.centres.ndim == 1 and len(across) <= 1 and across != lat.centres.dims:
         return _rectilinear(lat, lon)
@@ -48,8 +48,8 @@ def measured(grid: Grid, source: Source) -> Measured | None:
         return lat.centres.copy(data=np.ones(lat.centres.shape)), "area of HEALPix cells (equal)"
     if not lon:  # rows and columns with no longitudes: all that can be assumed is even steps
         return _cosine(lat), COSINE
-    north, east = _together(lat.centres, lon.centres)
-    areas, words = _from_vertices(lat, lon), f"area from the vertices of {lat.name} and {lon.name}"
+    north, east = together(lat.centres, lon.centres)
+    areas, words = from_vertices(lat, lon), f"area from the vertices of {lat.name} and {lon.name}"
     placed = np.isfinite(north.values + east.values)
     if areas is None or np.isnan(areas[placed]).any():
         estimate, method = _from_centres(north.values, east.values)
@@ -68,7 +68,7 @@ def measured(grid: Grid, source: Source) -> Measured | None:
 
 def repeated(grid: Grid, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The cells that copy a `usable` one: halos, folds and meridians that come round again."""
-    lat, lon = (_angle(grid, None, name) for name in ("latitude", "longitude"))
+    lat, lon = (angle_of(grid, None, name) for name in ("latitude", "longitude"))
     nothing = np.zeros([1] * len(grid.dims), bool)
     if not lon or not lon.centres.ndim or (not lat and grid.named("latitude") is not None):
         return nothing
@@ -85,7 +85,7 @@ def repeated(grid: Grid, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return grid.spread(lon.centres.copy(data=again))
     if not lat:
         return nothing
-    north, east = _together(lat.centres, lon.centres)
+    north, east = together(lat.centres, lon.centres)
     if north.ndim < 2 or not (axes := lattice.surface_axes(north.values, east.values)):
         return nothing
     north = north.copy(data=np.where(_anywhere(grid, usable, north), north.values, np.nan))
@@ -101,7 +101,7 @@ def _anywhere(grid: Grid, cells: NDArray[np.bool_], place: xr.Variable) -> NDArr
     return np.asarray(everywhere.any(others).transpose(*place.dims).values)
 
 
-def _angle(grid: Grid, source: Source | None, role: str) -> _Angle | None:
+def angle_of(grid: Grid, source: Source | None, role: str) -> Angle | None:
     marks = {each.attrs.get("standard_name"): name for name, each in grid.coords.items()}
     # About a rotated pole, areas are what they are about the true one.
     name = marks.get(role if "latitude" in marks else f"grid_{role}")
@@ -127,10 +127,10 @@ def _angle(grid: Grid, source: Source | None, role: str) -> _Angle | None:
                 return xr.Variable(each.dims, angles).isel(constant).transpose(*centres.dims, ...)
         return None
 
-    return _Angle(name, centres, corners)
+    return Angle(name, centres, corners)
 
 
-def _together(lat: xr.Variable, lon: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
+def together(lat: xr.Variable, lon: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
     sizes = {**lat.sizes, **lon.sizes}
     return lat.set_dims(sizes), lon.set_dims(sizes)
 
@@ -139,11 +139,11 @@ def _relative(areas: xr.Variable) -> xr.Variable:
     return areas.copy(data=areas.values / np.nanmean(areas.values))
 
 
-def _cosine(lat: _Angle) -> xr.Variable:
+def _cosine(lat: Angle) -> xr.Variable:
     return lat.centres.copy(data=np.maximum(np.cos(lat.centres.values), 0))
 
 
-def _rectilinear(lat: _Angle, lon: _Angle | None) -> Measured | None:
+def _rectilinear(lat: Angle, lon: Angle | None) -> Measured | None:
     """Latitude along one dimension, and longitude along another or not at all."""
     values, areas, words = lat.centres.values, _cosine(lat), COSINE
     known = np.isfinite(values)
@@ -151,7 +151,7 @@ def _rectilinear(lat: _Angle, lon: _Angle | None) -> Measured | None:
     even = spacing.is_even(rows)
     if not even and not lon and len(set(np.sign(np.diff(values[known])))) > 1:
         return None  # a list of places, without their longitudes
-    if (len(rows) == 2 or not even) and (edges := _edges(lat)) is not None:
+    if (len(rows) == 2 or not even) and (edges := cell_edges(lat)) is not None:
         heights = np.abs(np.diff(np.sin(edges.clip(-np.pi / 2, np.pi / 2))))[:, 0]
         areas, words = areas.copy(data=heights), f"area from the bounds of {lat.name}"
     elif not even:
@@ -159,7 +159,7 @@ def _rectilinear(lat: _Angle, lon: _Angle | None) -> Measured | None:
     if lon and lon.centres.size > 2 and np.isfinite(lon.centres.values).all():
         columns, which = spacing.meridians(lon.centres.values)
         if not spacing.is_even(columns):
-            edges = _edges(lon)
+            edges = cell_edges(lon)
             widths = spacing.widths(columns)[which] if edges is None else np.ptp(edges, axis=1)
             areas = areas * lon.centres.copy(data=widths)
             if words == COSINE:
@@ -180,7 +180,7 @@ def _on_plane(grid: Grid) -> Measured | None:
     return (_relative(areas), _CENTRES) if areas.ndim else None
 
 
-def _edges(angle: _Angle) -> Floats | None:
+def cell_edges(angle: Angle) -> Floats | None:
     """Each cell's two bounds, on its centre's side of the date line; None unless they hold it."""
     if (corners := angle.corners()) is None:
         return None
@@ -191,7 +191,7 @@ def _edges(angle: _Angle) -> Floats | None:
     return centres + np.stack([low, high], axis=-1) if sound else None
 
 
-def _from_vertices(lat: _Angle, lon: _Angle) -> Floats | None:
+def from_vertices(lat: Angle, lon: Angle) -> Floats | None:
     """Areas in steradians, with NaN where a cell's vertices are absent or lie elsewhere."""
     north, east = lat.corners(), lon.corners()
     if north is None or east is None:
@@ -200,7 +200,7 @@ def _from_vertices(lat: _Angle, lon: _Angle) -> Floats | None:
         return None
     count = north.shape[-1]
     if count < 3:  # boxes
-        y, x = _edges(lat), _edges(lon)
+        y, x = cell_edges(lat), cell_edges(lon)
         return None if y is None or x is None else (np.diff(np.sin(y)) * np.diff(x))[..., 0]
     areas, middles = polygons(north.values.reshape(-1, count), east.values.reshape(-1, count))
     middles -= unit_vectors(lat.centres.values.ravel(), lon.centres.values.ravel())

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from ensketch.ensemble import spellings
 from ensketch.ensemble.measures import is_area
 from ensketch.ensemble.packing import unpacked
 from ensketch_storage.source import LINKS, Source, Variable
+
+if TYPE_CHECKING:
+    from cf_units import Unit
 
 _NAMES = {
     "time": "time times t timestep time_counter valid_time xtime date day month year years",
@@ -155,13 +159,15 @@ def same_units(a: str, b: str) -> bool:
     """Two spellings of one unit, or no unit to compare."""
     if a == b or not a or not b:
         return True
+    first, second = parsed_unit(a), parsed_unit(b)
+    return type(first) is type(second) and bool(first == second)
+
+
+def parsed_unit(text: str) -> "Unit | str":
+    """The unit, or the text in lower case if UDUNITS does not know it."""
     from cf_units import Unit
 
-    def parsed(text: str) -> Unit | str:
-        try:
-            return Unit(re.sub(r"(?i)\b(deg(?:rees?)?)[ .]+(?=[kcf])", r"\1_", text))
-        except ValueError:
-            return text.lower()
-
-    first, second = parsed(a), parsed(b)
-    return type(first) is type(second) and bool(first == second)
+    try:
+        return Unit(re.sub(r"(?i)\b(deg(?:rees?)?)[ .]+(?=[kcf])", r"\1_", text))
+    except ValueError:
+        return text.lower()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ensketch.array_types import Array
 from ensketch.ensemble.conventions import holds_dates, plain_values, role_of
 from ensketch.ensemble.packing import unpacked
 from ensketch.ensemble.positions import values_at
@@ -71,10 +72,7 @@ def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock
     methods = [_methods(source.variables[n], time.name) for n in fields if n in source.variables]
     if methods and all(each and each <= _INSTANT for each in methods):
         return clock
-    names = [time.text("climatology"), time.text("bounds")]
-    names += [f"{time.name}_{ending}" for ending in ("bnds", "bounds", "bound")]
-    bounds = next((source.variables[name] for name in names if name in source.variables), None)
-    if bounds is None:
+    if (bounds := _bounds_of(time, source)) is None:
         return _without_bounds(clock, time, fields, source.name) if time.text("bounds") else clock
     bounds = _spot_checked(time, bounds)
     if not (edges := bounds and _edges(bounds, time, clock)):
@@ -82,8 +80,25 @@ def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock
     unmarked = methods and all(each <= _INSTANT for each in methods)
     if unmarked and np.max(edges[1] - edges[0]) < 27 * DAY and _marks_means(source, time.name):
         return clock
-    cyclic = names[0] in source.variables
+    cyclic = time.text("climatology") in source.variables
     return replace(clock, keys=_centred(clock.keys, *edges, clock.calendar, cyclic))
+
+
+def _bounds_of(time: Variable, source: Source) -> Variable | None:
+    names = [time.text("climatology"), time.text("bounds")]
+    names += [f"{time.name}_{ending}" for ending in ("bnds", "bounds", "bound")]
+    return next((source.variables[name] for name in names if name in source.variables), None)
+
+
+def interval_days(source: Source, variable: Variable, dim: str, clock: Clock) -> Array:
+    """The days between the bounds of each of the clock's steps, which lie along `dim`; or zero."""
+    time = dates_along(source, variable, dim)
+    bounds = time and _bounds_of(time, source)
+    edges = time and bounds and _edges(bounds, time, clock)
+    if not edges or _accumulating(*edges):
+        return np.zeros(len(clock.keys))
+    low, high = (microseconds(each, str(clock.calendar)) for each in edges)
+    return (high - low) / DAY
 
 
 def _methods(variable: Variable, time: str) -> set[str]:

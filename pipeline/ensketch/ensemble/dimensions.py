@@ -89,16 +89,19 @@ def sample_dims(
     return []
 
 
-def require_placed(name: str, grid: Grid, sources: Sequence[Source]) -> None:
-    """Raise if a dimension beside the space and levels of variable `name` might hold samples."""
+def require_placed(name: str, grid: Grid, sources: Sequence[Source], mapped: bool) -> None:
+    """Raise if a dimension beside the space and levels of variable `name` might hold samples.
+
+    `mapped`: the grid comes without its horizontal dimensions.
+    """
     source = next(each for each in sources if name in each.variables)
     places = {dim: _place(dim, source) for dim in grid.dims}
     sizes = grid.sizes
     long = [dim for dim in grid.dims if sizes[dim] > 1]
     unknown = [dim for dim in long if not places[dim]]
-    if len(long) < 2:  # the columns of a table
+    if len(long) < 2 and not mapped:  # the columns of a table
         return
-    if "across" not in places.values():  # two bare axes may be a map under any names
+    if not mapped and "across" not in places.values():  # two bare axes may be a map under any names
         bare = [dim for dim in unknown[-2:] if dim not in source.variables]
         unknown = [dim for dim in unknown if dim not in bare]
     if unknown:

@@ -1,20 +1,25 @@
 """Errors that ask the user about false valid ranges, undeclared fills and absent chunks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.engine.matrix import Piece
+from ensketch.engine.blends import Blend, Term
+from ensketch.engine.matrix import Band
 from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.options import NONE
+from ensketch.kernels.missing import Mask
 from ensketch.kernels.oddities import Oddities, Tally
 from ensketch_storage.chunked import absent_chunks
 from ensketch_storage.errors import DamagedError, InputError
+
+Absent = Mapping[str, Sequence[tuple[int, ...]]]
+"""The absent chunks of each array, by its name."""
 
 _FEWEST_VALUES = 10  # fewer show no range for a number to stand out from
 _ALL_REAL = f'fill_value="{NONE}" (--fill-value {NONE})'
@@ -52,18 +57,28 @@ def _some(tally: Tally, name: str) -> str:
 def _require_no_giant(ensemble: Ensemble, number: int, found: Oddities) -> None:
     if dwarfing := found.dwarfing():
         (value, times, row, cell), rest = dwarfing
-        piece = next(each for each in ensemble.pieces[number] if row in each.rows)
+        term = next(each for each in _terms(ensemble.pieces[number]) if row in each.piece.rows)
+        piece, row = term.piece, int(term.into[term.piece.rows == row][0])
         single = float(np.float32(value)) == value and piece.array.dtype.itemsize <= 4
         text = (str(np.float32(value)) if single else repr(value)).removesuffix(".0")
         text = str(int(value)) if piece.array.dtype.kind in "iu" else text
         sample = ensemble.samples.name(row) or f"row={row}"
-        place = f"{sample} {_cell_name(ensemble.fields[number], cell)}"
+        place = sample if piece.remap else f"{sample} {_cell_name(ensemble.fields[number], cell)}"
         more = f" and in {times - 1:,} more places" if times > 2 else " and once more" * (times - 1)
         raise InputError(
             f"{piece.array.name} holds {text} at {place}{more}, far from all other stored "
             f"numbers (none exceeds {rest:.4g} in size). If it stands for no "
             f"value, pass fill_value={text} (--fill-value={text}); if it is real, {_ALL_REAL}."
         )
+
+
+def _terms(bands: Sequence[Band]) -> Iterator[Term]:
+    """Each stored piece, with the rows of X that it enters."""
+    for band in bands:
+        if isinstance(band, Blend):
+            yield from band.terms
+        else:
+            yield from map(Term.alone, band.pieces)
 
 
 def _cell_name(field: Field, cell: int) -> str:
@@ -87,14 +102,13 @@ def require_no_lost_chunk(
         return
     absent, with_data = absent_chunks(census.absent), np.zeros(len(ensemble.samples), bool)
     with_data[census.rows_with_data(len(with_data))] = True
-    for pieces, own in zip(ensemble.pieces, gaps, strict=False):
-        if not (own > 0).any():
+    for bands in ensemble.pieces:
+        if isinstance(bands[0], Blend):
+            _require_alike_absent(bands, absent, with_data)
+    for bands, own in zip(ensemble.pieces, gaps, strict=False):
+        if isinstance(bands[0], Blend) or not (own > 0).any():
             continue
-        boxes = [
-            box
-            for piece in pieces
-            for box in _absent_boxes(piece, absent.get(piece.array.name, []), with_data)
-        ]
+        boxes = [box for term in _terms(bands) for box in _absent_boxes(term, absent, with_data)]
         unexplained = own.copy()
         for _, cells, samples in boxes:
             unexplained[cells] -= samples
@@ -102,18 +116,30 @@ def require_no_lost_chunk(
             continue
         for chunk, cells, _ in boxes:
             if (unexplained[cells] == 0).any():
-                raise DamagedError(
-                    f"{chunk} is absent, although its cells have data in other samples; restore "
-                    "it, or if it was left out because it holds no values, pass sparse=True "
-                    "(--sparse)."
-                )
+                raise _lost(chunk)
+
+
+def _require_alike_absent(bands: Sequence[Band], absent: Absent, with_data: Mask) -> None:
+    """A mean would hide a lost chunk, so cells may be absent only in all of a file's samples."""
+    for term in _terms(bands):
+        for chunk, _, samples in _absent_boxes(term, absent, with_data):
+            if samples < with_data[term.into].sum():
+                raise _lost(chunk)
+
+
+def _lost(chunk: str) -> DamagedError:
+    return DamagedError(
+        f"{chunk} is absent, although its cells have data in other samples; restore it, or if it "
+        "was left out because it holds no values, pass sparse=True (--sparse)."
+    )
 
 
 def _absent_boxes(
-    piece: Piece, chunks: Sequence[tuple[int, ...]], with_data: NDArray[np.bool_]
+    term: Term, absent: Absent, with_data: Mask
 ) -> list[tuple[str, tuple[NDArray[np.intp], ...], int]]:
-    """Each box of cells that these chunks take from rows with data: a chunk, it, and how often."""
-    lead, array, wanted = piece.rows.ndim, piece.array, with_data[piece.rows]
+    """Each box of cells that absent chunks take from rows with data: a chunk, it, and how often."""
+    piece, wanted, chunks = term.piece, with_data[term.into], absent.get(term.piece.array.name, [])
+    lead, array = piece.rows.ndim, piece.array
     indexes = [np.asarray(index) for index in piece.index] if chunks else []
 
     @cache

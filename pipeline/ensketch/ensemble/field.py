@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from ensketch.array_types import Array
 from ensketch.engine.matrix import Columns
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.outlines import Outlines
+
+_OUTLINES = ["cell_north", "cell_east"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Field:
     used: NDArray[np.bool_]
     """Broadcasts to the grid."""
     fill: NDArray[np.float64] | None = None
+    outlines: Outlines | None = None
+    """Of the cells, if data is remapped to them."""
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -41,10 +46,12 @@ class Field:
         arrays = {"cell_weight": self.weights, "cell_used": self.used, "cell_fill": self.fill}
         dims = np.array(self.grid.dims, object)
         variables = {
-            key: (tuple(dims[np.greater(array.shape, 1)]), array.squeeze())
+            key: xr.Variable(tuple(dims[np.greater(array.shape, 1)]), array.squeeze())
             for key, array in arrays.items()
             if array is not None
         }
+        if self.outlines:
+            variables |= zip(_OUTLINES, (self.outlines.north, self.outlines.east), strict=True)
         facts = {"name": self.name, "weighting": self.weighting, "origin": self.grid.origin}
         shape = {"dims": list(self.grid.dims), "shape": list(self.grid.shape)}
         return xr.Dataset(
@@ -56,9 +63,12 @@ class Field:
         facts = dataset.attrs
         coords = {str(name): dataset.variables[name].to_base_variable() for name in dataset.coords}
         grid = Grid(tuple(facts["dims"]), tuple(facts["shape"]), coords, facts["origin"])
-        arrays = {name: grid.spread(dataset.variables[name]) for name in dataset.data_vars}
+        stored = {name: dataset.variables[name] for name in dataset.data_vars}
+        outlines = Outlines(*map(stored.pop, _OUTLINES)) if _OUTLINES[0] in stored else None
+        arrays = {name: grid.spread(each) for name, each in stored.items()}
         weights, used, fill = arrays["cell_weight"], arrays["cell_used"], arrays.get("cell_fill")
-        return cls(facts["name"], grid, facts["attrs"], weights, facts["weighting"], used, fill)
+        name, attrs, weighting = facts["name"], facts["attrs"], facts["weighting"]
+        return cls(name, grid, attrs, weights, weighting, used, fill, outlines)
 
 
 def split_cells(fields: Sequence[Field], values: Array) -> list[Array]:

@@ -12,8 +12,18 @@ from ensketch_storage.errors import InputError
 _LEEWAY = 1.15  # months have 28 to 31 days
 
 
-def require_one_frequency(parts: Sequence[Part], labels: Sequence[str]) -> None:
-    """Raises if files or members, named by `labels`, are sampled at different steps."""
+def require_one_frequency(parts: Sequence[Part], labels: Sequence[str], averaged: bool) -> None:
+    """Raises if files or members, named by `labels`, are sampled at different steps.
+
+    Members that are to be `averaged` may differ from one another.
+    """
+    if averaged:
+        members = defaultdict(list)
+        for part, label in zip(parts, labels, strict=True):
+            members[label].append(part)
+        for label, own in members.items():
+            require_one_frequency(own, [label] * len(own), False)
+        return
     if len(parts) == 1:
         return
     days: dict[str, NDArray[np.float64]] = {}
@@ -57,4 +67,7 @@ def _duration(days: float) -> str:
 
 
 def _mixed(cause: str) -> InputError:
-    return InputError(f"The frequencies differ: {cause}; give the files of one frequency.")
+    return InputError(
+        f"The frequencies differ: {cause}; give the files of one frequency or, where each member "
+        'has its own, take means over a common period, as with average="month" (--average month).'
+    )

@@ -46,6 +46,18 @@ class Grid:
         found = (c for c in self.coords.values() if c.attrs.get("standard_name") == standard_name)
         return next(found, None)
 
+    def places(self) -> list[Array]:
+        """The values of the latitude and of the longitude, as far as it has them."""
+        return [
+            each.values for each in map(self.named, STANDARD_NAMES.values()) if each is not None
+        ]
+
+    def without(self, dims: Sequence[str]) -> "Grid":
+        """The grid of the other dimensions."""
+        sizes = {dim: size for dim, size in self.sizes.items() if dim not in dims}
+        coords = {name: each for name, each in self.coords.items() if set(each.dims) <= set(sizes)}
+        return Grid(tuple(sizes), tuple(sizes.values()), coords, self.origin)
+
     def spread(self, values: xr.Variable) -> Array:
         """Values on some of the dimensions, shaped to broadcast over all."""
         return np.asarray(values.set_dims(self.dims).transpose(*self.dims).values)

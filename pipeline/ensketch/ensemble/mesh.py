@@ -40,13 +40,17 @@ class Mesh:
     @cached_property
     def faces(self) -> tuple[Floats, Floats]:
         """The faces' areas, and their middles as unit vectors."""
+        return polygons(*self.corners())
+
+    def corners(self) -> tuple[Floats, Floats]:
+        """The latitudes and longitudes of each face's nodes, padded with NaN."""
         if self.on_sphere:
             y, x = (radians(plain_values(v), v.text("units")) for v in (self.north, self.east))
         else:  # a plane is a small enough piece of a sphere
             plane = np.array([plain_values(self.north), plain_values(self.east)], np.float64)
             plane -= np.nanmean(plane, axis=1, keepdims=True)
             y, x = 1e-3 * plane / np.nanmax(np.abs(plane))
-        return polygons(*(np.append(each, np.nan)[self._nodes] for each in (y, x)))
+        return np.append(y, np.nan)[self._nodes], np.append(x, np.nan)[self._nodes]
 
     def areas(self, dim: str) -> Floats:
         """Of the faces, or of the nodes, each of which has an equal part of each of its faces."""

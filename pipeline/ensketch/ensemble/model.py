@@ -5,18 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import accumulate
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
-from ensketch.engine.matrix import Matrix, Piece
+from ensketch.engine.matrix import Band, Matrix
 from ensketch.engine.progress import format_size
 from ensketch.ensemble.climatology import Climatology
 from ensketch.ensemble.field import Field
-from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.options import CELLS, Options, choice_text
 from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.seasons import season_name
 from ensketch.ensemble.table import Table, abridged
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source
@@ -30,13 +32,15 @@ class Ensemble(Table):
     """Made by `open_ensemble`. Its mask and its empty samples are known only after a pass."""
 
     fields: tuple[Field, ...]
-    pieces: tuple[tuple[Piece, ...], ...]
+    pieces: tuple[tuple[Band, ...], ...]
     samples: Samples
     kept: NDArray[np.int64]
     """The rows that are not known to be empty or `lone`."""
     dtype: DType
     options: Options
     sources: Sequence[Source]
+    remapped_from: Sequence[str] = ()
+    """A hash of each stored grid that is remapped."""
     skipped: Sequence[str] = ()
     digest: tuple[int, ...] | None = None
     findings: Mapping[str, Any] = field(default_factory=dict)
@@ -70,6 +74,12 @@ class Ensemble(Table):
     @property
     def nbytes(self) -> int:
         return len(self.samples) * sum(each.grid.size for each in self.fields) * self.dtype.itemsize
+
+    @property
+    def bytes_read(self) -> int:
+        """The size of what a pass reads, which averaging and remapping make X smaller than."""
+        pieces = (piece for bands in self.pieces for band in bands for piece in band.pieces)
+        return sum(prod(map(len, piece.index)) for piece in pieces) * self.dtype.itemsize
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -119,11 +129,13 @@ class Ensemble(Table):
         steps = samples.step_keys[samples.steps] if samples.clocks else np.empty(0)
         grids = [each.grid for each in self.fields]
         coords = [g.coords[name].values for g in grids for name in g.dims if name in g.coords]
+        coords += map(np.array, self.remapped_from)
         return fingerprint([samples.runs, steps, *(np.array(g.shape) for g in grids), *coords])
 
     def stamps(self) -> dict[str, str | None]:
         """For each array that is read, text that changes when it does, or None."""
-        arrays = {piece.array.name: piece.array for pieces in self.pieces for piece in pieces}
+        pieces = (piece for bands in self.pieces for band in bands for piece in band.pieces)
+        arrays = {piece.array.name: piece.array for piece in pieces}
         stamps = {name: array.stamp() for name, array in arrays.items()}
         return {
             name: text and sha256(text.encode()).hexdigest()[:16] for name, text in stamps.items()
@@ -137,7 +149,7 @@ class Ensemble(Table):
         alias = sum(each is labels.get("member") for each in labels.values()) > 1
         dims = [dim for dim in samples.dims if not (alias and dim == "member")]
         rows = [
-            ("source", f"{count}{origin} ({format_size(self.nbytes)} as {self.dtype})"),
+            ("source", f"{count}{origin} ({format_size(self.bytes_read)} as {self.dtype})"),
             ("skipped", abridged(self.skipped)),
             ("samples", f"{self.n_samples:,}" + (f" ({' × '.join(dims)})" if dims else "")),
         ]
@@ -154,11 +166,23 @@ class Ensemble(Table):
         scaled += ["each variable to equal variance"] * self.balanced
         rows += [
             ("subset", ", ".join(f"{dim}={choice_text(c)}" for dim, c in options.sel.items())),
+            *self._steps(),
             ("anomaly", ", then ".join(options.anomaly) + base),
             ("lone samples", self._lone_samples()),
             ("scaled", ", then ".join(scaled)),
         ]
         return [(label, text) for label, text in rows if text]
+
+    def _steps(self) -> list[tuple[str, str]]:
+        options, dropped = self.options, self.samples.incomplete
+        mean = options.average and f"each {options.average}"
+        cells = "the given cells" if CELLS in (options.grid or "") else f"{options.grid}°"
+        return [
+            ("gaps", "" if options.stand_in is None else f"count as {options.missing}"),
+            ("season", season_name(options.season or [])),
+            ("average", mean + f"; {dropped:,} incomplete dropped" * (dropped > 0) if mean else ""),
+            ("grid", f"remapped conservatively to {cells}" if options.grid else ""),
+        ]
 
     def _lone_samples(self) -> str:
         if not len(self.lone):

@@ -16,6 +16,7 @@ from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.opening import assembled, holders_of
 from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
+from ensketch.ensemble.remapping import Tracer, stored_choices
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
@@ -47,6 +48,8 @@ def conform(
     options = replace(
         options, fill_value=fill_value, valid_range=options.valid_range or trained.valid_range
     )
+    options = _with_steps(options, trained, fields)
+    stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
     parts = []
     for field in fields:
         offered = {name for each in sources for name in conventions.data_variables(each)}
@@ -54,10 +57,24 @@ def conform(
             field.name in s.variables for s in sources
         )
         name = offered.pop() if renamed else field.name
-        own = (_part(each, name, field, options, trained) for each in holders_of(name, sources))
+        own = (_part(each, name, field, stored, trained) for each in holders_of(name, sources))
         parts.append(sharing_coordinates(own))
     parts, options, _ = newest_with_labels(sources, parts, options, as_listed=False)
-    return assembled(fields, parts, options)
+    others = [each for each in sources if not any(p.source is each for own in parts for p in own)]
+    return assembled(fields, parts, options, Tracer(others), new=True)
+
+
+def _with_steps(options: Options, trained: Options, fields: Sequence[Field]) -> Options:
+    """The options with the sketch's season, means, grid, units and stand-in, or else their own."""
+    converting = options.units or trained.units
+    return replace(
+        options,
+        season=trained.season or options.season,
+        average=trained.average or options.average,
+        grid=trained.grid or options.grid,
+        units={each.name: each.attrs.get("units", "") for each in fields} if converting else None,
+        missing=options.missing if trained.stand_in is None else trained.missing,
+    )
 
 
 def _instantaneous(source: Source) -> Source:
@@ -83,9 +100,15 @@ def _part(source: Source, name: str, field: Field, options: Options, trained: Op
     # The last of the remaining dimensions may be the grid's own under other names.
     unknown = [dim for dim in others if dim not in named and dim not in trained.sel]
     sampled = named + unknown[: max(0, len(unknown) - len(sizes.keys() - own.keys()))]
+    chosen = trained.sel
+    if options.grid:
+        roles = ((conventions.role_of(key, source), each) for key, each in source.variables.items())
+        across = {dim for role, each in roles if role in ("lat", "lon") for dim in each.dims}
+        sampled = [dim for dim in sampled if dim in named or dim not in across]
+        chosen = stored_choices(chosen)
     cells = {
-        dim: trained.sel[dim]
-        for dim in own.keys() & trained.sel.keys()
+        dim: chosen[dim]
+        for dim in own.keys() & chosen.keys()
         if dim not in sampled and own[dim] != sizes.get(dim)
     }
     return read_part(source, name, replace(options, sel=options.sel | cells), False, sampled)

@@ -5,20 +5,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ensketch.ensemble import conventions
+from ensketch.ensemble.blending import blended
 from ensketch.ensemble.dimensions import require_placed
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.gathering import newest_with_labels
 from ensketch.ensemble.grid import Grid, descriptive
-from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.model import Ensemble, fingerprint
 from ensketch.ensemble.nesting import in_group
-from ensketch.ensemble.options import Options, choices, fills, names, period
+from ensketch.ensemble.options import (
+    CELLS,
+    Options,
+    choices,
+    fills,
+    gap_rule,
+    grid_name,
+    names,
+    period,
+    unit_names,
+)
 from ensketch.ensemble.packing import amended, float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.ranges import without_false_range
+from ensketch.ensemble.remapping import Tracer, remapped, stored_choices
 from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.seasons import season_months
 from ensketch.ensemble.stacking import stack
+from ensketch.ensemble.targets import Target, on_target, target_for
+from ensketch.ensemble.units import converted, require_stated_units, require_units, wanted_units
 from ensketch.ensemble.weights import weighted
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
@@ -32,12 +48,16 @@ def open_ensemble(
     sample_dims: str | Iterable[str] | None = None,
     members: str | Iterable[object] | None = None,
     sel: Mapping[str, object] | None = None,
+    season: str | int | Iterable[str | int] | None = None,
+    average: str | None = None,
+    grid: object = None,
+    units: str | Mapping[str, str] | None = None,
     weights: object = "auto",
     anomaly: str | Iterable[str] | None = None,
     base_period: str | int | slice | Sequence[object] | None = None,
     standardize: bool = False,
     equal_variance: bool = True,
-    missing: str = "drop",
+    missing: str | float = "drop",
     duplicates: str = "agree",
     sparse: bool = False,
     fill_value: float | str | Sequence[float | str] | None = None,
@@ -61,6 +81,16 @@ def open_ensemble(
         from attributes, names and times.
     sel
         A subset by coordinate: a slice, a list or a value for each dimension.
+    season
+        The months to keep: initials such as "DJF" or "NDJFM", or names, or numbers from 1 to 12.
+    average
+        "day", "month", "season" or "year": means over each, weighted by the length of the steps.
+        December goes with the following January in a season. Incomplete periods are dropped.
+    grid
+        Remap conservatively to cells of this many degrees, or to the grid of a file, an xarray
+        object or a sketch. `lat` and `lon` in `sel`, and `weights`, then refer to the new cells.
+    units
+        Convert each file to these, such as "K" or "mm/day". A dict gives each variable its own.
     weights
         "auto" (√area, from the file or from its geometry), None, or factors as an array or a file.
         For several variables, a dict may give each its own.
@@ -73,7 +103,8 @@ def open_ensemble(
     equal_variance
         Scale each of several variables to a total variance of 1, in the same extra pass.
     missing
-        For cells that are missing at some times: "drop" them, or fill with their "mean".
+        For cells that are missing at some times: "drop" them, or fill with their "mean". Or a
+        number that every missing value counts as, such as 0 for open water in a sea-ice field.
     duplicates
         For a repeated time step: the values must "agree", or keep the "first" or the "last".
     sparse
@@ -111,15 +142,20 @@ def open_ensemble(
         base_period=period(base_period),
         standardize=bool(standardize),
         equal_variance=bool(equal_variance),
-        missing=missing,
+        missing=gap_rule(missing),
         duplicates=duplicates,
         sparse=bool(sparse),
         fill_value=fills(fill_value),
         valid_range=valid_range,
+        season=season_months(season),
+        average=average,
+        grid=grid_name(grid),
+        units=unit_names(units),
     )
-    ensemble = from_options(source, options, weights, storage_options, as_listed=True)
+    ensemble = from_options(source, options, weights, storage_options, True, grid)
     for each in () if options.sample_dims else ensemble.fields:
-        require_placed(each.name, each.grid, ensemble.sources)
+        own = each.grid.without(tuple(each.outlines.sizes)) if each.outlines else each.grid
+        require_placed(each.name, own, ensemble.sources, bool(each.outlines))
     ensemble = ensemble.keeping(ensemble.kept)
     _ = ensemble.anomaly  # one that cannot be fitted is an error now, not after a pass
     return ensemble
@@ -135,10 +171,14 @@ def from_options(
     weights: object,
     storage_options: dict[str, object] | None,
     as_listed: bool = False,
+    grid: object = None,
+    known: Sequence[Field] = (),
 ) -> Ensemble:
     """The ensemble for options that are checked already, such as those in a store.
 
     `as_listed`: a list of members follows the caller's order of files, not their natural order.
+    `options.grid` stands for `grid` or, when a sketch is reopened, for the cells of its `known`
+    fields.
     """
     sources = [in_group(each, options.var) for each in open_sources(source, storage_options)]
     options = replace(options, var=options.var or [_only_variable(sources)])
@@ -146,35 +186,81 @@ def from_options(
     unused = [each for each in sources if not any(each in own for own in holders)]
     for other in unused:
         _require_unrelated(other, options.var)
+    stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
     parts = [
-        sharing_coordinates(read_part(each, name, options, alone=len(own) == 1) for each in own)
+        sharing_coordinates(read_part(each, name, stored, alone=len(own) == 1) for each in own)
         for name, own in zip(options.var, holders, strict=True)
     ]
     parts, options, older = newest_with_labels(sources, parts, options, as_listed)
-    _require_dimensions(options, [own[0] for own in parts])
-    fields = []
-    for part in (own[0] for own in parts):
+    _require_dimensions(stored, [own[0] for own in parts])
+    require_stated_units(options.units, parts)
+    tracer, target = Tracer(unused), None
+    if options.grid and not known:
+        target = target_for(
+            grid, options, [tracer(p) for own in parts for p in own], storage_options
+        )
+    if options.grid == CELLS and target:
+        options = replace(options, grid=f"{CELLS} {target.fingerprint()}")
+    fields = list(known) if options.grid and known else []
+    for part in (own[0] for own in parts[len(fields) :]):
         chosen = weights.get(part.variable.name, "auto") if isinstance(weights, dict) else weights
-        grid, factors, words = weighted(part, chosen, unused, options.sel, storage_options)
-        attrs, used = descriptive(part.variable), ~np.isnan(factors)
-        if not used.any():
-            raise InputError(f"The latitudes in {part.source.name} are all missing.")
-        fields.append(Field(part.variable.name, grid, attrs, np.nan_to_num(factors), words, used))
+        if target:
+            fields.append(
+                _field_on(target, part, tuple(tracer(part).sizes), chosen, storage_options)
+            )
+        else:
+            fields.append(
+                _field(part, *weighted(part, chosen, unused, options.sel, storage_options))
+            )
+    for at, each in enumerate(fields):
+        if units := wanted_units(options.units, each.name):
+            fields[at] = replace(each, attrs={**each.attrs, "units": units})
     skipped = [each.name.rpartition("/")[2] for each in unused]
     skipped += [f"{each.name} (an older version)" for each in older]
-    return replace(assembled(fields, parts, options), skipped=skipped)
+    return replace(assembled(fields, parts, options, tracer), skipped=skipped)
+
+
+def _field(part: Part, grid: Grid, factors: NDArray[np.float64], words: str) -> Field:
+    attrs, used = descriptive(part.variable), ~np.isnan(factors)
+    if not used.any():
+        raise InputError(f"The latitudes in {part.source.name} are all missing.")
+    return Field(part.variable.name, grid, attrs, np.nan_to_num(factors), words, used)
+
+
+def _field_on(
+    target: Target,
+    part: Part,
+    across: Sequence[str],
+    weights: object,
+    storage_options: dict[str, object] | None,
+) -> Field:
+    """The field with the part's levels, and the target's cells in place of those `across`."""
+    cells, factors, words = weighted(target.part, weights, (), target.sel, storage_options)
+    grid = on_target(part.grid, across, cells)
+    factors = factors.reshape((1,) * (len(grid.dims) - factors.ndim) + factors.shape)
+    return replace(_field(part, grid, factors, words), outlines=target.outlines)
 
 
 def assembled(
-    fields: Sequence[Field], parts: Sequence[Sequence[Part]], options: Options
+    fields: Sequence[Field],
+    parts: Sequence[Sequence[Part]],
+    options: Options,
+    tracer: Tracer,
+    new: bool = False,
 ) -> Ensemble:
-    """Each field's parts, on its grid and in its units, as one matrix."""
+    """Each field's parts, on its grid and in its units, as one matrix. `new`: see `blended`."""
     parts = [[replace(p, variable=amended(p.variable, options)) for p in own] for own in parts]
     if options.valid_range is None:
         parts = [without_false_range(own) for own in parts]
+    stacks, stored_grids = [], []
     for each, own in zip(fields, parts, strict=True):
-        _require_units(each.attrs.get("units", ""), each.grid, own)
-    stacks = [stack(own, each.grid, options) for each, own in zip(fields, parts, strict=True)]
+        units = each.attrs.get("units", "")
+        if units and wanted_units(options.units, each.name):
+            own = [converted(part, units) for part in own]
+        require_units(units, each.grid.origin, own)
+        own = remapped(own, each, tracer) if options.grid else own
+        stored_grids += [fingerprint(part.grid.places()) for part in own if part.overlap]
+        stacks.append(blended(*stack(own, each.grid, options), own, each.grid.shape, options, new))
     samples = stacks[0][0]
     for each, (other, _) in zip(fields[1:], stacks[1:], strict=True):
         _require_same_samples(fields[0].name, samples, each.name, other)
@@ -188,6 +274,7 @@ def assembled(
         np.dtype(np.float32 if dtype.itemsize == 4 else np.float64),
         options,
         list(dict.fromkeys(part.source for part in flat)),
+        sorted(set(stored_grids)),
     )
 
 
@@ -240,23 +327,13 @@ def _require_dimensions(options: Options, parts: Sequence[Part]) -> None:
         raise InputError(f"Cannot select on {unknown[0]!r}: the dimensions are {', '.join(dims)}.")
 
 
-def _require_units(units: str, grid: Grid, parts: Sequence[Part]) -> None:
-    origin = grid.origin
-    for part in parts:
-        own = part.variable.text("units")
-        if not conventions.same_units(units, own):
-            raise InputError(
-                f"The units differ: {units} in {origin}, and {own} in {part.source.name}."
-            )
-        units, origin = (units, origin) if units else (own, part.source.name)
-
-
 def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Samples) -> None:
     problem = f"{name} and {other_name} must have the same samples, but"
     if len(ours) != len(theirs):
         raise InputError(
             f"{problem} they have {len(ours)} and {len(theirs)}; "
-            "select a common part with sel (--sel)."
+            "select a common part with sel (--sel), or take means over the same periods with "
+            "average (--average)."
         )
     differing = (ours.runs != theirs.runs) | (
         ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]

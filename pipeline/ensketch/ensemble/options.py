@@ -12,6 +12,10 @@ from ensketch.checks import one_of
 from ensketch_storage.errors import InputError
 
 ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
+AVERAGES = ("day", "month", "season", "year")
+CELLS = "cells"
+_GAP_RULES = ("drop", "mean")
+_FINEST = 0.01  # degrees
 AS_GIVEN = "as given"  # a value of `duplicates` for new samples: none is dropped or moved
 NONE = "none"  # a value of `fill_value`: what looks like an undeclared fill is real
 _TIME_OF_DAY = re.compile(r"\d-\d\d?[T _]\d\d?(:\d\d(?![\d-])){0,2}")  # whose colons mark no range
@@ -35,11 +39,17 @@ class Options:
     sparse: bool = False
     fill_value: list[str] | None = None
     valid_range: str | None = None
+    season: list[int] | None = None
+    average: str | None = None
+    grid: str | None = None
+    """A spacing in degrees, or `CELLS` and a hash of the coordinates of a given grid."""
+    units: str | dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         for step in self.anomaly:
             one_of("anomaly", step, ANOMALIES)
-        one_of("missing", self.missing, ("drop", "mean"))
+        if self.average is not None:
+            one_of("average", self.average, AVERAGES)
         if self.valid_range is not None:
             one_of("valid_range", self.valid_range, ("apply", "ignore"))
         if self.duplicates != AS_GIVEN:
@@ -49,6 +59,59 @@ class Options:
                 raise InputError(f"{name} names something twice: {', '.join(getattr(self, name))}.")
         if self.base_period and not set(self.anomaly) - {"ensemble-mean"}:
             raise InputError('base_period needs an anomaly to fit, such as anomaly="month".')
+
+    @property
+    def stand_in(self) -> float | None:
+        """The number that a missing value counts as, if `missing` is one."""
+        return None if self.missing in _GAP_RULES else float(self.missing)
+
+    @property
+    def steps(self) -> dict[str, object]:
+        """Those of `season`, `average`, `grid` and `units` that are in use."""
+        names = "season", "average", "grid", "units"
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+
+def gap_rule(given: object) -> str:
+    """The option `missing` as text."""
+    if isinstance(given, str) and given in _GAP_RULES:
+        return given
+    if (number := _number(given)) is None or not np.isfinite(number):
+        raise InputError(f"missing must be one of drop, mean, or a number, not {given!r}.")
+    return f"{number + 0.0:.15g}"
+
+
+def grid_name(given: object) -> str | None:
+    """The option `grid` as text: its spacing, or CELLS for whatever else names a grid."""
+    if (degrees := _number(given)) is None:
+        return None if given is None else CELLS
+    if not _FINEST <= degrees <= 90:
+        raise InputError(f"grid must be a spacing from {_FINEST} to 90 degrees, not {given!r}.")
+    rows = round(180 / degrees)
+    if abs(180 / rows - degrees) > 2e-4 * degrees:
+        raise InputError(
+            f"grid must divide 180 degrees into whole rows, as {180 / rows:.5g} does; "
+            f"{given} does not."
+        )
+    return f"{180 / rows:.15g}"
+
+
+def unit_names(given: object) -> str | dict[str, str] | None:
+    """One unit, or one for each variable, from a dict or from text such as "tas=K,pr=mm/day"."""
+    if isinstance(given, str) and "=" in given:
+        given = dict(item.partition("=")[::2] for item in names(given))
+    if isinstance(given, Mapping) and all(isinstance(u, str) and u.strip() for u in given.values()):
+        return {str(name).strip(): unit.strip() for name, unit in given.items()} or None
+    if given is None or (isinstance(given, str) and given.strip()):
+        return given and given.strip()
+    raise InputError(f'units must be text such as "K", or a dict of it by variable, not {given!r}.')
+
+
+def _number(given: object) -> float | None:
+    try:
+        return float(str(given)) if isinstance(given, str | Real) else None
+    except ValueError:
+        return None
 
 
 def names(given: str | Iterable[str] | None, separators: str = ",") -> list[str]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ensketch.array_types import Array
 from ensketch.engine.matrix import Piece
+from ensketch.engine.overlap import Overlap
 from ensketch.ensemble.aligning import align
 from ensketch.ensemble.conventions import plain_values, role_of
 from ensketch.ensemble.dating import dates_along, sample_clock
@@ -63,6 +64,11 @@ class Part:
     grid: Grid
     cells: dict[str, Index]
     sparse: bool
+    conversion: tuple[float, float] = (1, 0)
+    """The scale and offset that give other units."""
+    overlap: Overlap | None = None
+    across: tuple[str, ...] = ()
+    """The dimensions that `overlap` remaps."""
 
     @cached_property
     def array(self) -> ChunkedArray:
@@ -78,12 +84,33 @@ class Part:
         axes = [axis for axis in (*self.outer, self.step[steps]) if axis.name in dims]
         index |= {axis.name: as_index(axis.positions) for axis in axes}
         shape = [len(at) for at in index.values()]
-        for dim, order in align(reference, self.grid).values():
+        for dim, order in self._aligned(reference).values():
             own = self.cells[dim]
             same = isinstance(order, range) and order == range(len(own))
             index[dim] = own if same else as_index(np.asarray(own)[order])
+        index |= {dim: self.cells[dim] for dim in self.across}
         stored_axes, packing = tuple(map(dims.index, index)), packing_of(self.variable)
-        return Piece(self.array, stored_axes, tuple(index.values()), rows.reshape(shape), packing)
+        scale, offset = self.conversion
+        packing = replace(
+            packing, scale=scale * packing.scale, offset=scale * packing.offset + offset
+        )
+        piece = Piece(self.array, stored_axes, tuple(index.values()), rows.reshape(shape), packing)
+        return self.overlap.applied_to(piece) if self.overlap else piece
+
+    def _aligned(self, reference: Grid) -> dict[str, tuple[str, Index]]:
+        if self.overlap:
+            levels = reference.without(reference.dims[-len(self.overlap.shape) :])
+            return align(levels, self.grid.without(self.across))
+        try:
+            return align(reference, self.grid)
+        except InputError as error:
+            maps = [each.places() for each in (reference, self.grid)]
+            if min(map(len, maps)) < 2 or all(map(np.array_equal, *maps)):
+                raise
+            raise InputError(
+                f"{error} To remap them to one, pass a spacing or a file as grid= (--grid); new "
+                "samples go on a sketch's grid with open_ensemble(new, grid=sketch)."
+            ) from None
 
 
 def read_part(

@@ -8,6 +8,7 @@ from ensketch.array_types import Array
 from ensketch.engine.matrix import Columns, Matrix
 from ensketch.engine.scheduler import on_driver
 from ensketch.engine.sweep import read_whole
+from ensketch.ensemble.blending import alone
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.packing import packing_of
 from ensketch.ensemble.parts import Part
@@ -19,9 +20,7 @@ _BATCH_VALUES = 2_000_000
 def require_agreement(
     first: Part, first_steps: Array, second: Part, second_steps: Array, grid: Grid
 ) -> None:
-    # Each file rounds to its own packing.
-    scales = (abs(packing_of(part.variable).scale) for part in (first, second))
-    slack = 0.51 * sum(scale for scale in scales if scale != 1)
+    slack = sum(map(_rounding, (first, second)))
     count = max(1, _BATCH_VALUES // (grid.size * prod(map(len, first.outer))))
     for start in range(0, len(first_steps), count):
         steps = first_steps[start : start + count]
@@ -33,6 +32,12 @@ def require_agreement(
         if not agree.all():
             at = int(agree.argmin())
             raise _disagreement(first, second, steps[at], np.nanmax(abs(a - b)[:, at], initial=0))
+
+
+def _rounding(part: Part) -> float:
+    """How far packing, or float32 before a shift of units, may have moved a value."""
+    scale, (factor, offset) = abs(packing_of(part.variable).scale), part.conversion
+    return 0.51 * scale * abs(factor) * (scale != 1) + 3e-7 * abs(offset)
 
 
 def partly_repeated(part: Part) -> InputError:
@@ -59,5 +64,7 @@ def _values(part: Part, steps: Array, grid: Grid) -> Array:
     piece = part.piece(grid, distinct, np.arange(count))
     columns = Columns(grid.shape, 0, np.ones(grid.shape), np.full(grid.shape, np.nan))
     with on_driver(part.source.location is not None):  # a cluster may be in the queue still
-        values = read_whole(Matrix((columns,), ((piece,),), count, np.dtype(np.float64)))
+        values = read_whole(
+            Matrix((columns,), (alone(piece, grid.shape),), count, np.dtype(np.float64))
+        )
     return values.reshape(-1, len(distinct), grid.size)[:, places]

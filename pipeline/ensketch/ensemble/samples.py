@@ -32,6 +32,8 @@ class Samples:
     """The steps are members, not times."""
     listed_dates: Clock | None = None
     """Each row's date, where the source lists them in a coordinate on several dimensions."""
+    incomplete: int = 0
+    """How many periods were not averaged, for lack of some steps."""
 
     def __len__(self) -> int:
         return len(self.runs)

@@ -41,7 +41,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
     name = parts[0].variable.name
     labels = member_labels([part.source for part in parts], clocks, name, rule_for(options, name))
     parts, labels = wanted_parts(parts, labels, options)
-    require_one_frequency(parts, labels)
+    require_one_frequency(parts, labels, bool(options.average))
 
     holders: dict[Run, list[tuple[int, int]]] = defaultdict(list)
     for number, (part, label) in enumerate(zip(parts, labels, strict=True)):

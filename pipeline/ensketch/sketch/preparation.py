@@ -97,6 +97,7 @@ class Preparation:
                 climatology and climatology.steps,
                 self.labels["term"].values.tolist() if climatology else [],
                 fingerprint([np.packbits(self.mask), self.order["row"].values]),
+                *options.steps.items(),
             ]
         )
 
@@ -109,7 +110,9 @@ class Preparation:
                 return self.source
         if not isinstance(source, Ensemble):
             with format_1.explaining_errors(self.facts):
-                source = from_options(source, options, None, self.storage_options)
+                source = from_options(
+                    source, options, None, self.storage_options, known=self.fields
+                )
         mismatch = format_1.mismatch(self.recipe, self.facts, source)
         if source.structure != self.recipe.structure:
             raise InputError(

@@ -78,6 +78,13 @@ def lattice_areas(lat: Floats, lon: Floats) -> Floats:
     return areas
 
 
+def corners(lat: Floats, lon: Floats) -> Floats:
+    """Four vectors for each cell, half a step from its centre along both of the last two axes."""
+    points = unit_vectors(np.where(_blank(lat, lon), np.nan, lat), lon)
+    down, across = _tangents(points, -3) / 2, _tangents(points, -2) / 2
+    return np.stack([points + a * down + b * across for a in (-1, 1) for b in (-1, 1)], axis=-2)
+
+
 def copies(lat: Floats, lon: Floats) -> NDArray[np.bool_]:
     """Cells that lie where another does. The one farthest from an edge is the original."""
     lat = np.where(_blank(lat, lon), np.nan, lat)

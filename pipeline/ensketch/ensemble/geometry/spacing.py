@@ -61,10 +61,38 @@ def meridians(lon: Floats) -> tuple[Floats, NDArray[np.intp]]:
     return around[start] + (np.cumsum(gaps) - gaps[0])[new], which
 
 
-def widths(ordered: Floats) -> Floats:
-    """For distinct rising longitudes, which may or may not close the circle."""
+def _around(ordered: Floats) -> tuple[Floats, Floats]:
+    """`_sides` for distinct rising longitudes, which may or may not close the circle."""
     before, after = _sides(ordered)
     outside = TURN - (ordered[-1] - ordered[0])
     if outside < 1.9 * max(before[0], after[-1]):
         before[0] = after[-1] = outside
-    return np.asarray((before + after) / 2)
+    return before, after
+
+
+def widths(ordered: Floats) -> Floats:
+    """For distinct rising longitudes."""
+    return np.asarray(np.add(*_around(ordered)) / 2)
+
+
+def parallels(lat: Floats) -> Floats | None:
+    """The two bounds of each row, halfway to its neighbours. None for a single row."""
+    rows, which = np.unique(lat, return_inverse=True)
+    if len(rows) < 2 or np.isnan(rows).any():
+        return None
+    before, after = _sides(rows)
+    south, north = rows - before / 2, rows + after / 2
+    if rows[0] - before[0] < -np.pi / 2 - _ROUNDING:
+        south[0] = -np.pi / 2
+    if rows[-1] + after[-1] > np.pi / 2 + _ROUNDING:
+        north[-1] = np.pi / 2
+    return np.stack([south, north], axis=-1)[which]
+
+
+def sectors(lon: Floats) -> Floats | None:
+    """The same for each column."""
+    if len(np.unique(lon)) < 2 or np.isnan(lon).any():
+        return None
+    columns, which = meridians(lon)
+    before, after = _around(columns)
+    return np.stack([columns - before / 2, columns + after / 2], axis=-1)[which]

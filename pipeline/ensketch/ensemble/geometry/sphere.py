@@ -14,6 +14,12 @@ def unit_vectors(lat: Floats, lon: Floats) -> Floats:
     return np.stack([radius * np.cos(lon), radius * np.sin(lon), np.sin(lat)], axis=-1)
 
 
+def angles(points: Floats) -> tuple[Floats, Floats]:
+    """The latitudes and longitudes of vectors along the last axis, of any length."""
+    x, y, z = np.moveaxis(points, -1, 0)
+    return np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)
+
+
 def dot(a: Floats, b: Floats) -> Floats:
     return np.asarray(np.einsum("...i,...i->...", a, b))
 
