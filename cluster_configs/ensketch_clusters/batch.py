@@ -16,8 +16,9 @@ from dask_jobqueue.pbs import PBSCluster
 from dask_jobqueue.sge import SGECluster
 from dask_jobqueue.slurm import SLURMCluster
 from distributed import Security
+from distributed.deploy.spec import ProcessInterface
 
-from ensketch_clusters import scripts
+from ensketch_clusters import scripts, systems
 from ensketch_clusters.errors import ClusterError
 from ensketch_clusters.janitor import Janitor
 from ensketch_clusters.keeper import Keeper
@@ -46,12 +47,8 @@ class DriverJob:
     def submit(self) -> tuple[str, Path]:
         """Queue it, and return the job's id and its log."""
         scripts.folder(self.job["log-directory"]).mkdir(parents=True, exist_ok=True)
-        job = self._job()
-        try:
-            asyncio.run(job.start())
-        except _SUBMIT_ERRORS as error:
-            raise ClusterError(_refusal(job, error)) from None
-        return str(job.job_id), scripts.log_path(self.job, "driver", str(job.job_id))
+        job_id = _submit(self.system, self._job())
+        return job_id, scripts.log_path(self.job, "driver", job_id)
 
     def _job(self) -> BatchJob:
         command = shlex.join([*scripts.python(self.job, self.module), *self.arguments])
@@ -71,7 +68,7 @@ def start_cluster(
     system, job = settings.system, settings.job
     base = _CLUSTERS[system]
     keys = security.get_tls_config_for_role("worker")
-    keeper = Keeper(settings, janitor, base.job_cls.cancel_command)
+    keeper = Keeper(settings, janitor)
     numbers = itertools.count()
 
     class Job(base.job_cls):  # type: ignore[misc,name-defined]
@@ -83,11 +80,16 @@ def start_cluster(
 
         async def start(self) -> None:
             try:
-                await super().start()
-            except _SUBMIT_ERRORS as error:
-                keeper.refused(_refusal(self, error))
+                self.job_id = await asyncio.to_thread(_submit, system, self)
+            except ClusterError as error:
+                keeper.refused(str(error))
             else:
                 keeper.submitted(self.job_id)
+                await ProcessInterface.start(self)
+
+        async def close(self) -> None:
+            if self.job_id:
+                await keeper.dismiss(self.job_id)
 
     class Cluster(base):  # type: ignore[valid-type,misc]
         job_cls = Job
@@ -122,15 +124,10 @@ def start_cluster(
     return cluster, keeper
 
 
-_SUBMIT_ERRORS = (RuntimeError, OSError, ValueError)
-
-
 def _script(job: BatchJob, body: str) -> str:
     return f"{job.shebang}\n{job.job_header}\n\n{body}\n"
 
 
-def _refusal(job: BatchJob, error: Exception) -> str:
-    if isinstance(error, FileNotFoundError):
-        return f"{job.submit_command} was not found: this machine cannot submit such jobs."
-    reason = " ".join(str(error).rpartition("stderr:\n")[2].split()).rstrip(".")
-    return f"{job.submit_command} refused the job: {reason or 'it gave no reason'}."
+def _submit(system: str, job: BatchJob) -> str:
+    """Not dask-jobqueue's way, which takes any digits for the id and discards LSF's reasons."""
+    return systems.submit(system, job.job_script(), getattr(job, "use_stdin", False))

@@ -3,13 +3,12 @@
 It acts when its standard input closes, which happens however the driver ends, kill -9 included.
 """
 
-import json
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 
 class Janitor:
@@ -23,11 +22,11 @@ class Janitor:
             start_new_session=True,
         )
 
-    def run_last(self, command: Sequence[str]) -> None:
-        """Replace the command that is to run at the end. An empty one runs nothing."""
+    def cancel_at_the_end(self, system: str, job_id: str) -> None:
+        """Have the job cancelled if the queue then still shows it as ours."""
         assert self._process.stdin
         with suppress(BrokenPipeError, ValueError):
-            self._process.stdin.write(json.dumps(list(command)).encode() + b"\n")
+            self._process.stdin.write(f"{system} {job_id}\n".encode())
 
     def close(self) -> None:
         assert self._process.stdin
@@ -39,14 +38,16 @@ class Janitor:
 
 def _serve(folder: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # batch systems signal every process of a job
-    command = []
-    for line in sys.stdin:
-        if not line.strip():
-            break
-        command = json.loads(line)
+    # Started bare, to be quick. Imported now, while the files are sure to be there.
+    sys.path.append(str(Path(__file__).parents[1]))
+    from ensketch_clusters.systems import cancel
+
+    jobs: dict[str, list[str]] = {}
+    while words := sys.stdin.readline().split():
+        jobs.setdefault(words[0], []).append(words[1])
     shutil.rmtree(folder, ignore_errors=True)
-    if command:
-        subprocess.run(command, check=False, timeout=60)
+    for system, job_ids in jobs.items():
+        cancel(system, job_ids)
 
 
 if __name__ == "__main__":

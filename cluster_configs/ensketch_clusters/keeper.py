@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ensketch_clusters import scripts
 from ensketch_clusters.janitor import Janitor
 from ensketch_clusters.settings import Settings
-from ensketch_clusters.systems import live_jobs
+from ensketch_clusters.systems import cancel, live_jobs
 
 if TYPE_CHECKING:
     from dask_jobqueue.core import JobQueueCluster
@@ -23,14 +23,15 @@ _SPARE_TRIES = 2
 class Keeper:
     """`trouble` says why jobs fail, and `gave_up` that no more will be submitted."""
 
-    def __init__(self, settings: Settings, janitor: Janitor, cancel_command: str) -> None:
-        self.settings, self._janitor, self._cancel_command = settings, janitor, cancel_command
+    def __init__(self, settings: Settings, janitor: Janitor) -> None:
+        self.settings, self._janitor = settings, janitor
         self.trouble: str | None = None
         self.waiting: list[str] = []
         self.live: set[str] = set()
         self.wanted = 0
         self._arrived: dict[str, float] = {}
         self._relieved: set[str] = set()
+        self._leaving: set[str] = set()
         self._failures = 0
 
     @property
@@ -46,10 +47,19 @@ class Keeper:
 
     def submitted(self, job_id: str) -> None:
         self.live.add(job_id)
-        self._tell_janitor()
+        self._janitor.cancel_at_the_end(self.settings.system, job_id)
 
     def refused(self, reason: str) -> None:
         self.trouble = reason
+
+    async def dismiss(self, job_id: str) -> None:
+        """Cancel a job. Jobs that are dismissed together share one look at the queue."""
+        self._leaving.add(job_id)
+        await asyncio.sleep(0)
+        leaving, self._leaving = self._leaving, set()
+        if leaving:
+            with suppress(RuntimeError):  # Python is exiting, and the janitor will do it
+                await asyncio.to_thread(cancel, self.settings.system, leaving)
 
     async def keep(self, cluster: "JobQueueCluster") -> None:
         pause, asked, absent_before = _ASK_SECONDS[0], 0.0, set[str]()
@@ -100,7 +110,6 @@ class Keeper:
                 self._failures += 1
                 self.trouble = self._last_words(job_id) if job_id else self.trouble
                 print(self.trouble, file=sys.stderr)
-        self._tell_janitor()
 
     def _last_words(self, job_id: str) -> str:
         log = scripts.log_path(self.settings.job, "worker", job_id)
@@ -109,9 +118,6 @@ class Keeper:
             last = ([line for line in lines if "error" in line.lower()] or lines)[-1]
             return f"Job {job_id} ended before its workers connected; {log} says: {last.strip()}"
         return f"Job {job_id} ended before its workers connected, and wrote nothing to {log}."
-
-    def _tell_janitor(self) -> None:
-        self._janitor.run_last([self._cancel_command, *sorted(self.live)] if self.live else [])
 
 
 def expected_workers(client: "Client") -> list[dict[str, int]]:

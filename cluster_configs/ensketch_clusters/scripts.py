@@ -10,6 +10,7 @@ from pathlib import Path
 
 import dask.config
 
+from ensketch_clusters.environment import passed_on
 from ensketch_clusters.settings import Flat
 from ensketch_clusters.systems import BATCH_SYSTEMS
 
@@ -52,6 +53,11 @@ def header_options(system: str, job: Flat, role: str) -> Flat:
     if system == "slurm":  # dask-jobqueue would round 1.1 GiB up to 2
         options["job_mem"] = job["job-mem"] or f"{math.ceil(job['memory'] / 2**20)}M"
     directives = _log_directives(system, folder(job["log-directory"]), role)
+    if system in ("pbs", "sge"):
+        # A driver job must find the same folders as the command that submitted it.
+        used = _VARIABLE.findall(f"{job['log-directory']} {job['shared-temp-directory']}")
+        if names := passed_on({name.strip("${}") for name in used} - {"HOME", "USER", "TMPDIR"}):
+            directives.append(f"-v {','.join(names)}")
     options["job_extra_directives"] = [*directives, *(job["job-extra-directives"] or ())]
     return options | {"log_directory": None, "processes": processes(job)}
 

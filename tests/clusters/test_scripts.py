@@ -1,5 +1,6 @@
 """Job scripts for every batch system, run by a real shell around a Python that echoes its call."""
 
+import getpass
 import json
 import os
 import subprocess
@@ -77,6 +78,7 @@ def test_queue_listings_are_read_and_a_failed_one_is_not_taken_for_empty(
     system, listing, why, tmp_path, monkeypatch
 ):
     program = tmp_path / systems.BATCH_SYSTEMS[system].listing[0]
+    listing = listing.replace(" u ", f" {getpass.getuser()} ")
     program.write_text(f"#!/bin/sh\necho '{listing}'")
     program.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
