@@ -9,6 +9,8 @@ from .analyses.bcm.stone import stone_sample_size as stone_sample_size
 from .analyses.bcm.work import apply_bcm as apply_bcm
 from .analyses.dimension import correlation_dimension as correlation_dimension
 from .analyses.dimension.figure import plot_dimension as plot_dimension
+from .analyses.distances import distances as distances
+from .analyses.distances.figure import plot_distances as plot_distances
 from .analyses.eof import eof as eof
 from .analyses.eof.figure import plot_eof as plot_eof
 from .analyses.eof.reconstruction import eof_reconstruction as eof_reconstruction
@@ -19,6 +21,8 @@ from .analyses.mssa.reconstruction import mssa_reconstruction as mssa_reconstruc
 from .analyses.regimes import regimes as regimes
 from .analyses.regimes.figure import plot_regimes as plot_regimes
 from .analyses.regimes.work import apply_regimes as apply_regimes
+from .analyses.representatives import representatives as representatives
+from .analyses.representatives.figure import plot_representatives as plot_representatives
 from .companions import InputError as InputError
 from .companions import __version__ as __version__
 from .companions import connect as connect

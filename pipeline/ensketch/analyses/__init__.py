@@ -5,7 +5,17 @@ from importlib import import_module
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.options import Options
 
-_PACKAGES = ("audit", "eof", "mssa", "dimension", "bcm", "regimes", "analogues")
+_PACKAGES = (
+    "audit",
+    "eof",
+    "mssa",
+    "dimension",
+    "bcm",
+    "regimes",
+    "analogues",
+    "distances",
+    "representatives",
+)
 
 
 def catalogue() -> list[Analysis[Options]]:

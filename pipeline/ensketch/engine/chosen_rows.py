@@ -153,7 +153,7 @@ def _witnesses(kernel: Kernel, strip: Strip, rows: Array) -> Array:
         return found
     weights = strip.weights.astype(rows.dtype)
     adders = [(kernel.bind(start, weights[span]), span) for start, span in strip.runs]
-    step = max(1, _PROJECTED_VALUES // kernel.k)
+    step = max(1, _PROJECTED_VALUES // max(kernel.k, strip.width))
     for top in range(0, len(rows), step):
         values, own = rows[top : top + step], found[top : top + step]
         out = np.zeros((len(values), kernel.k), rows.dtype)

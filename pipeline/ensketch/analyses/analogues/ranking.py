@@ -17,9 +17,9 @@ from ensketch.sketch.model import Sketch
 
 CANDIDATE_BYTES = 100
 _FIRST_LENGTH = 1_500_000  # places on the first lists of all queries together
-_DENSE = 12  # a product of panels costs this much less for each pair than one pair alone
+_DENSE = 5  # a product of panels costs this much less for each pair than one pair alone
 _PANEL_ROWS = 512
-_RUN, _CACHED_VALUES = 2048, 65_536  # float32 sums of longer runs would lose digits
+_RUN, _CACHED_VALUES = 2048, 131_072  # float32 sums of longer runs would lose digits
 
 
 @dataclass
@@ -136,10 +136,12 @@ def _all_pairs(left: Array, right: Array, values: Array) -> Array:
 def _listed_pairs(first: Array, second: Array, values: Array) -> Array:
     squares = np.zeros(len(first))
     for start in range(0, values.shape[1], _RUN):
-        run = values[:, start : start + _RUN]
+        run = np.ascontiguousarray(values[:, start : start + _RUN])
         step = _CACHED_VALUES // run.shape[1]
+        buffers = np.empty((2, step, run.shape[1]), run.dtype)
         for span in (slice(top, top + step) for top in range(0, len(first), step)):
-            differences = run[first[span]]
-            differences -= run[second[span]]
-            squares[span] += np.vecdot(differences, differences)
+            a, b = buffers[:, : len(first[span])]
+            run.take(first[span], 0, a, "clip")  # any other mode makes a copy
+            a -= run.take(second[span], 0, b, "clip")
+            squares[span] += np.vecdot(a, a)
     return squares

@@ -1,0 +1,156 @@
+"""Distances between groups of samples, over the whole record and over each half of it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ensketch.array_types import Array
+from ensketch.engine.chosen_rows import WITNESSES, chosen_need, sum_over_cells
+from ensketch.engine.memory import Need, require
+from ensketch.engine.products import maps_need, transposed_product
+from ensketch.engine.rows import rows_need, stacked
+from ensketch.engine.submatrix import matrix_of
+from ensketch.framework.admission import Shape
+from ensketch.framework.exact import ExactSamples, distance_units, mean_square_scale
+from ensketch.framework.group_options import GroupOptions
+from ensketch.framework.groups import Groups
+from ensketch.framework.job import Job
+from ensketch.framework.labelling import labelled
+from ensketch.framework.moments import moments_of
+from ensketch.kernels.distances import squared_distances
+from ensketch.projection.verdict import percent
+from ensketch_storage.errors import InputError
+
+_SERIES_VALUES = 1_000_000
+_PAIR_BYTES = 200  # the tables of all pairs of groups, as they are summed, labelled and saved
+
+
+def comparing_need(shape: Shape, options: GroupOptions) -> Need:
+    """For two groups. What more of them take is asked for once they are counted."""
+    need = rows_need(shape.n, shape.k, shape.itemsize) + Need(100 * shape.n)
+    if shape.source is None:
+        return need
+    return need | (shape.maps_need(4) if options.of == "mean" else chosen_need(shape.source.matrix))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    groups: Groups
+    distances: Array
+    halves: Array
+    """The same from the first and from the second half of the record; NaN if it is too short."""
+    subject: str
+    """What was compared, in words."""
+    caveats: list[str]
+    units: dict[str, str]
+
+    @classmethod
+    def of(cls, job: Job, options: GroupOptions) -> Self:
+        sketch, groups, caveats = job.sketch, Groups.of(job.sketch, options.by), []
+        moments, means = moments_of(sketch), options.of == "mean"
+        squares = (_between_means if means else _between_series)(job, groups, moments)
+        counts, shared = (
+            np.bincount(groups.codes),
+            np.unique(moments * len(groups.labels) + groups.codes),
+        )
+        if groups.noun != "groups" and len(shared) < len(counts) * (moments.max() + 1):
+            caveats.append(
+                f"The {groups.noun} cover different times, and each "
+                + ("mean is over its own." if means else "pair is compared over those it shares.")
+            )
+        if not (job.source or sketch.exact):
+            error = percent((2 * sketch.k) ** -0.5)
+            caveats.append(
+                f"The distances are the sketch's, with a standard error of up to {error}."
+            )
+        found = np.sqrt(mean_square_scale(sketch) * np.maximum(squares, 0))
+        found = (found + found.swapaxes(1, 2)) / 2
+        found[:, *np.diag_indices(len(counts))] = 0
+        subject = "mean states" if means else "series"
+        return cls(groups, found[0], found[1:], subject, caveats, distance_units(sketch))
+
+    def dataset(self) -> xr.Dataset:
+        """`distance` and `half_distance`, by the groups' labels."""
+        pair, labels = ("group", "other"), self.groups.labels
+        result = labelled(
+            {
+                "distance": (pair, self.distances, f"rms difference of {self.subject}"),
+                "half_distance": (("half", *pair), self.halves, "in each half of the record"),
+            },
+            group=labels,
+            other=labels,
+            half=[1, 2],
+        )
+        for each in result.values():
+            each.attrs |= self.units
+        return result.assign_attrs(groups=self.groups.noun)
+
+    def in_words(self, distance: float) -> str:
+        return f"{distance:.3g} {self.units.get('units', '')}".rstrip()
+
+
+def _between_means(job: Job, groups: Groups, moments: Array) -> Array:
+    sketch, source, count = job.sketch, job.source, len(groups.labels)
+    matrix = source.matrix if source else matrix_of(sketch.arrays["projection"])
+    held = Need(64 * count * matrix.n_columns + _PAIR_BYTES * count**2)
+    otherwise = "pass maps=False (--no-maps)" if source else ""
+    require(maps_need(matrix, 2 * count) + held, f"Comparing {count:,} {groups.noun}", otherwise)
+    sizes = np.bincount(groups.codes)
+    place = np.argsort(np.lexsort((moments, groups.codes))) - (sizes.cumsum() - sizes)[groups.codes]
+    column = groups.codes + count * (2 * place >= sizes[groups.codes])
+    coefficients = np.equal.outer(column, np.arange(2 * count)).astype(float)
+    if source:
+        coefficients = source.on_all_rows(coefficients)
+        if source.anomaly:
+            coefficients = source.anomaly.remove_transposed(coefficients)
+    sums = transposed_product(matrix, coefficients).reshape(2, count, -1)
+    sums *= sketch.weights if source else 1
+    counts = np.bincount(column, minlength=2 * count).reshape(2, count, 1)
+    means = [sums.sum(axis=0) / sizes[:, None], *(sums / np.where(counts, counts, np.nan))]
+    return np.array([squared_distances(each, each) for each in means])
+
+
+def _between_series(job: Job, groups: Groups, moments: Array) -> Array:
+    sketch, count, length = job.sketch, len(groups.labels), moments.max() + 1
+    matrix = job.source.matrix if job.source else matrix_of(sketch.arrays["projection"])
+    held = Need(_PAIR_BYTES * count**2, 80 * count**2 + 32 * (count * length + _SERIES_VALUES))
+    require(chosen_need(matrix) + held, f"Comparing the series of {count:,} {groups.noun}")
+    cells, samples = groups.codes * length + moments, np.arange(sketch.n_samples)
+    members = np.bincount(cells, minlength=count * length)
+    averaging = sparse.csr_array((1 / members[cells], (cells, samples)), (len(members), len(cells)))
+    present = (members > 0).reshape(count, length).astype(float)
+    halves = slice(length // 2), slice(length // 2, None)
+    shared = np.array([present[:, half] @ present[:, half].T for half in halves])
+    if len(lacking := np.argwhere(shared.sum(axis=0) == 0)):
+        a, b = groups.labels[lacking[0]]
+        raise InputError(f'{a} and {b} share no time, so they cannot be compared with of="series".')
+    function = partial(_summed_squares, averaging, present, halves)
+    if job.source:
+        witnesses = stacked("witnesses", _first_columns, sketch.matrix)
+        sums = ExactSamples(sketch, job.source).sum_over_cells(function, samples, witnesses)
+    else:
+        sums = sum_over_cells(function, matrix, samples).total
+    return np.array([sums.sum(0) / shared.sum(0), *(sums / np.where(shared, shared, np.nan))])
+
+
+def _first_columns(rows: Array) -> Array:
+    return rows[:, :WITNESSES].copy()
+
+
+def _summed_squares(
+    averaging: sparse.csr_array, present: Array, halves: tuple[slice, slice], values: Array
+) -> Array:
+    """For each half and pair of groups: the squared differences, over the times that both have."""
+    count, step = len(present), max(1, _SERIES_VALUES // present.size)
+    total = np.zeros((2, count, count))
+    for left in range(0, values.shape[1], step):
+        series = (averaging @ values[:, left : left + step]).reshape(*present.shape, -1)
+        for own, half in zip(total, halves, strict=True):
+            part = series[:, half].reshape(count, -1)
+            lengths = np.vecdot(series[:, half], series[:, half]) @ present[:, half].T
+            own += lengths + lengths.T - 2 * part @ part.T
+    return total
