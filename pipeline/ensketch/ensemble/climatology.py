@@ -1,17 +1,20 @@
 """The terms that each kind of anomaly fits, named so that new samples can find theirs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.ensemble import times
+from ensketch.array_types import Array
+from ensketch.ensemble import harmonics, times
 from ensketch.ensemble.forecasts import LEAD
+from ensketch.ensemble.grouping import coordinate_for, groups_of, numbered
 from ensketch.ensemble.options import Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.selection import select_times
+from ensketch.ensemble.table import abridged
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +25,18 @@ if TYPE_CHECKING:
 RowNumbers = NDArray[np.int64]
 
 _RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
+_PLACE_IN_CYCLE: dict[str, Callable[[times.Clock], Array]] = {
+    "month": lambda dates: dates.keys // times.MONTH % 12 + 1,
+    "dayofyear": lambda dates: times.day_of_year(dates.keys, str(dates.calendar)),
+    "hour": lambda dates: dates.keys % times.DAY * 24 // times.DAY,
+}
+_PARTS = {"trend": [" offset", " slope"], "harmonics": [f" {n}" for n in range(harmonics.WIDTH)]}
+"""The terms of one group, for the steps that fit more than a mean."""
+_FOR = " for "  # in a term's name, before its group of `anomaly_by`
+_OWN = (
+    "Label them as in the sketch, or let them take their own climatology by passing "
+    "ensketch.own_climatology(data)."
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +52,16 @@ class Climatology:
     span: float = 1
     """The trend's variable is (time − origin) / span, in days of `calendar` if there are dates."""
     unfitted: Sequence[str] = ()
-    """The terms whose samples were dropped, since one sample cannot be its own climatology."""
+    """The terms whose samples were all dropped, for being empty or lone."""
+    by: Sequence[str] = ()
+    """The coordinates for whose values the terms are fitted separately."""
+    blend: Sequence[Sequence[float]] = ()
+    """The harmonics' terms are the plain waves times this matrix."""
+    months: Sequence[int] = ()
+    """The months in which the harmonics hold."""
 
     @classmethod
-    def of(cls, samples: Samples, steps: Sequence[str]) -> Self:
+    def of(cls, samples: Samples, steps: Sequence[str], by: Sequence[str] = ()) -> Self:
         resolution, calendar, origin, span = 0, "noleap", 0.0, 1.0
         if "ensemble-mean" in steps and samples.dated:
             stamps = samples.step_keys[samples.steps]
@@ -56,7 +77,13 @@ class Climatology:
             calendar = (samples.dates and samples.dates.calendar) or calendar
             elapsed = _elapsed(samples, calendar)
             origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
-        return cls(list(steps), bool(samples.dates), resolution, calendar, origin, span)
+        if "member" in samples.run_labels and "member" not in samples.dims:  # one, with no name
+            by = [name for name in by if name != "member"]
+        found = cls(list(steps), bool(samples.dates), resolution, calendar, origin, span, by=[*by])
+        if "harmonics" not in steps:
+            return found
+        blend = harmonics.blend_for(_stamps("harmonics", samples))
+        return replace(found, blend=blend, months=np.unique(_months(samples)).tolist())
 
     def terms(self, samples: Samples) -> list[tuple[list[str], "csr_array"]]:
         """For each step: the names of its terms, and their sparse samples × terms design."""
@@ -64,17 +91,25 @@ class Climatology:
 
         terms = []
         for step in self.steps:
-            if step == "trend":
-                slope = (_elapsed(samples, self.calendar) - self.origin) / self.span
-                design = sparse.csr_array(np.c_[np.ones(len(samples)), slope])
-                terms.append((["trend offset", "trend slope"], design))
-            else:
-                names, codes = self._groups(step, samples)
-                index = sparse.get_index_dtype(maxval=len(codes) + 1)
-                starts = np.arange(len(codes) + 1, dtype=index)
-                entries = np.ones(len(codes)), codes.astype(index), starts
-                terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
+            groups, codes = self._groups(step, samples)
+            parts = _PARTS.get(step, [""])
+            names = [group.replace(step, step + part, 1) for group in groups for part in parts]
+            width, size = len(parts), len(codes) * len(parts)
+            index = sparse.get_index_dtype(maxval=size + width)
+            columns = (codes.astype(index)[:, None] * width + np.arange(width, dtype=index)).ravel()
+            starts = np.arange(0, size + 1, width, dtype=index)
+            entries = self._curves(step, samples).ravel(), columns, starts
+            terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
         return terms
+
+    def _curves(self, step: str, samples: Samples) -> NDArray[np.float64]:
+        """What each term of its group adds to each sample."""
+        if step == "trend":
+            slope = (_elapsed(samples, self.calendar) - self.origin) / self.span
+            return np.c_[np.ones(len(samples)), slope]
+        if step == "harmonics":
+            return _at_dates(step, samples, lambda dates: harmonics.waves(dates) @ self.blend)
+        return np.ones(len(samples))
 
     def names(self, samples: Samples) -> list[str]:
         return [name for names, _ in self.terms(samples) for name in names]
@@ -89,11 +124,28 @@ class Climatology:
             raise InputError(
                 "The sketch has a trend removed, so new samples need times like its own."
             )
+        if lacking := [name for name in self.by if not coordinate_for(samples, name)]:
+            raise InputError(
+                f"The sketch has a climatology for each {lacking[0]}, and the new samples name "
+                f"no {lacking[0]}. {_OWN}"
+            )
         places = {name: place for place, name in enumerate(known)}
         names = self.names(samples)
         if unknown := [name for name in names if name not in places]:
+            group = unknown[0].partition(_FOR)[2]
+            groups = list(dict.fromkeys(name.partition(_FOR)[2] for name in known))
+            if self.by and group not in groups:
+                raise InputError(
+                    f"The sketch has no climatology for {group}, only for "
+                    f"{abridged(list(filter(None, groups)))}. {_OWN}"
+                )
             raise InputError(
                 f"The sketch's climatology has no {unknown[0]}, which the new samples need."
+            )
+        if self.months and len(outside := np.setdiff1d(_months(samples), self.months)):
+            raise InputError(
+                f"The sketch's harmonics were fitted without month {outside[0]}, which the new "
+                "samples need."
             )
         entries = np.ones(len(names)), [places[name] for name in names], np.arange(len(names) + 1)
         own = sparse.hstack([design for _, design in self.terms(samples)], format="csr")
@@ -101,36 +153,39 @@ class Climatology:
             needed = {names[term] for term in np.unique(own[rows].indices)}
             if lacking := needed.intersection(self.unfitted):
                 raise InputError(
-                    f"The sketch had only one sample to fit {min(lacking)} from, so new samples "
-                    "that need it have no anomaly; leave them out."
+                    f"The sketch had only one sample to fit {min(lacking)} from, or none, so new "
+                    "samples that need it have no anomaly; leave them out."
                 )
         design = own @ sparse.csr_array(entries, (len(names), len(known)))
         return design.sorted_indices()
 
     def supported(self, samples: Samples, rows: RowNumbers, options: Options) -> RowNumbers:
-        """`rows` without those that have a term fitted from a single one of them."""
-        groups = {step: self._groups(step, samples)[1] for step in self.steps if step != "trend"}
+        """`rows` without those whose group has no more samples to fit from than it has terms."""
+        groups = {step: self._groups(step, samples)[1] for step in self.steps}
         in_base = _in_base(samples, options)
         while True:  # dropping a sample may leave another alone in the next step
             count = len(rows)
             for step, codes in groups.items():
                 fitted = rows if step == "ensemble-mean" else rows[in_base[rows]]
-                rows = rows[np.bincount(codes[fitted], minlength=codes.max() + 1)[codes[rows]] != 1]
+                sizes = np.bincount(codes[fitted], minlength=codes.max() + 1)
+                width = len(_PARTS.get(step, [""]))
+                rows = rows[((sizes == 0) | (sizes > width))[codes[rows]]]
                 if not len(rows):
                     where = " of the base period" * (step != "ensemble-mean" and not in_base.all())
+                    where += f" with the same {' and '.join(self.by)}" * bool(self.by)
                     raise InputError(
-                        f'anomaly="{step}" would leave only zeros: no two samples{where} share a '
-                        "term of it."
+                        f'anomaly="{step}" would leave only zeros: no '
+                        f"{'two' if width == 1 else width + 1} samples{where} share a term of it."
                     )
             if len(rows) == count:
                 return rows
 
-    def without(self, samples: Samples, kept: RowNumbers, lone: RowNumbers) -> Self:
-        """This climatology, noting which terms lost all their samples when `lone` was dropped."""
+    def without(self, samples: Samples, kept: RowNumbers) -> Self:
+        """This climatology, noting which terms have none of their samples among those `kept`."""
         unfitted = [
             names[term]
-            for names, design in (self.terms(samples) if len(lone) else [])
-            for term in np.setdiff1d(design[lone].indices, design[kept].indices)
+            for names, design in (self.terms(samples) if len(kept) < len(samples) else [])
+            for term in np.setdiff1d(np.arange(len(names)), design[kept].indices)
         ]
         return replace(self, unfitted=unfitted)
 
@@ -157,29 +212,48 @@ class Climatology:
             if options.base_period and lacking.size:
                 period = choice_text(options.base_period)
                 raise InputError(f"The base period {period} has no sample for {names[lacking[0]]}.")
-            if step != "trend" and needed.max() < 2:
+            if step == "harmonics":
+                self._require_seasons(samples, present, present & _in_base(samples, options))
+            if step not in _PARTS and needed.max() < 2:
                 raise InputError(
                     f'anomaly="{step}" would leave only zeros: no two samples share a term of it.'
                 )
             steps.append(AnomalyStep(design, basis))
         return Anomaly(steps)
 
+    def _require_seasons(
+        self, samples: Samples, present: NDArray[np.bool_], fitted: NDArray[np.bool_]
+    ) -> None:
+        """Raise unless each group's harmonics are settled in all the months that it has."""
+        groups, codes = groups_of(samples, self.by)
+        whose = [f"the samples{_FOR * bool(group)}{group}" for group in groups]
+        months = 12 * codes + _months(samples) - 1
+        if len(lacking := np.setdiff1d(months[present], months[fitted])):
+            group, month = divmod(lacking[0], 12)
+            raise InputError(f"The base period has no month {month + 1}, and {whose[group]} do.")
+        harmonics.require_spread(_stamps("harmonics", samples)[fitted], codes[fitted], whose)
+
     def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
-        if step == "mean":
-            return [step], np.zeros(len(samples), np.intp)
+        """The sets of samples that are fitted apart: their names, and each row's place."""
+        names, codes = self._pooled_groups(step, samples)
+        by = self.by
+        if step == "ensemble-mean" and len(self.steps) > 1:  # one member is no ensemble
+            member = samples.run_labels.get("member")
+            by = [
+                name for name in by if member is None or samples.run_labels.get(name) is not member
+            ]
+        if not by:
+            return names, codes
+        groups, group = groups_of(samples, by)
+        pairs, codes = numbered(group * len(names) + codes)
+        return [f"{names[p % len(names)]}{_FOR}{groups[p // len(names)]}" for p in pairs], codes
+
+    def _pooled_groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
         if step == "ensemble-mean":
             return self._simultaneous(samples)
-        dates = samples.dates
-        if dates is None:
-            raise InputError(f'anomaly="{step}" needs dates, and {_why_undated(samples)}.')
-        if step == "month":
-            keys = dates.keys // times.MONTH % 12 + 1
-        elif samples.forecast_dates:
-            keys = times.day_of_year(dates.keys, str(dates.calendar))
-        else:  # each member in its own calendar
-            days = [times.day_of_year(each.keys, str(each.calendar)) for each in samples.clocks]
-            keys = np.concatenate(days)[samples.steps]
-        distinct, codes = _numbered(keys)
+        if step not in _PLACE_IN_CYCLE:
+            return [step], np.zeros(len(samples), np.intp)
+        distinct, codes = numbered(_at_dates(step, samples, _PLACE_IN_CYCLE[step]))
         return [f"{step} {key}" for key in distinct], codes
 
     def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
@@ -201,15 +275,27 @@ class Climatology:
             "".join(f" {each[run]}" for each in others) for run in range(samples.runs[-1] + 1)
         ]
         starts, start = np.unique(of_run, return_inverse=True)
-        pairs, codes = _numbered(start[samples.runs] * len(text) + moment[samples.steps])
+        pairs, codes = numbered(start[samples.runs] * len(text) + moment[samples.steps])
         names = [f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs]
         return names, codes
 
 
-def _numbered(keys: RowNumbers) -> tuple[RowNumbers, NDArray[np.intp]]:
-    """The distinct keys and each row's place among them, in half the memory of `return_inverse`."""
-    distinct = np.unique(keys)
-    return distinct, np.searchsorted(distinct, keys)
+def _at_dates(step: str, samples: Samples, function: Callable[[times.Clock], Array]) -> Array:
+    """`function` of each row's date, with each member in its own calendar."""
+    if samples.forecast_dates:
+        return function(samples.forecast_dates)
+    if not samples.dated:
+        raise InputError(f'anomaly="{step}" needs dates, and {_why_undated(samples)}.')
+    values: Array = np.concatenate([function(each) for each in samples.clocks])[samples.steps]
+    return values
+
+
+def _stamps(step: str, samples: Samples) -> times.Stamps:
+    return _at_dates(step, samples, lambda dates: dates.keys)
+
+
+def _months(samples: Samples) -> RowNumbers:
+    return _at_dates("harmonics", samples, _PLACE_IN_CYCLE["month"])
 
 
 def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:

@@ -94,7 +94,7 @@ class Ensemble(Table):
         steps = self.options.anomaly or ["mean"] * self.options.standardize
         if not steps:
             return None
-        return Climatology.of(self.samples, steps).without(self.samples, self.kept, self.lone)
+        return Climatology.of(self.samples, steps).without(self.samples, self.kept)
 
     def keeping(self, rows: NDArray[np.int64]) -> "Ensemble":
         """The ensemble with those of `rows` that have an anomaly, and the others as `lone`."""

@@ -27,13 +27,28 @@ class AnomalyStep:
         normal = (self.basis.T @ self.basis).tocsr()
         diagonal = normal.diagonal()
         if normal.count_nonzero() > np.count_nonzero(diagonal):
-            return csr_array(np.linalg.pinv(normal.toarray()))
+            return _inverse_by_blocks(normal)
         return sparse.diags_array(1 / np.where(diagonal > 0, diagonal, np.inf), format="csr")
 
     @cached_property
     def fit(self) -> csr_array:
         """Sparse terms × samples: from values to the terms' coefficients."""
         return (self.inverse @ self.basis.T).tocsr()
+
+
+def _inverse_by_blocks(normal: csr_array) -> csr_array:
+    """The pseudo-inverse, from one small block for each set of terms that share samples."""
+    from scipy.sparse.csgraph import connected_components
+
+    block = connected_components(normal, directed=False)[1]
+    order, sizes = np.argsort(block, kind="stable"), np.bincount(block)
+    inverse = csr_array(normal.shape)
+    for size in np.unique(sizes):
+        terms = order[sizes[block[order]] == size].reshape(-1, size)
+        places = np.repeat(terms, size, axis=1).ravel(), np.tile(terms, size).ravel()
+        blocks = np.linalg.pinv(normal[places].reshape(-1, size, size))
+        inverse += csr_array((blocks.ravel(), places), normal.shape)
+    return inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +72,14 @@ class Anomaly:
         for step in self.steps[::-1]:
             values = values - step.fit.T @ (step.design.T @ values)
         return values
+
+    def beside(self, other: "Anomaly") -> "Anomaly":
+        """The map on these samples followed by the other's, each fitted to its own."""
+        steps = []
+        for ours, theirs in zip(self.steps, other.steps, strict=True):
+            pairs = (ours.design, theirs.design), (ours.basis, theirs.basis)
+            steps.append(AnomalyStep(*(sparse.block_diag(pair, "csr") for pair in pairs)))
+        return Anomaly(steps)
 
     def for_rows(self, rows: Array) -> tuple[csr_array, csr_array]:
         """Sparse (mixing, sums) with (A·X)[rows] = X[rows] − mixing·(sumsᵀ·X), in few sums."""
