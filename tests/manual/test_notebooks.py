@@ -1,5 +1,6 @@
 import json
 import re
+import time
 from pathlib import Path
 
 import nbformat
@@ -64,6 +65,55 @@ def test_long_work_shows_progress_and_can_be_interrupted(setup, tmp_path):
         if setup:
             left = "client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))"
             assert run(f"assert {left} < 20; client.close()") is None
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel()
+
+
+DENSE = """
+import numpy as np, psutil, time, ensketch as es
+np.save("x.npy", np.ones((2000, 120_000), "f4"))
+es.project(np.eye(9), k=2)
+
+def cpu_seconds():
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+"""
+IDLE = """
+before = cpu_seconds()
+time.sleep(1)
+assert cpu_seconds() - before < 0.4
+"""
+
+
+@pytest.mark.parametrize(
+    "setup", ["", "client = es.connect('local', cores=1)"], ids=["threads", "client"]
+)
+def test_a_long_task_moves_the_bar_and_ends_at_a_stop(setup, tmp_path):
+    manager, kernel = start_new_kernel(cwd=tmp_path)
+    shares, stopped = set(), []
+
+    def interrupt_once_it_moves(message):
+        html = message["content"].get("data", {}).get("text/html", "")
+        if bar := re.search(r'read-project <progress value="(\d+)" max="(\d+)"', html):
+            shares.add(int(bar[1]) / int(bar[2]))
+        if len(shares - {0}) > 1 and not stopped:
+            stopped.append(time.monotonic())
+            manager.interrupt_kernel()
+
+    def run(code):
+        reply = kernel.execute_interactive(
+            code, output_hook=interrupt_once_it_moves, timeout=120, stop_on_error=False
+        )
+        return reply["content"].get("ename")
+
+    try:
+        assert run(DENSE + setup) is None
+        dense = "es.project('x.npy', k=10_000, kind='gaussian', store='s.zarr')"
+        assert run(dense) == "KeyboardInterrupt"
+        assert not list(tmp_path.glob("s.zarr/.ensketch/work/*/first/*/*[0-9]")), "a task ended"
+        time.sleep(max(0, stopped[0] + 3 - time.monotonic()))
+        assert run(IDLE) is None
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel()

@@ -4,10 +4,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from datetime import timedelta
 from html import escape
 from importlib import import_module
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 1.0
 _LOG_EVERY_SECONDS = 30.0
-_REDRAW_SECONDS = 0.1
+_REDRAW_SECONDS = 0.25
 
 Advance = Callable[[int], None]
 
@@ -40,18 +42,17 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-@contextmanager
-def meter(label: str, total: int) -> Iterator[Advance]:
-    """Yield a function to call with the bytes just finished. A total of zero shows nothing."""
+def meter(
+    label: str, total: int, under_way: Callable[[], int] = int
+) -> AbstractContextManager[Advance]:
+    """Yield a function to call with the bytes just finished. `under_way` gives those begun."""
 
     def status(done: int, seconds: float) -> str:
         rate = done / max(seconds, 1e-6)
         left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
         return f"{format_size(done)} of {format_size(total)}, {format_size(rate)}/s, {left} left"
 
-    quiet = 0 if _shown.get() else _QUIET_SECONDS
-    with _advancing(label, total, status, quiet) as advance:
-        yield advance if total else lambda size: None
+    return _advancing(_Bar(label, total, status, under_way), tell_the_end=bool(total))
 
 
 def counter(label: str, unit: str, total: int | None = None) -> AbstractContextManager[Advance]:
@@ -61,64 +62,127 @@ def counter(label: str, unit: str, total: int | None = None) -> AbstractContextM
         of = f" of {total:,}" if total else ""
         return f"{done:,}{of} {unit} in {timedelta(seconds=round(seconds))}"
 
-    return _advancing(label, total, status, _QUIET_SECONDS)
+    return _advancing(_Bar(label, total, status))
+
+
+def busy(label: str) -> AbstractContextManager[Advance]:
+    """Show that long work goes on, also between its passes."""
+    return _advancing(_Bar(label, None, lambda _, seconds: str(timedelta(seconds=round(seconds)))))
+
+
+def tell(text: str) -> None:
+    """Say something that stays, wherever progress would be shown."""
+    if _shown.get() is not False:
+        _display(bool(_shown.get())).tell(text)
+
+
+@dataclass
+class _Bar:
+    label: str
+    total: int | None
+    status: Callable[[int, float], str]
+    under_way: Callable[[], int] = int
+    done: int = 0
+    start: float = field(default_factory=time.monotonic)
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+
+
+class _Board:
+    """Draws the innermost of nested bars. It has a thread, since the caller's waits or computes."""
+
+    def __init__(self, logged: bool) -> None:
+        self.bars: list[_Bar] = []
+        self._logged, self._closed, self._drawing = logged, Event(), Lock()
+        self._display: _Display | None = None
+        self._thread = Thread(target=copy_context().run, args=[self._tick], daemon=True)
+        self._thread.start()
+
+    def _tick(self) -> None:
+        wait = _QUIET_SECONDS
+        while not self._closed.wait(wait):
+            for bar in self.bars[-1:]:
+                wait = self.draw(bar, bar.under_way)
+
+    def draw(self, bar: _Bar, under_way: Callable[[], int] = int) -> float:
+        """Returns the seconds until it is worth drawing again."""
+        done = min(bar.done + under_way(), bar.total or sys.maxsize)
+        with self._drawing:
+            self._display = self._display or _display(self._logged)
+            if not self._closed.is_set():
+                self._display.draw(bar, done, bar.status(done, time.monotonic() - bar.start))
+            return self._display.interval
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._drawing:
+            if self._display:
+                self._display.close()
+
+
+_board: ContextVar[_Board | None] = ContextVar("board", default=None)
 
 
 @contextmanager
-def _advancing(
-    label: str, total: int | None, status: Callable[[int, float], str], quiet: float
-) -> Iterator[Advance]:
-    """The display opens at the first advance after `quiet` seconds."""
-    shown, start, done = _shown.get(), time.monotonic(), 0
-    display, drawn = None, start - _REDRAW_SECONDS
-
-    def advance(amount: int) -> None:
-        nonlocal done, display, drawn
-        done, now = done + amount, time.monotonic()
-        if shown is False or now - start < quiet:
-            return
-        display = display or stack.enter_context(closing(_display(label, total, bool(shown))))
-        if now - drawn >= display.interval or (amount and done == total):
-            display.draw(done, status(done, now - start))
-            drawn = now
-
+def _advancing(bar: _Bar, tell_the_end: bool = False) -> Iterator[Advance]:
+    shown = _shown.get()
+    if shown is False:
+        yield bar.advance
+        return
     with ExitStack() as stack:
-        yield advance
+        board = _board.get() or stack.enter_context(closing(_Board(bool(shown))))
+        stack.callback(_board.reset, _board.set(board))
+        board.bars.append(bar)
+        stack.callback(board.bars.pop)
+        yield bar.advance
+        if shown and tell_the_end:
+            board.draw(bar)
 
 
 class _Display(Protocol):
     interval: float
 
-    def draw(self, done: int, status: str) -> None: ...
+    def draw(self, bar: _Bar, done: int, status: str) -> None: ...
+
+    def tell(self, text: str) -> None: ...
 
     def close(self) -> None: ...
 
 
-def _display(label: str, total: int | None, logged: bool) -> _Display:
+def _display(logged: bool) -> _Display:
     from rich.console import Console
 
     console = Console(stderr=True)
     if console.is_jupyter:
-        return _NotebookBar(label, total)
-    return _TerminalBar(label, total, console) if console.is_terminal else _Log(label, logged)
+        return _NotebookBar()
+    return _TerminalBar(console) if console.is_terminal else _Log(logged)
 
 
 class _TerminalBar:
     interval = _REDRAW_SECONDS
 
-    def __init__(self, label: str, total: int | None, console: "Console") -> None:
+    def __init__(self, console: "Console") -> None:
         from rich.progress import BarColumn, Progress
 
         columns = "{task.description}", BarColumn(), "{task.fields[status]}"
-        self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-        self.task = self.bar.add_task(label, total=total, status="")
-        self.bar.start()
+        self.rich = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        self.shown: _Bar | None = None
 
-    def draw(self, done: int, status: str) -> None:
-        self.bar.update(self.task, completed=done, status=status)
+    def draw(self, bar: _Bar, done: int, status: str) -> None:
+        if bar is not self.shown:
+            for task in self.rich.task_ids:
+                self.rich.remove_task(task)
+            self.shown, self.task = bar, self.rich.add_task(bar.label, total=bar.total, status="")
+            self.rich.start()
+        self.rich.update(self.task, completed=done, status=status)
+
+    def tell(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        self.bar.stop()
+        if self.shown:
+            self.rich.stop()
 
 
 class _NotebookBar:
@@ -126,29 +190,37 @@ class _NotebookBar:
 
     interval = _REDRAW_SECONDS
 
-    def __init__(self, label: str, total: int | None) -> None:
-        self.label, self.total = label, total
-        display = import_module("IPython.display").display
-        self.handle = display({"text/plain": label}, raw=True, display_id=True)
+    def __init__(self) -> None:
+        self.display, self.handle = import_module("IPython.display").display, None
 
-    def draw(self, done: int, status: str) -> None:
-        share = f' value="{done}" max="{self.total}"' if self.total else ""
-        bar = f"{escape(self.label)} <progress{share}></progress> {status}"
-        self.handle.update({"text/plain": f"{self.label}: {status}", "text/html": bar}, raw=True)
+    def draw(self, bar: _Bar, done: int, status: str) -> None:
+        share = f' value="{done}" max="{bar.total}"' if bar.total else ""
+        html = f"{escape(bar.label)} <progress{share}></progress> {status}"
+        shown = {"text/plain": f"{bar.label}: {status}", "text/html": html}
+        if self.handle:
+            self.handle.update(shown, raw=True)
+        self.handle = self.handle or self.display(shown, raw=True, display_id=True)
+
+    def tell(self, text: str) -> None:
+        self.display({"text/plain": text}, raw=True)  # stderr would be shown as an error
 
     def close(self) -> None:
-        self.handle.update({"text/plain": "", "text/html": ""}, raw=True)
+        if self.handle:
+            self.handle.update({"text/plain": "", "text/html": ""}, raw=True)
 
 
 class _Log:
     interval = _LOG_EVERY_SECONDS
 
-    def __init__(self, label: str, wanted: bool) -> None:
-        self.label, self.wanted = label, wanted
+    def __init__(self, wanted: bool) -> None:
+        self.wanted = wanted
 
-    def draw(self, done: int, status: str) -> None:
+    def draw(self, bar: _Bar, done: int, status: str) -> None:
+        self.tell(f"{bar.label}: {status}")
+
+    def tell(self, text: str) -> None:
         if self.wanted:
-            print(f"{self.label}: {status}", file=sys.stderr, flush=True)
+            print(text, file=sys.stderr, flush=True)
 
     def close(self) -> None:
         """Its lines stay."""

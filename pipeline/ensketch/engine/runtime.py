@@ -1,9 +1,10 @@
 """Run tasks on the active Dask scheduler or, with none, on threads of this process."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import uuid4
 
 import dask.threaded
@@ -15,6 +16,7 @@ from ensketch.array_types import Array
 from ensketch.engine.progress import counter, meter
 from ensketch.engine.scheduler import active_client, chosen_scheduler
 from ensketch.engine.threads import own_threads
+from ensketch.kernels.pulse import call_off, done_so_far, task_of
 from ensketch_storage.location import hiding_credentials
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ T = TypeVar("T")
 Graph = dict[Key, object]
 
 _FAN_IN = 4
+_ANSWER_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,11 @@ class _Call:
 
     function: Callable[[Any], object]
     item: Any
+    work: str
+    size: int
 
     def __call__(self, *blocks: Array) -> object:
-        with hiding_credentials():
+        with hiding_credentials(), task_of(self.work, self.size):
             return self.function(self.item(list(blocks)) if blocks else self.item)
 
 
@@ -51,7 +56,7 @@ def map_tasks(
     name: str, function: Callable[[Any], T], items: Sequence[object], sizes: Sequence[int] = ()
 ) -> list[T]:
     """`function(item)` for each item, one task each. `sizes`, in bytes, drive the progress bar."""
-    graph, keys = _leaves(name, function, items)
+    graph, keys = _leaves(name, function, items, sizes)
     return _run(name, graph, keys, keys, sizes)
 
 
@@ -63,7 +68,7 @@ def reduce_tasks(
     sizes: Sequence[int] = (),
 ) -> T:
     """Like `map_tasks`, but results meet in a fixed tree and only its root reaches the caller."""
-    graph, keys = _leaves(name, function, items)
+    graph, keys = _leaves(name, function, items, sizes)
     leaves = keys
     while len(keys) > 1:
         level = f"{name}-combine-{uuid4().hex}"
@@ -96,18 +101,20 @@ def _fold(combine: Callable[[T, T], T], *parts: T) -> T:
 
 
 def _leaves(
-    name: str, function: Callable[[Any], object], items: Sequence[object]
+    name: str, function: Callable[[Any], object], items: Sequence[object], sizes: Sequence[int]
 ) -> tuple[Graph, list[Key]]:
     layer = f"{name}-{uuid4().hex}"
     graph: Graph = {}
     upstream = {}
     for number, item in enumerate(items):
-        key = (layer, number)
+        key, size = (layer, number), sizes[number] if sizes else 0
         if isinstance(item, Needs):
-            graph[key] = Task(key, _Call(function, item.build), *map(TaskRef, item.keys))
+            graph[key] = Task(
+                key, _Call(function, item.build, layer, size), *map(TaskRef, item.keys)
+            )
             upstream.update({id(source): source for source in item.graphs})
         else:
-            graph[key] = Task(key, _Call(function, item))
+            graph[key] = Task(key, _Call(function, item, layer, size))
     keys = list(graph)
     for source in upstream.values():
         graph.update(source)
@@ -120,14 +127,38 @@ def _run(
     if not keys:
         return []
     sizes = dict(zip(leaves, nbytes or [1] * len(leaves), strict=True))
-    with meter(name, sum(nbytes)) if nbytes else counter(name, "tasks", len(leaves)) as advance:
-        if client := active_client():
-            return _run_on_client(client, graph, keys, sizes, advance)
+    client, work = active_client(), cast(tuple[str, int], leaves[0])[0]
+    under_way = partial(_everywhere, client, done_so_far, work)
+    bar = meter(name, sum(nbytes), under_way) if nbytes else counter(name, "tasks", len(leaves))
+    with bar as advance:
+        if client:
+            with _called_off_on_failure(client, work):
+                return _run_on_client(client, graph, keys, sizes, advance)
         hooks = [(None, None, None, lambda key, *_: advance(sizes.get(key, 0)), None)]
         if scheduler := chosen_scheduler():
             return list(scheduler(graph, keys, callbacks=hooks))
-        with own_threads() as pool:
+        with own_threads() as pool, _called_off_on_failure(None, work):
             return list(dask.threaded.get(graph, keys, pool=pool, callbacks=hooks))
+
+
+@contextmanager
+def _called_off_on_failure(client: "Client | None", work: str) -> Iterator[None]:
+    """After an error or a Stop, the tasks that are running end at their next `pulse`."""
+    try:
+        yield
+    except BaseException:
+        _everywhere(client, call_off, work)
+        raise
+
+
+def _everywhere(client: "Client | None", function: Callable[[str], int | None], work: str) -> int:
+    """The sum of `function(work)` over the processes that run tasks, as far as they answer."""
+    if client is None:
+        return function(work) or 0
+    with suppress(Exception):  # the pass itself reports a cluster in trouble
+        ask = partial(client.run, function, work, on_error="ignore")
+        return sum(filter(None, client.sync(ask, callback_timeout=_ANSWER_SECONDS).values()))
+    return 0
 
 
 def _run_on_client(
@@ -144,9 +175,13 @@ def _run_on_client(
     futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
     wanted, finished = futures[: len(keys)], as_completed(futures)
     del futures  # a leaf that is watched for progress alone is freed once it has been seen
-    with watching(client, lambda: [*wanted, *finished.futures]):
-        for future in finished:
-            if future.status != "finished":
-                future.result()
-            advance(sizes.get(future.key, 0))
-        return list(client.gather(wanted))
+    try:
+        with watching(client, lambda: [*wanted, *finished.futures]):
+            for future in finished:
+                if future.status != "finished":
+                    future.result()
+                advance(sizes.get(future.key, 0))
+            return list(client.gather(wanted))
+    finally:  # a notebook keeps the traceback, and with it the futures
+        for future in (*wanted, *finished.futures):
+            future.release()

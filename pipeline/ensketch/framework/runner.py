@@ -11,6 +11,7 @@ import xarray as xr
 
 from ensketch.aliases import Memory
 from ensketch.engine.budget import limits
+from ensketch.engine.progress import busy
 from ensketch.engine.threads import own_threads
 from ensketch.framework.admission import admitted
 from ensketch.framework.analysis import Analysis
@@ -36,6 +37,7 @@ def run(analysis: Analysis[Own], options: Own) -> xr.Dataset:
     need, k = partial(work.need, options=options), analysis.guiding_k(options)
     with (
         analysing(options.workers, options.memory),
+        busy(analysis.name),
         admitted(options, analysis.name, need, k) as job,
     ):
         sketch = job.sketch

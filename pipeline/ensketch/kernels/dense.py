@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy.special import ndtri
 
 from ensketch.array_types import Array
+from ensketch.kernels.pulse import pulse
 from ensketch.kernels.streams import Stream, random_bytes, random_choices
 
 _SLAB_BYTES = 16_000_000, 64_000_000  # least and most of R at a time
@@ -70,3 +71,4 @@ class Dense:
             part = values[:, low : low + step]
             self._fill(start + low, slab[: part.shape[1]])
             out += np.matmul(part, slab[: part.shape[1]], out=product)
+            pulse(part.nbytes)
