@@ -55,6 +55,8 @@ class Climatology:
     """The terms whose samples were all dropped, for being empty or lone."""
     by: Sequence[str] = ()
     """The coordinates for whose values the terms are fitted separately."""
+    ensemble_by: Sequence[str] = ()
+    """Those of them that divide the ensemble mean too: one member is no ensemble."""
     blend: Sequence[Sequence[float]] = ()
     """The harmonics' terms are the plain waves times this matrix."""
     months: Sequence[int] = ()
@@ -80,6 +82,9 @@ class Climatology:
         if "member" in samples.run_labels and "member" not in samples.dims:  # one, with no name
             by = [name for name in by if name != "member"]
         found = cls(list(steps), bool(samples.dates), resolution, calendar, origin, span, by=[*by])
+        named = samples.run_labels
+        alone = [k for k, v in named.items() if v is named.get("member") and len(steps) > 1]
+        found = replace(found, ensemble_by=[name for name in by if name not in alone])
         if "harmonics" not in steps:
             return found
         blend = harmonics.blend_for(_stamps("harmonics", samples))
@@ -236,12 +241,7 @@ class Climatology:
     def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
         """The sets of samples that are fitted apart: their names, and each row's place."""
         names, codes = self._pooled_groups(step, samples)
-        by = self.by
-        if step == "ensemble-mean" and len(self.steps) > 1:  # one member is no ensemble
-            member = samples.run_labels.get("member")
-            by = [
-                name for name in by if member is None or samples.run_labels.get(name) is not member
-            ]
+        by = self.ensemble_by if step == "ensemble-mean" else self.by
         if not by:
             return names, codes
         groups, group = groups_of(samples, by)

@@ -83,7 +83,10 @@ def with_groups(
 ) -> Samples:
     """The samples with a label for each of `by` that they lack and all their sources state."""
     for name in by:
-        if coordinate_for(samples, name) or (labels := _stated(name, parts, pieces)) is None:
+        own = samples.run_labels
+        borrowed = name == "member" and sum(each is own.get(name) for each in own.values()) > 1
+        known = coordinate_for(samples, name) and not borrowed  # from `model`, say
+        if known or (labels := _stated(name, parts, pieces)) is None:
             continue
         changes = np.r_[True, labels[1:] != labels[:-1]]
         starts = np.r_[True, np.diff(samples.runs) != 0]
@@ -99,7 +102,7 @@ def with_groups(
         samples = replace(
             samples,
             run_labels=run_labels | {name: xr.Variable("sample", labels[starts])},
-            member_dims=[*samples.member_dims, name],
+            member_dims=list(dict.fromkeys([*samples.member_dims, name])),
             runs=np.cumsum(starts) - 1,
         )
     return samples
