@@ -163,6 +163,27 @@ def test_a_period_that_lacks_a_day_is_dropped():
     assert "1 incomplete dropped" in repr(sketch)
 
 
+def test_padding_ends_a_run_and_an_empty_step_within_it_does_not():
+    data = daily(2, 450, start="2000-01-01", dtype="f8")
+    data[1, 365:] = data[0, 100] = np.nan
+    options = {"average": "season", "standardize": True, "weights": None}
+    sketch = exactly(data, **options)
+    expected = np.r_[
+        as_matrix(means(data[0], "season"), False), as_matrix(means(data[1, :365], "season"), False)
+    ]
+    assert_projects(sketch, (expected - expected.mean(axis=0)) / expected.std(axis=0), 1e-9)
+    assert "5 incomplete dropped" in repr(sketch)
+    np.testing.assert_allclose(sketch.transform(data), sketch.projection, atol=1e-9)
+
+
+@pytest.mark.parametrize("order", [["member", "time"], ["time", "member"]])
+def test_stacked_samples_are_averaged_member_by_member(order):
+    data = daily(2, 70, start="2000-01-01", dtype="f8")
+    sketch = exactly(data.stack(sample=order).transpose("sample", ...), average="month")
+    assert_projects(sketch, as_matrix(means(data, "month")))
+    assert sketch.projection["member"].values.tolist() == ["r1", "r1", "r2", "r2"]
+
+
 def test_uneven_steps_count_by_their_bounds(tmp_path):
     edges = np.array([0, 3, 13, 31, 40, 47, 59.0])
     data = temperatures(1, 6, dtype="f8")[0].drop_vars("member").to_dataset()
@@ -252,7 +273,12 @@ def test_an_undeclared_fill_is_not_averaged_in():
 
 @pytest.mark.parametrize(
     ("stored", "wanted", "scale", "offset"),
-    [("K", "degC", 1, -273.15), ("hPa", "Pa", 100, 0), ("kg m-2 s-1", "mm/day", 86400, 0)],
+    [
+        ("K", "degC", 1, -273.15),
+        ("C", "K", 1, 273.15),
+        ("hPa", "Pa", 100, 0),
+        ("kg m-2 s-1", "mm/day", 86400, 0),
+    ],
 )
 def test_units(stored, wanted, scale, offset):
     data = temperatures(dtype="f8").assign_attrs(units=stored)

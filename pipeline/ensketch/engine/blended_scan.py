@@ -12,21 +12,34 @@ from numpy.typing import NDArray
 from ensketch.array_types import Array
 from ensketch.engine.blends import BATCH_VALUES, Blend, Term
 from ensketch.engine.matrix import Box, Columns
-from ensketch.engine.scan import Block, Census, Place, Scan, Strip
+from ensketch.engine.scan import Block, Census, Place, Scan, Strip, Tile
 from ensketch.kernels.blending import Patch, Remap, Sums
 from ensketch.kernels.digest import added
+from ensketch_storage.reading import Reading
 
 
 class BlendedScan(Scan):
     """Its checksum and oddities are those of the stored values: a mean's last bits may vary."""
 
-    stored: tuple[int, ...] = Census().digest
+    def __init__(self, tile: Tile, reading: Reading, per_row: object = None) -> None:
+        super().__init__(tile, reading, per_row)
+        self._digest = Census().digest
+        self._with_data: list[NDArray[np.int64]] = []
+
+    def count(self, stored: Scan) -> None:
+        """Take in what a finished scan of stored samples found."""
+        self._digest = added(self._digest, stored.digest.total())
+        self._with_data.append(stored.rows[stored.present])
+        self.oddities += stored.oddities
+        self.finished = stored.finished
 
     def __iter__(self) -> Iterator[Strip]:
         return (_BlendedStrip(self, place) for place in self.tile.places)
 
     def census(self) -> Census:
-        return replace(super().census(), digest=self.stored)
+        rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._with_data]))
+        stored = {self.tile.places[0][0]: (rows,)}
+        return replace(super().census(), digest=self._digest, stored_with_data=stored)
 
 
 class _BlendedStrip(Strip):
@@ -118,8 +131,7 @@ class _BlendedStrip(Strip):
                     rows, columns, missing = scan.gaps.pop()
                     sums.lose(scan.per_row[rows], missing, columns)
             if counted and strip is strips[-1]:
-                self.scan.stored = added(self.scan.stored, scan.digest.total())
-                self.scan.oddities += scan.oddities
+                self.scan.count(scan)
             yield sums.completed(blend.stand_in)
 
     def _stored_scan(self, blend: Blend, terms: Sequence[Term], boxes: Sequence[Box]) -> Scan:
@@ -145,7 +157,7 @@ class _BlendedStrip(Strip):
             block_rows=max(in_chunk, BATCH_VALUES // width),
         )
         scan = Scan(tile, self.scan.reading, csr_array(entries, (len(into), len(blend.rows))))
-        scan.gaps = []
+        scan.gaps, scan.finished = [], self.scan.finished
         return scan
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.engine.matrix import Box, Piece, typical_piece
+from ensketch.engine.matrix import Band, Box, Piece, typical_piece
 from ensketch_storage.chunked import ChunkedArray
 
 Rows = NDArray[np.int64]
@@ -143,6 +143,12 @@ class Blend:
     def places_of(self, rows: Rows) -> NDArray[np.intp]:
         """Where these rows of X are in `self.rows`."""
         return self._order[np.searchsorted(self.rows, rows, sorter=self._order)]
+
+
+def terms_of(bands: Sequence[Band]) -> Iterator[Term]:
+    """Each stored piece, with the rows of X that it enters."""
+    for band in bands:
+        yield from band.terms if isinstance(band, Blend) else map(Term.alone, band.pieces)
 
 
 def blends(

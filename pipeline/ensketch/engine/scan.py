@@ -17,6 +17,7 @@ from ensketch.engine.matrix import Band, Box, Columns, Piece, batches
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
 from ensketch.kernels.oddities import Oddities
+from ensketch.kernels.pulse import pulse
 from ensketch_storage.reading import Reading
 
 K = TypeVar("K")
@@ -81,6 +82,8 @@ class Census:
     """A checksum of X that does not depend on how X was cut."""
     oddities: Mapping[int, Oddities] = field(default_factory=dict)
     """For each variable."""
+    stored_with_data: Mapping[int, tuple[NDArray[np.int64], ...]] = field(default_factory=dict)
+    """For each variable whose rows are blends: `with_data` of its stored samples."""
 
     def rows_with_data(self, n_rows: int) -> NDArray[np.int64]:
         return np.flatnonzero(np.bincount(np.concatenate(self.with_data), minlength=n_rows))
@@ -90,14 +93,19 @@ class Census:
         odd = [(variable, each.as_lists()) for variable, each in self.oddities.items()]
         facts = json.dumps([self.digest, sorted(self.absent), odd]).encode()
         holes = {str(place): counts for place, counts in self.holes.items()}
-        return {"facts": np.frombuffer(facts, np.uint8), "with_data": self.with_data[0], **holes}
+        rows = {"with_data": self.with_data[0]}
+        for own in self.stored_with_data.values():
+            rows["stored"] = own[0]
+        return {"facts": np.frombuffer(facts, np.uint8), **rows, **holes}
 
     @classmethod
     def from_arrays(cls, tile: Tile, arrays: Mapping[str, Array]) -> "Census":
         digest, absent, odd = json.loads(arrays["facts"].tobytes())
         holes = {place: arrays[str(place)] for place in tile.places if str(place) in arrays}
         oddities = {variable: Oddities.from_lists(*lists) for variable, lists in odd}
-        return cls(holes, (arrays["with_data"],), frozenset(absent), tuple(digest), oddities)
+        stored = {tile.places[0][0]: (arrays["stored"],)} if "stored" in arrays else {}
+        with_data = (arrays["with_data"],)
+        return cls(holes, with_data, frozenset(absent), tuple(digest), oddities, stored)
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
@@ -106,6 +114,7 @@ class Census:
             self.absent | other.absent,
             added(self.digest, other.digest),
             merged(self.oddities, other.oddities),
+            merged(self.stored_with_data, other.stored_with_data),
         )
 
 
@@ -133,12 +142,17 @@ class Scan:
         self.present = np.zeros(len(self.rows), bool)
         self.digest = tile.digest(self.rows, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
-        self.oddities = Oddities()
+        self.oddities, self.finished = Oddities(), 0
         self.gaps: list[tuple[slice, slice, NDArray[np.bool_]]] | None = None
         """If a list, it is told where values are missing: the rows, the columns and a mask."""
 
     def __iter__(self) -> Iterator["Strip"]:
         return (Strip(self, place) for place in self.tile.places)
+
+    def advance(self, size: int) -> None:
+        """Report that so many more stored bytes are done."""
+        self.finished += size
+        pulse(reached=self.finished)
 
     def census(self) -> Census:
         return Census(
@@ -214,5 +228,6 @@ class Strip:
             scan.present[span] |= present
             top = span.stop
             yield Block(values, span, present)
+            scan.advance(values.nbytes)
         if cleaner.holes is not None:
             scan.holes[self.place] = cleaner.holes

@@ -15,7 +15,7 @@ from ensketch.ensemble.parts import Part
 from ensketch.ensemble.periods import Days, Periods, complete, step_lengths, usual_step
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.seasons import season_name
-from ensketch.ensemble.times import MONTH, Clock, Stamps
+from ensketch.ensemble.times import MONTH, Clock
 from ensketch_storage.errors import InputError
 
 
@@ -74,11 +74,18 @@ def _along_time(
     if not options.average:
         into = np.where(wanted, np.cumsum(wanted) - 1, -1)
         return _subset(stored, np.flatnonzero(wanted)), _Mixing(into, np.ones(len(into)))
+    return _means(stored, wanted, options, cache(partial(_bounded, parts, pieces)), origin, new)
 
-    periods, bounded = (
-        Periods(options.average, options.season),
-        cache(partial(_bounded, parts, pieces)),
-    )
+
+def _means(
+    stored: Samples,
+    wanted: NDArray[np.bool_],
+    options: Options,
+    bounded: Callable[[], Days],
+    origin: str,
+    new: bool,
+) -> tuple[Samples, _Mixing]:
+    periods, stored = Periods(str(options.average), options.season), _regrouped(stored)
     mixing = _Mixing(np.full(len(stored), -1), np.ones(len(stored)))
     firsts, middles, count, dropped = [], [], 0, 0
     for rows, clock in _runs(stored):
@@ -86,16 +93,19 @@ def _along_time(
         if not inside.any():
             continue
         middle, days = periods.of(clock[inside])
-        lengths = np.zeros(len(days))
-        if step and step < 0.85 * periods.shortest() and step < 32:
-            lengths = step_lengths(clock, step, partial(_known, bounded, rows))[inside]
-        elif new:
-            lengths = days
-        elif step:
-            lengths = _whole_periods(periods, middle, days, step, origin)
         labels, period = np.unique(middle, return_inverse=True)
-        if new and lengths is days:  # each stays a sample, even if another shares its period
-            labels, period = middle, np.arange(len(middle))
+        if step and periods.hold_several(step):
+            lengths = step_lengths(clock, step, partial(_known, bounded, rows))[inside]
+        elif new:  # each stays a sample, even if another shares its period
+            labels, period, lengths = middle, np.arange(len(middle)), days
+        elif step is None or (0.85 < step / days.mean() < 1.15 and len(labels) == len(middle)):
+            lengths = days if step else 0 * days
+        else:
+            longest = "day" if periods.average == "day" else "month"
+            raise InputError(
+                f'average="{periods.average}" needs steps of a {longest} or less, and those of '
+                f"{origin} are {step:.4g} days apart."
+            )
         whole, rows = complete(period, lengths, days), rows[inside]
         kept, first, place = np.unique(period[whole], return_index=True, return_inverse=True)
         mixing.into[rows[whole]] = count + place
@@ -105,35 +115,30 @@ def _along_time(
         count, dropped = count + len(kept), dropped + len(labels) - len(kept)
     if not count:
         raise InputError(
-            f"{origin} has no complete {options.average} to average: each of the {dropped:,} that "
+            f"{origin} has no complete {periods.average} to average: each of the {dropped:,} that "
             "it touches lacks some time steps."
         )
     means = _redated(_subset(stored, np.concatenate(firsts)), middles)
     return replace(means, incomplete=dropped), mixing
 
 
-def _whole_periods(periods: Periods, middles: Stamps, days: Days, step: float, origin: str) -> Days:
-    """The lengths of steps that are too long to average, and so must be the periods themselves."""
-    if not 0.85 < step / days.mean() < 1.15 or len(np.unique(middles)) < len(middles):
-        longest = "day" if periods.average == "day" else "month"
-        raise InputError(
-            f'average="{periods.average}" needs steps of a {longest} or less, and those of '
-            f"{origin} are {step:.4g} days apart."
-        )
-    return days
+def _regrouped(samples: Samples) -> Samples:
+    """Samples that were stacked time by time are runs of one step, which their labels reunite."""
+    if samples.runs[-1] + 1 < len(samples) or not samples.run_labels:
+        return samples
+    labels = np.array([each.values.astype(str) for each in samples.run_labels.values()])
+    _, firsts, alike = np.unique(labels, return_index=True, return_inverse=True, axis=1)
+    return replace(samples, runs=firsts[alike.ravel()])
 
 
 def _runs(samples: Samples) -> Iterator[tuple[Rows, Clock]]:
     """The rows of each run, and their dates in its own calendar."""
-    dates = samples.dates
+    dates, order = samples.dates, np.argsort(samples.series, kind="stable")
     assert dates
     ends = np.cumsum([len(clock.keys) for clock in samples.clocks])
-    for rows in np.split(np.arange(len(samples)), np.flatnonzero(np.diff(samples.series)) + 1):
-        own = (
-            samples.forecast_dates
-            or samples.clocks[ends.searchsorted(samples.steps[rows[0]], "right")]
-        )
-        yield rows, Clock(dates.keys[rows], own.calendar)
+    for rows in np.split(order, np.flatnonzero(np.diff(samples.series[order])) + 1):
+        at = ends.searchsorted(samples.steps[rows[0]], "right")
+        yield rows, Clock(dates.keys[rows], (samples.forecast_dates or samples.clocks[at]).calendar)
 
 
 def _bounded(parts: Sequence[Part], pieces: Sequence[Piece]) -> Days:

@@ -1,13 +1,13 @@
 """Errors that ask the user about false valid ranges, undeclared fills and absent chunks."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.engine.blends import Blend, Term
+from ensketch.engine.blends import Blend, Term, terms_of
 from ensketch.engine.matrix import Band
 from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
@@ -57,7 +57,7 @@ def _some(tally: Tally, name: str) -> str:
 def _require_no_giant(ensemble: Ensemble, number: int, found: Oddities) -> None:
     if dwarfing := found.dwarfing():
         (value, times, row, cell), rest = dwarfing
-        term = next(each for each in _terms(ensemble.pieces[number]) if row in each.piece.rows)
+        term = next(each for each in terms_of(ensemble.pieces[number]) if row in each.piece.rows)
         piece, row = term.piece, int(term.into[term.piece.rows == row][0])
         single = float(np.float32(value)) == value and piece.array.dtype.itemsize <= 4
         text = (str(np.float32(value)) if single else repr(value)).removesuffix(".0")
@@ -70,15 +70,6 @@ def _require_no_giant(ensemble: Ensemble, number: int, found: Oddities) -> None:
             f"numbers (none exceeds {rest:.4g} in size). If it stands for no "
             f"value, pass fill_value={text} (--fill-value={text}); if it is real, {_ALL_REAL}."
         )
-
-
-def _terms(bands: Sequence[Band]) -> Iterator[Term]:
-    """Each stored piece, with the rows of X that it enters."""
-    for band in bands:
-        if isinstance(band, Blend):
-            yield from band.terms
-        else:
-            yield from map(Term.alone, band.pieces)
 
 
 def _cell_name(field: Field, cell: int) -> str:
@@ -108,7 +99,7 @@ def require_no_lost_chunk(
     for bands, own in zip(ensemble.pieces, gaps, strict=False):
         if isinstance(bands[0], Blend) or not (own > 0).any():
             continue
-        boxes = [box for term in _terms(bands) for box in _absent_boxes(term, absent, with_data)]
+        boxes = [box for term in terms_of(bands) for box in _absent_boxes(term, absent, with_data)]
         unexplained = own.copy()
         for _, cells, samples in boxes:
             unexplained[cells] -= samples
@@ -121,7 +112,7 @@ def require_no_lost_chunk(
 
 def _require_alike_absent(bands: Sequence[Band], absent: Absent, with_data: Mask) -> None:
     """A mean would hide a lost chunk, so cells may be absent only in all of a file's samples."""
-    for term in _terms(bands):
+    for term in terms_of(bands):
         for chunk, _, samples in _absent_boxes(term, absent, with_data):
             if samples < with_data[term.into].sum():
                 raise _lost(chunk)

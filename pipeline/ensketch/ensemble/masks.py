@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.engine.blends import terms_of
 from ensketch.engine.moments import column_sums, column_variances
 from ensketch.engine.scan import Census
 from ensketch.engine.sweep import assemble
@@ -94,7 +95,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
             raise InputError(
                 f"{lost:,} of the {usable:,} cells of {field.name} in {field.grid.origin} that "
                 "have data are missing at some times; to fill the gaps with each cell's mean, "
-                'pass missing="mean" (--missing mean).'
+                'pass missing="mean" (--missing mean), or to count them as a number, missing=0.'
                 + ' To keep values outside its valid range, pass valid_range="ignore".'
                 * bool(invalid)
             )
@@ -115,7 +116,31 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         "invalid_values": sum(each.invalid.count for each in oddities),
         "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
     }
-    return replace(ensemble.keeping(kept), fields=tuple(fields), findings=findings)
+    whole = _whole_means(ensemble, census, kept)
+    settled = replace(ensemble.keeping(whole), cut_short=len(kept) - len(whole))
+    return replace(settled, fields=tuple(fields), findings=findings)
+
+
+def _whole_means(ensemble: Ensemble, census: Census, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`rows` without the means within which a run's data begins or ends, as where it is padded."""
+    if not ensemble.options.average or ensemble.options.stand_in is not None:
+        return rows
+    runs = ensemble.samples.runs
+    for variable, found in census.stored_with_data.items():
+        terms = list(terms_of(ensemble.pieces[variable]))
+        stored = np.concatenate([term.piece.rows.ravel() for term in terms])
+        into = np.concatenate([term.into.ravel() for term in terms])
+        run, has_data = runs[into], np.isin(stored, np.concatenate(found))
+        first, last = np.full(runs[-1] + 1, stored.max() + 1), np.full(runs[-1] + 1, -1)
+        np.minimum.at(first, run[has_data], stored[has_data])
+        np.maximum.at(last, run[has_data], stored[has_data])
+        padding = (stored < first[run]) | (stored > last[run])
+        rows = np.setdiff1d(rows, np.intersect1d(into[padding], into[has_data]))
+    if not len(rows):
+        raise InputError(
+            f"{ensemble.fields[0].grid.origin} has data for no complete {ensemble.options.average}."
+        )
+    return rows
 
 
 def mask_was_fixed(before: Ensemble, census: Census) -> bool:
@@ -144,4 +169,4 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
                 f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
                 'the sketch uses; fill them, or make the sketch with missing="mean".'
             )
-    return kept
+    return _whole_means(ensemble, census, kept)

@@ -51,6 +51,8 @@ class Ensemble(Table):
     """Shared with the copies that `replace` makes, since a long record's fit is large."""
     lone: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The rows dropped because a term of their anomaly has only one sample to be fitted from."""
+    cut_short: int = 0
+    """How many means were dropped because a run's data begins or ends within their period."""
 
     @property
     def files(self) -> list[Location]:
@@ -174,7 +176,7 @@ class Ensemble(Table):
         return [(label, text) for label, text in rows if text]
 
     def _steps(self) -> list[tuple[str, str]]:
-        options, dropped = self.options, self.samples.incomplete
+        options, dropped = self.options, self.samples.incomplete + self.cut_short
         mean = options.average and f"each {options.average}"
         cells = "the given cells" if CELLS in (options.grid or "") else f"{options.grid}°"
         return [

@@ -9,11 +9,12 @@ import xarray as xr
 
 from ensketch.array_types import Array
 from ensketch.ensemble import conventions
+from ensketch.ensemble.assembling import assembled
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.gathering import newest_with_labels
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.nesting import in_group
-from ensketch.ensemble.opening import assembled, holders_of
+from ensketch.ensemble.opening import holders_of
 from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.remapping import Tracer, stored_choices

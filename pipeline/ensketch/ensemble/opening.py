@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ensketch.ensemble import conventions
-from ensketch.ensemble.blending import blended
+from ensketch.ensemble.assembling import assembled, fields_of
 from ensketch.ensemble.dimensions import require_placed
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.gathering import newest_with_labels
-from ensketch.ensemble.grid import Grid, descriptive
-from ensketch.ensemble.model import Ensemble, fingerprint
+from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.options import (
     CELLS,
@@ -26,16 +22,11 @@ from ensketch.ensemble.options import (
     period,
     unit_names,
 )
-from ensketch.ensemble.packing import amended, float_type
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
-from ensketch.ensemble.ranges import without_false_range
-from ensketch.ensemble.remapping import Tracer, remapped, stored_choices
-from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.remapping import Tracer, stored_choices
 from ensketch.ensemble.seasons import season_months
-from ensketch.ensemble.stacking import stack
-from ensketch.ensemble.targets import Target, on_target, target_for
-from ensketch.ensemble.units import converted, require_stated_units, require_units, wanted_units
-from ensketch.ensemble.weights import weighted
+from ensketch.ensemble.targets import target_for
+from ensketch.ensemble.units import require_stated_units
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
@@ -196,86 +187,18 @@ def from_options(
     require_stated_units(options.units, parts)
     tracer, target = Tracer(unused), None
     if options.grid and not known:
-        target = target_for(
-            grid, options, [tracer(p) for own in parts for p in own], storage_options
-        )
-    if options.grid == CELLS and target:
-        options = replace(options, grid=f"{CELLS} {target.fingerprint()}")
-    fields = list(known) if options.grid and known else []
-    for part in (own[0] for own in parts[len(fields) :]):
-        chosen = weights.get(part.variable.name, "auto") if isinstance(weights, dict) else weights
-        if target:
-            fields.append(
-                _field_on(target, part, tuple(tracer(part).sizes), chosen, storage_options)
-            )
-        else:
-            fields.append(
-                _field(part, *weighted(part, chosen, unused, options.sel, storage_options))
-            )
-    for at, each in enumerate(fields):
-        if units := wanted_units(options.units, each.name):
-            fields[at] = replace(each, attrs={**each.attrs, "units": units})
+        covering = [tracer(part) for own in parts for part in own]
+        target = target_for(grid, options, covering, storage_options)
+        if options.grid == CELLS:
+            options = replace(options, grid=f"{CELLS} {target.fingerprint()}")
+    if options.grid and known:
+        fields = list(known)
+    else:
+        firsts = [own[0] for own in parts]
+        fields = fields_of(firsts, options, weights, target, tracer, storage_options)
     skipped = [each.name.rpartition("/")[2] for each in unused]
     skipped += [f"{each.name} (an older version)" for each in older]
     return replace(assembled(fields, parts, options, tracer), skipped=skipped)
-
-
-def _field(part: Part, grid: Grid, factors: NDArray[np.float64], words: str) -> Field:
-    attrs, used = descriptive(part.variable), ~np.isnan(factors)
-    if not used.any():
-        raise InputError(f"The latitudes in {part.source.name} are all missing.")
-    return Field(part.variable.name, grid, attrs, np.nan_to_num(factors), words, used)
-
-
-def _field_on(
-    target: Target,
-    part: Part,
-    across: Sequence[str],
-    weights: object,
-    storage_options: dict[str, object] | None,
-) -> Field:
-    """The field with the part's levels, and the target's cells in place of those `across`."""
-    cells, factors, words = weighted(target.part, weights, (), target.sel, storage_options)
-    grid = on_target(part.grid, across, cells)
-    factors = factors.reshape((1,) * (len(grid.dims) - factors.ndim) + factors.shape)
-    return replace(_field(part, grid, factors, words), outlines=target.outlines)
-
-
-def assembled(
-    fields: Sequence[Field],
-    parts: Sequence[Sequence[Part]],
-    options: Options,
-    tracer: Tracer,
-    new: bool = False,
-) -> Ensemble:
-    """Each field's parts, on its grid and in its units, as one matrix. `new`: see `blended`."""
-    parts = [[replace(p, variable=amended(p.variable, options)) for p in own] for own in parts]
-    if options.valid_range is None:
-        parts = [without_false_range(own) for own in parts]
-    stacks, stored_grids = [], []
-    for each, own in zip(fields, parts, strict=True):
-        units = each.attrs.get("units", "")
-        if units and wanted_units(options.units, each.name):
-            own = [converted(part, units) for part in own]
-        require_units(units, each.grid.origin, own)
-        own = remapped(own, each, tracer) if options.grid else own
-        stored_grids += [fingerprint(part.grid.places()) for part in own if part.overlap]
-        stacks.append(blended(*stack(own, each.grid, options), own, each.grid.shape, options, new))
-    samples = stacks[0][0]
-    for each, (other, _) in zip(fields[1:], stacks[1:], strict=True):
-        _require_same_samples(fields[0].name, samples, each.name, other)
-    flat = [part for own in parts for part in own]
-    dtype = np.result_type(*{float_type(part.variable) for part in flat})
-    return Ensemble(
-        tuple(fields),
-        tuple(pieces for _, pieces in stacks),
-        samples,
-        np.arange(len(samples)),
-        np.dtype(np.float32 if dtype.itemsize == 4 else np.float64),
-        options,
-        list(dict.fromkeys(part.source for part in flat)),
-        sorted(set(stored_grids)),
-    )
 
 
 def _only_variable(sources: Sequence[Source]) -> str:
@@ -325,27 +248,3 @@ def _require_dimensions(options: Options, parts: Sequence[Part]) -> None:
     known = {*dims, "member", *(a.name for a in axes), *({"time"} & {a.role for a in axes})}
     if unknown := [dim for dim in options.sel if dim not in known]:
         raise InputError(f"Cannot select on {unknown[0]!r}: the dimensions are {', '.join(dims)}.")
-
-
-def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Samples) -> None:
-    problem = f"{name} and {other_name} must have the same samples, but"
-    if len(ours) != len(theirs):
-        raise InputError(
-            f"{problem} they have {len(ours)} and {len(theirs)}; "
-            "select a common part with sel (--sel), or take means over the same periods with "
-            "average (--average)."
-        )
-    differing = (ours.runs != theirs.runs) | (
-        ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]
-    )
-    for key in ours.run_labels.keys() & theirs.run_labels.keys():
-        if ["0"] in (ours.run_labels[key].values.tolist(), theirs.run_labels[key].values.tolist()):
-            continue  # a single run that has no name
-        differing |= (
-            ours.run_labels[key].values[ours.runs] != theirs.run_labels[key].values[theirs.runs]
-        )
-    if differing.any():
-        row = int(differing.argmax())
-        raise InputError(
-            f"{problem} one has {ours.name(row)} where the other has {theirs.name(row)}."
-        )

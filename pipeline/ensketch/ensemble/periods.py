@@ -48,9 +48,10 @@ class Periods:
             days[inside] = sum(_days(first + each, 1, clock) for each in offsets)
         return middles[which], days[which]
 
-    def shortest(self) -> float:
-        """The days of the shortest period, roughly."""
-        return 1 if self.average == "day" else 30.4 * min(map(len, self._months()))
+    def hold_several(self, step: float) -> bool:
+        """Whether steps of so many days are shorter than the periods, and each within a month."""
+        longest = 1 if self.average == "day" else 30.4 * max(map(len, self._months()))
+        return step < min(32, 0.85 * longest)
 
 
 def _days(first: Stamps, count: int, clock: Clock) -> Days:

@@ -36,14 +36,14 @@ class Tracer:
     """Finds the outlines of parts' cells, once for each grid. `others` may be grid files."""
 
     def __init__(self, others: Sequence[Source]) -> None:
-        self._others = others
+        self.others = others
         self._known: dict[str, Outlines] = {}
 
     def __call__(self, part: Part) -> Outlines:
         grid = part.grid
         key = fingerprint([np.array(grid.dims), np.array(grid.shape), *grid.places()])
         if key not in self._known:
-            self._known[key] = traced(part, self._others)
+            self._known[key] = traced(part, self.others)
         return self._known[key]
 
 

@@ -10,6 +10,7 @@ from ensketch.ensemble.parts import Part
 from ensketch_storage.errors import InputError
 
 _WATER = "1000 kg m-3"
+_BARE = {"C": "degC", "F": "degF"}  # which UDUNITS would take for coulomb and farad
 
 
 def conversion(stored: str, wanted: str) -> tuple[float, float] | None:
@@ -19,6 +20,7 @@ def conversion(stored: str, wanted: str) -> tuple[float, float] | None:
     """
     if same_units(stored, wanted):
         return 1, 0
+    stored, wanted = (_BARE.get(each, each) for each in (stored, wanted))
     ours, theirs, water = map(parsed_unit, (stored, wanted, _WATER))
     if isinstance(ours, str) or isinstance(theirs, str):
         return None
