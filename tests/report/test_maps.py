@@ -9,6 +9,7 @@ import ensketch as es
 import grids
 from ensketch.ensemble.geometry import healpix
 from ensketch.figures import views
+from ensketch.figures.maps import pattern_sets
 from ensketch.figures.raster import cells_under_pixels
 
 
@@ -171,22 +172,57 @@ def test_data_without_a_grid_are_lines():
     np.testing.assert_array_equal(line.get_ydata(), result["components"].sel(mode=2))
 
 
-def test_coastlines_are_drawn_only_where_cartopy_has_them(tmp_path, monkeypatch, request):
-    cartopy, shapefile = pytest.importorskip("cartopy"), pytest.importorskip("shapefile")
-    for key in ("data_dir", "pre_existing_data_dir"):
-        monkeypatch.setitem(cartopy.config, key, tmp_path)
-    request.addfinalizer(views.coastlines.cache_clear)
-    views.coastlines.cache_clear()
-    assert not es.plot_maps(globe("regular")).axes[0].lines
-    assert not list(tmp_path.iterdir())
+def drawn(figure, gid):
+    (line,) = (line for line in figure.axes[0].lines if line.get_gid() == gid)
+    return line.get_xydata()
 
-    with shapefile.Writer(tmp_path / "shapefiles/natural_earth/physical/ne_110m_coastline") as out:
-        out.field("name")
-        out.line([[(-20, 10), (-10, 10), (5, 10), (10, 10), (20, 10)]])
-        out.record("coast")
-    views.coastlines.cache_clear()
-    (line,) = es.plot_maps(globe("regular")).axes[0].lines
-    np.testing.assert_array_equal(line.get_xdata(), [340, 350, np.nan, 10, 20, np.nan])
+
+def band(west, east, south, north):
+    lon, lat = np.arange(west, east, 2.0), np.arange(south, north + 1, 2.0)
+    return on_grid(lon, lat, np.cos(np.radians(lon)) + 0 * lat[:, None], ("lat", "lon"))
+
+
+@pytest.mark.parametrize(
+    ("region", "capes", "open_sea"),
+    [
+        ((0, 360, -90, 90), [(20, -34.8), (360 - 43.9, 59.8)], (220, 0)),  # Agulhas, Farewell
+        ((-180, 180, -90, 90), [(20, -34.8), (-43.9, 59.8)], (-140, 0)),
+        ((150, 220, 40, 70), [(156.7, 50.9), (360 - 168.1, 65.6)], (180, 42)),  # Lopatka, Alaska
+        # Discs 40° wide, with Greenwich at the bottom in the north and at the top in the south.
+        ((0, 360, 50, 90), [(-0.524, -0.544)], (0, 0)),  # Farewell
+        ((0, 360, -90, -50), [(-0.785, 0.328)], (0, 0.9)),  # Horn
+    ],
+)
+def test_coasts_pass_through_known_capes(region, capes, open_sea):
+    points = drawn(es.plot_maps(band(*region)), "coasts")
+    degree = 1 / 40 if abs(open_sea[1]) < 1 and abs(capes[0][0]) < 1 else 1
+    *near, far = (np.nanmin(np.hypot(*(points - each).T)) / degree for each in [*capes, open_sea])
+    assert max(near) < 1 and far > 5
+    assert np.nanmax(np.hypot(*np.diff(points, axis=0).T)) < 12 * degree  # no line across the map
+
+
+@pytest.mark.parametrize("kind", ["regular", "curvilinear", "unstructured"])
+def test_significant_cells_are_stippled_and_no_others(kind):
+    patterns = globe(kind).assign_attrs(variable="tas")
+    tests = (patterns > 0).assign_attrs(variable="tas").transpose(*patterns.dims[::-1])
+    (marked,) = pattern_sets(xr.Dataset({"patterns": patterns, "significant": tests}), "patterns")
+    points = drawn(es.plot_maps(marked), "significant")
+    assert 700 < len(points) < 1100  # half of the Earth
+    assert (quadrants(*points.T) > 0).mean() > 0.93
+    np.testing.assert_array_equal(
+        drawn(es.plot_maps(patterns, significant=tests), "significant"), points
+    )
+    with pytest.raises(es.InputError, match="significant"):
+        es.plot_maps(patterns, significant=tests.isel(mode=0))
+
+
+def test_contours_follow_a_smooth_field_and_spare_noise():
+    smooth = band(0, 360, -90, 90)
+    (contours,) = es.plot_maps(smooth).axes[0].collections
+    line = contours.get_paths()[list(contours.levels).index(0.5)].vertices
+    np.testing.assert_allclose(np.cos(np.radians(line[:, 0])), 0.5, atol=1e-3)
+    noise = smooth.copy(data=np.random.default_rng(0).standard_normal(smooth.shape))
+    assert not es.plot_maps(noise).axes[0].collections
 
 
 @pytest.mark.parametrize("bad", [np.ones((2, 3)), xr.DataArray(np.ones((25, 3)))])

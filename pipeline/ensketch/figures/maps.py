@@ -12,6 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from ensketch.array_types import Array
+from ensketch.figures.overlays import DOTS
 from ensketch.figures.painters import COLOURS, Painter, painter_for, position
 from ensketch.figures.sheet import WIDTH, heading, literal, sheet
 from ensketch_storage.errors import InputError
@@ -20,7 +21,9 @@ MOST_PANELS = 24
 _SHOWN_SHARE = 0.995  # of the cells lie within the colour scale: a few spikes do not wash it out
 
 
-def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
+def plot_maps(
+    patterns: xr.DataArray, shared_scale: bool = False, significant: xr.DataArray | None = None
+) -> Figure:
     """Draw a map for each step along the first dimension of a result's patterns.
 
     Of several levels, the one with the strongest signal is shown and named.
@@ -31,6 +34,8 @@ def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
         At most 24 maps. Select them first, as in `result["components"].sel(mode=[1, 4])`.
     shared_scale
         Give all maps one colour scale.
+    significant
+        True where the maps are to be stippled, with the dimensions of `patterns`.
 
     Returns
     -------
@@ -45,6 +50,8 @@ def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
     """
     if not isinstance(patterns, xr.DataArray) or not patterns.ndim or not patterns.size:
         raise InputError("plot_maps takes a DataArray of patterns, such as result.components.")
+    if significant is not None:
+        patterns = _marked(patterns, significant)
     first = patterns.dims[0]
     place = position(patterns)
     if (place and first in place[0].dims + place[1].dims) or patterns.ndim == 1:
@@ -60,12 +67,33 @@ def plot_maps(patterns: xr.DataArray, shared_scale: bool = False) -> Figure:
 
 
 def pattern_sets(result: xr.Dataset, name: str) -> list[xr.DataArray]:
-    """The maps called `name`: one set for each variable, and none if the source was missing."""
-    return [
-        each
-        for key, each in result.data_vars.items()
-        if "variable" in each.attrs and key in (name, f"{name}_{each.attrs['variable']}")
-    ]
+    """The maps called `name`: one set for each variable, and none if the source was missing.
+
+    Where the result has maps called "significant" too, a Gallery of these stipples them.
+    """
+    tests = {each.attrs["variable"]: each for each in result.data_vars.values() if _is_test(each)}
+    sets = []
+    for key, each in result.data_vars.items():
+        if "variable" in each.attrs and key in (name, f"{name}_{each.attrs['variable']}"):
+            test = tests.get(each.attrs["variable"])
+            fits = test is not None and test.sizes == each.sizes
+            sets.append(_marked(each, test) if fits else each)
+    return sets
+
+
+def _is_test(maps: xr.DataArray) -> bool:
+    return "variable" in maps.attrs and maps.name in (DOTS, f"{DOTS}_{maps.attrs['variable']}")
+
+
+def _marked(patterns: xr.DataArray, significant: object) -> xr.DataArray:
+    """The patterns with `significant` as a coordinate, which then follows every selection."""
+    if not isinstance(significant, xr.DataArray) or set(significant.dims) != set(patterns.dims):
+        raise InputError(f"significant must be a DataArray with the dimensions {patterns.dims}.")
+    try:
+        significant = significant.reindex_like(patterns)
+    except ValueError as error:
+        raise InputError(f"significant does not fit the patterns: {error}") from None
+    return patterns.assign_coords({DOTS: (significant == 1).variable})
 
 
 @dataclass(frozen=True)
@@ -82,6 +110,7 @@ class Gallery:
         patterns, levels = _one_level(patterns)
         name = literal(patterns.attrs.get("long_name", patterns.name or ""))
         text = ": ".join(filter(None, [what, ", ".join([name, *levels])]))
+        text += "; dotted where significant" * (DOTS in patterns.coords)
         return cls(patterns, titles, text, shared, painter_for(patterns))
 
     @property
@@ -107,9 +136,13 @@ class Gallery:
         for spare in cells[len(used) :]:
             spare.remove()
         common = _scale(values) if self.shared_scale else None
-        for axes, pattern, title in zip(used, values, self.titles, strict=True):
+        for number, (axes, title) in enumerate(zip(used, self.titles, strict=True)):
+            pattern = values[number]
             norm = common or _scale(pattern)
             self.painter.paint(axes, pattern, norm)
+            if DOTS in self.patterns.coords:
+                own = self.patterns[number]
+                self.painter.stipple(axes, own[DOTS].transpose(*own.dims).values)
             axes.set_title(title, loc="left", fontsize=11)
             if self.painter.coloured and not common:
                 self._bar(band, pattern, norm, cax=axes.inset_axes((1.03, 0, 0.035, 1)))

@@ -12,7 +12,8 @@ from matplotlib.colors import Normalize
 
 from ensketch.array_types import Array
 from ensketch.ensemble.geometry.sphere import in_radians
-from ensketch.figures.raster import cells_under_pixels
+from ensketch.figures.overlays import Lattice, dots
+from ensketch.figures.raster import cells_under_pixels, pixels_of
 from ensketch.figures.sheet import BLUE, GREY, caption, literal
 from ensketch.figures.timeline import as_numbers
 from ensketch.figures.views import Discs, Plate, View, choose_view, finish_map
@@ -27,6 +28,8 @@ _MOST_BARS = 24
 @dataclass(frozen=True)
 class Painter:
     paint: Callable[[Axes, Array, Normalize], None]
+    stipple: Callable[[Axes, Array], None]
+    """Marks the cells that are true."""
     shape: float
     """Height over width."""
     coloured: bool = True
@@ -63,6 +66,7 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
     view = choose_view(lon[known], lat[known], active[known])
     rectilinear = lon.ndim == 2 and east.ndim == north.ndim == 1 and known.all()
 
+    lattice = None
     if isinstance(view, Plate) and rectilinear:
         x = east.values.astype(float)
         x = (
@@ -74,11 +78,12 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
         columns = columns[x[columns] - x.min() < 360 - 1e-4]  # a meridian that comes round again
         across, up = _edges(x[columns]), _edges(north.values[rows]).clip(-90, 90)
         view = Plate((across[0], across[-1], up[0], up[-1]))
-        turned = patterns.dims[1] == east.dims[0]
+        numbers = np.arange(lon.size).reshape(lon.shape)
+        under = (numbers.T if patterns.dims[1] == east.dims[0] else numbers)[np.ix_(rows, columns)]
+        lattice = Lattice(x[columns], north.values[rows], under)
 
         def cells(axes: Axes, values: Array, norm: Normalize) -> None:
-            values = (values.T if turned else values)[np.ix_(rows, columns)]
-            axes.pcolorfast(across, up, values, cmap=COLOURS, norm=norm)
+            axes.pcolorfast(across, up, values.ravel()[under], cmap=COLOURS, norm=norm)
 
     elif lon.ndim == 1 and len(lon) <= _MOST_STATIONS:
         view = _padded(view, 0.06)
@@ -91,6 +96,8 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
     else:
         view = _padded(view, 0.5 / lon.size**0.5)
         under = cells_under_pixels(lon, lat, view, np.isnan(patterns.values).all(axis=0))
+        page_x, page_y = pixels_of(view)
+        lattice = Lattice(page_x[0], page_y[:, 0], under)
 
         def cells(axes: Axes, values: Array, norm: Normalize) -> None:
             image = COLOURS(norm(np.ma.masked_invalid(values.ravel()[under])), bytes=True)
@@ -101,10 +108,20 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
 
     def paint(axes: Axes, values: Array, norm: Normalize) -> None:
         cells(axes, values, norm)
+        if lattice:
+            lattice.contour(axes, values, norm)
         finish_map(axes, view)
 
     left, right, bottom, top = view.extent
-    return Painter(paint, (top - bottom) * view.stretch / (right - left))
+    shape = (top - bottom) * view.stretch / (right - left)
+
+    def stipple(axes: Axes, significant: Array) -> None:
+        if lattice:
+            lattice.stipple(axes, significant, shape)
+        else:
+            dots(axes, *view.to_page(lon[significant], lat[significant]), size=2.5)
+
+    return Painter(paint, stipple, shape)
 
 
 def _padded(view: View, share: float) -> View:
@@ -147,7 +164,12 @@ def _on_plane(grid: xr.DataArray) -> Painter:
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.yaxis.set_inverted(_downward(grid[vertical]))
 
-    return Painter(paint, 0.7)
+    def stipple(axes: Axes, significant: Array) -> None:
+        numbers = np.arange(grid.size).reshape(grid.shape)
+        cells = (numbers.T if turned else numbers)[np.ix_(np.argsort(y), np.argsort(x))]
+        Lattice(np.sort(x), np.sort(y), cells).stipple(axes, significant, 0.7)
+
+    return Painter(paint, stipple, 0.7)
 
 
 def _on_line(grid: xr.DataArray) -> Painter:
@@ -164,4 +186,8 @@ def _on_line(grid: xr.DataArray) -> Painter:
             axes.plot(x, values, color=BLUE, lw=1, marker="." if len(x) <= 60 else "")
         caption(axes, "", label, literal(grid.attrs.get("units", "")))
 
-    return Painter(paint, 0.65, coloured=False)
+    def stipple(axes: Axes, significant: Array) -> None:
+        marked = x[np.ravel(significant)]
+        dots(axes, marked, np.zeros(len(marked)), size=3.5)
+
+    return Painter(paint, stipple, 0.65, coloured=False)

@@ -36,7 +36,7 @@ def cells_under_pixels(lon: Array, lat: Array, view: View, empty: Array | None =
     def reach(cells: Array) -> Array:
         return _list_reach(tree, cells) if diagonals is None else diagonals[cells]
 
-    pixels = _unit_vectors(*view.to_sphere(*_pixels(view)))
+    pixels = _unit_vectors(*view.to_sphere(*pixels_of(view)))
     inside = np.isfinite(pixels).all(axis=-1)
     some = np.arange(0, len(centres), 1 + len(centres) // _SAMPLE)
     farthest = float(np.nanquantile(reach(some), 0.999, method="lower")) * _SLACK
@@ -51,7 +51,8 @@ def cells_under_pixels(lon: Array, lat: Array, view: View, empty: Array | None =
     return cells
 
 
-def _pixels(view: View) -> tuple[Array, ...]:
+def pixels_of(view: View) -> tuple[Array, ...]:
+    """The x and the y of each pixel on the page."""
     left, right, bottom, top = view.extent
     shape = np.clip((top - bottom) * view.stretch / (right - left), 0.05, 20)
     columns, rows = round((_PIXELS / shape) ** 0.5), round((_PIXELS * shape) ** 0.5)

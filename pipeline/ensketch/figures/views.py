@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from importlib.resources import files
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,6 +31,12 @@ class Plate:
 
     def to_sphere(self, x: Array, y: Array) -> tuple[Array, Array]:
         return x, y
+
+    def lines(self, lon: Array, lat: Array) -> tuple[Array, Array]:
+        """Lines between 180°W and 180°E, repeated for each turn of the Earth that is in view."""
+        first, last = (int((edge + 180) // 360) for edge in self.extent[:2])
+        turns = range(first, last + 1)
+        return np.concatenate([lon + 360 * turn for turn in turns]), np.tile(lat, len(turns))
 
     def frame(self, axes: Axes) -> None:
         west, east, south, north = self.extent
@@ -69,6 +75,9 @@ class Discs:
         lat = np.where(radius <= 1, pole * (90 - self.reach * radius), np.nan)
         return np.degrees(np.arctan2(x, -pole * y)), lat
 
+    def lines(self, lon: Array, lat: Array) -> tuple[Array, Array]:
+        return self.to_page(lon, lat)
+
     def frame(self, axes: Axes) -> None:
         axes.set_axis_off()
         around = np.linspace(0, 360, 181)
@@ -104,34 +113,17 @@ def choose_view(lon: Array, lat: Array, active: Array) -> View:
 
 
 def finish_map(axes: Axes, view: View) -> None:
-    west, east = view.extent[:2]
-    if (
-        coast := coastlines("50m" if isinstance(view, Plate) and east - west < 60 else "110m")
-    ).size:
-        x, y = view.to_page(*coast.T)
-        seam = np.abs(np.diff(x, prepend=x[0])) > (180 if isinstance(view, Plate) else 0.5)
-        axes.plot(np.where(seam, np.nan, x), y, color="#222222", lw=0.5)
+    axes.plot(*view.lines(*coastlines().T), color="#1A1A1A", lw=0.6, gid="coasts")
     view.frame(axes)
     axes.set(xlim=view.extent[:2], ylim=view.extent[2:], aspect=view.stretch)
 
 
 @cache
-def coastlines(scale: str) -> Array:
-    """Points (lon, lat) with NaN between lines, if cartopy has them on disk. Never downloads."""
-    try:
-        from cartopy import config
-        from cartopy.io.shapereader import Reader
-    except ImportError:
-        return np.empty((0, 2))
-    files = (
-        Path(config[key], f"shapefiles/natural_earth/physical/ne_{size}_coastline.shp")
-        for size in (scale, "110m", "50m")
-        for key in ("pre_existing_data_dir", "data_dir")
-    )
-    file = next((file for file in files if file.is_file()), None)
-    shapes = Reader(file).geometries() if file else ()
-    lines = (line for shape in shapes for line in getattr(shape, "geoms", [shape]))
-    return np.vstack([np.empty((0, 2)), *(np.r_[line.coords, [[np.nan] * 2]] for line in lines)])
+def coastlines() -> Array:
+    """Natural Earth's points (lon, lat), with NaN between lines. None crosses the date line."""
+    rows = files(__package__).joinpath("coasts.txt").read_text().splitlines()
+    numbers = " nan nan ".join(row for row in rows if not row.startswith("#")).split()
+    return np.array([*numbers, "nan", "nan"], float).reshape(-1, 2) / 100
 
 
 def _degrees(value: float, sides: str) -> str:
