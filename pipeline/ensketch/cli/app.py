@@ -8,7 +8,8 @@ from cyclopts import CycloptsError
 
 from ensketch.cli import collector
 from ensketch.cli.commands import COMMANDS, app
-from ensketch.cli.stopping import Stopped, stoppable
+from ensketch.cli.printing import print_safely
+from ensketch.cli.stopping import Stopped, end_on_a_hung_read, stoppable
 from ensketch_clusters.errors import ClusterError
 from ensketch_storage.errors import InputError
 
@@ -19,6 +20,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     A signal gives 128 plus its number. Without `arguments`, the process is the command's own.
     """
     if arguments is None:
+        print_safely()
+        try:
+            end_on_a_hung_read(_how_to_resume(sys.argv[1:]))
+        except InputError as error:
+            return _fail(str(error), 2)
         with collector.paused():
             return main(sys.argv[1:])
     if arguments and arguments[0] in COMMANDS:

@@ -1,4 +1,4 @@
-"""Stop promptly on Ctrl-C, SIGTERM or a hang-up."""
+"""Stop promptly on Ctrl-C, SIGTERM or a hang-up, and when a read hangs."""
 
 import os
 import signal
@@ -8,12 +8,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from ensketch_storage import hanging
+
 _GRACE_SECONDS = 3.0  # well inside the wait that batch systems allow before SIGKILL
 
 
 class Stopped(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         self.status = 128 + number
+
+
+def end_on_a_hung_read(advice: str) -> None:
+    """From now on, end the process with status 1 if any thread of it hangs in a read.
+
+    A task raises an error for that, but the main thread cannot, nor tidy up on a frozen disk.
+    """
+    seconds = hanging.seconds_allowed()
+
+    def enforce() -> None:
+        try:
+            hanging.watch(threading.Event(), seconds)
+        except hanging.HungReadError as error:
+            with suppress(OSError):
+                os.write(2, os.fsencode(f"\nensketch: {error}\n{advice}".rstrip() + "\n"))
+            os._exit(1)
+
+    threading.Thread(target=enforce, name="ensketch-hung-reads", daemon=True).start()
 
 
 @contextmanager
