@@ -34,7 +34,9 @@ class Opening:
     weights: str = "auto"
     """auto, none, or a file of weights or cell areas."""
     anomaly: Repeatable = None
-    """mean, month, dayofyear, ensemble-mean or trend, or several: month,trend."""
+    """mean, month, dayofyear, harmonics, hour, ensemble-mean or trend, or several: month,trend."""
+    anomaly_by: Repeatable = None
+    """Fit the anomaly separately for each member, model, lead or other sample coordinate."""
     base_period: str | None = None
     """The dates to which the anomaly is fitted: 1961:1990."""
     standardize: Switch = False
@@ -58,15 +60,21 @@ class Opening:
         keywords: dict[str, Any] = asdict(self)
         keywords["weights"] = None if self.weights.lower() == "none" else self.weights
         keywords["units"] = ",".join(self.units or []) or None
-        keywords["sel"] = {}
-        for text in self.sel or []:
-            dim, equals, value = text.partition("=")
-            if not (equals and value) or dim in keywords["sel"]:
-                raise InputError(
-                    f"--sel takes each dimension once, as in time=1950:2000, not {text!r}."
-                )
-            keywords["sel"][dim.strip()] = value
+        keywords["sel"] = subsets(self.sel)
         return open_ensemble(source, **keywords)
+
+
+def subsets(texts: Repeatable) -> dict[str, str]:
+    """The keyword `sel` from the values of --sel."""
+    found = {}
+    for text in texts or []:
+        dim, equals, value = text.partition("=")
+        if not (equals and value) or dim in found:
+            raise InputError(
+                f"--sel takes each dimension once, as in time=1950:2000, not {text!r}."
+            )
+        found[dim.strip()] = value
+    return found
 
 
 @Parameter(name="*", group="Projecting")

@@ -96,7 +96,8 @@ class Ensemble(Table):
         steps = self.options.anomaly or ["mean"] * self.options.standardize
         if not steps:
             return None
-        return Climatology.of(self.samples, steps).without(self.samples, self.kept)
+        climatology = Climatology.of(self.samples, steps, self.options.anomaly_by)
+        return climatology.without(self.samples, self.kept)
 
     def keeping(self, rows: NDArray[np.int64]) -> "Ensemble":
         """The ensemble with those of `rows` that have an anomaly, and the others as `lone`."""
@@ -164,12 +165,13 @@ class Ensemble(Table):
             units = f" in {each.attrs['units']}" if "units" in each.attrs else ""
             rows.append(("variable", f"{each.name}{units} ({sizes}), weights {each.weighting}"))
         base = f", base period {choice_text(options.base_period)}" if options.base_period else ""
+        by = f", by {' and '.join(options.anomaly_by)}" if options.anomaly_by else ""
         scaled = ["each cell to unit variance"] * options.standardize
         scaled += ["each variable to equal variance"] * self.balanced
         rows += [
             ("subset", ", ".join(f"{dim}={choice_text(c)}" for dim, c in options.sel.items())),
             *self._steps(),
-            ("anomaly", ", then ".join(options.anomaly) + base),
+            ("anomaly", ", then ".join(options.anomaly) + by + base),
             ("lone samples", self._lone_samples()),
             ("scaled", ", then ".join(scaled)),
         ]

@@ -1,5 +1,6 @@
 """New samples, put on the grid of data that was opened before."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -49,7 +50,10 @@ def conform(
     options = replace(
         options, fill_value=fill_value, valid_range=options.valid_range or trained.valid_range
     )
-    options = _with_steps(options, trained, fields)
+    options = replace(_with_steps(options, trained, fields), anomaly_by=trained.anomaly_by)
+    pattern = trained.members if trained.anomaly_by and not options.members else None
+    if isinstance(pattern, str) and all(re.search(pattern, each.name) for each in sources):
+        options = replace(options, members=pattern)  # so that members find their climatologies
     stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
     parts = []
     for field in fields:

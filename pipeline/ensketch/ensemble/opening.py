@@ -45,6 +45,7 @@ def open_ensemble(
     units: str | Mapping[str, str] | None = None,
     weights: object = "auto",
     anomaly: str | Iterable[str] | None = None,
+    anomaly_by: str | Iterable[str] | None = None,
     base_period: str | int | slice | Sequence[object] | None = None,
     standardize: bool = False,
     equal_variance: bool = True,
@@ -86,7 +87,10 @@ def open_ensemble(
         "auto" (√area, from the file or from its geometry), None, or factors as an array or a file.
         For several variables, a dict may give each its own.
     anomaly
-        "mean", "month", "dayofyear", "ensemble-mean" or "trend", or several, removed in turn.
+        "mean", "month", "dayofyear", "harmonics", "hour", "ensemble-mean" or "trend", or several,
+        removed in turn.
+    anomaly_by
+        Fit the anomaly separately for each "member", "model", "lead" or other sample coordinate.
     base_period
         The first and last date to which the anomaly is fitted, such as (1961, 1990).
     standardize
@@ -130,6 +134,7 @@ def open_ensemble(
         members=members if members is None or isinstance(members, str) else list(map(str, members)),
         sel=choices(sel),
         anomaly=names(anomaly, ",+"),
+        anomaly_by=names(anomaly_by),
         base_period=period(base_period),
         standardize=bool(standardize),
         equal_variance=bool(equal_variance),
@@ -143,6 +148,8 @@ def open_ensemble(
         grid=grid_name(grid),
         units=unit_names(units),
     )
+    if options.anomaly_by and not options.anomaly:
+        raise InputError('anomaly_by needs an anomaly to fit, such as anomaly="month".')
     ensemble = from_options(source, options, weights, storage_options, True, grid)
     for each in () if options.sample_dims else ensemble.fields:
         own = each.grid.without(tuple(each.outlines.sizes)) if each.outlines else each.grid
@@ -168,10 +175,10 @@ def from_options(
     """The ensemble for options that are checked already, such as those in a store.
 
     `as_listed`: a list of members follows the caller's order of files, not their natural order.
-    `options.grid` stands for `grid` or, when a sketch is reopened, for the cells of its `known`
-    fields.
+    `options.grid` stands for `grid`, unless the data is to go on the cells of `known` fields.
     """
-    sources = [in_group(each, options.var) for each in open_sources(source, storage_options)]
+    found = source.sources if isinstance(source, Ensemble) else None
+    sources = [in_group(s, options.var) for s in found or open_sources(source, storage_options)]
     options = replace(options, var=options.var or [_only_variable(sources)])
     holders = [holders_of(name, sources) for name in options.var]
     unused = [each for each in sources if not any(each in own for own in holders)]
@@ -183,7 +190,8 @@ def from_options(
         for name, own in zip(options.var, holders, strict=True)
     ]
     parts, options, older = newest_with_labels(sources, parts, options, as_listed)
-    _require_dimensions(stored, [own[0] for own in parts])
+    firsts = [own[0] for own in parts]
+    _require_dimensions(stored, firsts)
     require_stated_units(options.units, parts)
     tracer, target = Tracer(unused), None
     if options.grid and not known:
@@ -191,11 +199,7 @@ def from_options(
         target = target_for(grid, options, covering, storage_options)
         if options.grid == CELLS:
             options = replace(options, grid=f"{CELLS} {target.fingerprint()}")
-    if options.grid and known:
-        fields = list(known)
-    else:
-        firsts = [own[0] for own in parts]
-        fields = fields_of(firsts, options, weights, target, tracer, storage_options)
+    fields = known or fields_of(firsts, options, weights, target, tracer, storage_options)
     skipped = [each.name.rpartition("/")[2] for each in unused]
     skipped += [f"{each.name} (an older version)" for each in older]
     return replace(assembled(fields, parts, options, tracer), skipped=skipped)

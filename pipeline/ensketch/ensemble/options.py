@@ -11,7 +11,7 @@ import numpy as np
 from ensketch.checks import one_of
 from ensketch_storage.errors import InputError
 
-ANOMALIES = ("mean", "month", "dayofyear", "ensemble-mean", "trend")
+ANOMALIES = ("mean", "month", "dayofyear", "harmonics", "hour", "ensemble-mean", "trend")
 AVERAGES = ("day", "month", "season", "year")
 CELLS = "cells"
 _GAP_RULES = ("drop", "mean")
@@ -31,6 +31,7 @@ class Options:
     members: str | list[str] | dict[str, list[str]] | None = None
     sel: dict[str, Choice] = field(default_factory=dict)
     anomaly: list[str] = field(default_factory=list)
+    anomaly_by: list[str] = field(default_factory=list)
     base_period: Choice | None = None
     standardize: bool = False
     equal_variance: bool = True
@@ -54,7 +55,7 @@ class Options:
             one_of("valid_range", self.valid_range, ("apply", "ignore"))
         if self.duplicates != AS_GIVEN:
             one_of("duplicates", self.duplicates, ("agree", "first", "last"))
-        for name in ("var", "sample_dims", "anomaly"):
+        for name in ("var", "sample_dims", "anomaly", "anomaly_by"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise InputError(f"{name} names something twice: {', '.join(getattr(self, name))}.")
         if self.base_period and not set(self.anomaly) - {"ensemble-mean"}:

@@ -14,6 +14,7 @@ from ensketch.ensemble.choosing import wanted_parts
 from ensketch.ensemble.frequency import require_one_frequency
 from ensketch.ensemble.gathering import rule_for
 from ensketch.ensemble.grid import Grid
+from ensketch.ensemble.grouping import with_groups
 from ensketch.ensemble.listed_dates import with_listed_dates
 from ensketch.ensemble.members import member_labels
 from ensketch.ensemble.options import AS_GIVEN, Options
@@ -34,7 +35,8 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
     alone = len(parts) == 1 and len(parts[0].step)
     if alone and (found := prestacked(parts[0], options.sel.get("member"))):
         samples, steps_kept = found
-        return samples, (parts[0].piece(grid, steps_kept, np.arange(len(samples))),)
+        whole = (parts[0].piece(grid, steps_kept, np.arange(len(samples))),)
+        return with_groups(samples, parts, whole, options.anomaly_by), whole
     for part in parts:
         _require_alike(parts[0], part)
     clocks = [part.step.stored for part in parts]
@@ -89,6 +91,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         steps.labels,
         not first.step.name or (first.step.role == "member" and "sample" not in first.step.name),
     )
+    samples = with_groups(samples, parts, pieces, options.anomaly_by)
     return with_listed_dates(samples, parts, pieces), tuple(pieces)
 
 

@@ -110,9 +110,8 @@ class Preparation:
                 return self.source
         if not isinstance(source, Ensemble):
             with format_1.explaining_errors(self.facts):
-                source = from_options(
-                    source, options, None, self.storage_options, known=self.fields
-                )
+                known = self.fields if options.grid else ()  # a stored grid is checked below
+                source = from_options(source, options, None, self.storage_options, known=known)
         mismatch = format_1.mismatch(self.recipe, self.facts, source)
         if source.structure != self.recipe.structure:
             raise InputError(
