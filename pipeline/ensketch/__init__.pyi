@@ -15,6 +15,8 @@ from .analyses.eof import eof as eof
 from .analyses.eof.figure import plot_eof as plot_eof
 from .analyses.eof.reconstruction import eof_reconstruction as eof_reconstruction
 from .analyses.eof.reconstruction import eof_scores as eof_scores
+from .analyses.forced import forced_response as forced_response
+from .analyses.forced.figure import plot_forced_response as plot_forced_response
 from .analyses.mssa import mssa as mssa
 from .analyses.mssa.figure import plot_mssa as plot_mssa
 from .analyses.mssa.reconstruction import mssa_reconstruction as mssa_reconstruction

@@ -12,6 +12,7 @@ _PACKAGES = (
     "dimension",
     "bcm",
     "regimes",
+    "forced",
     "analogues",
     "distances",
     "representatives",

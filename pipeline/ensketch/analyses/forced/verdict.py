@@ -1,0 +1,33 @@
+"""The forced response in words."""
+
+import xarray as xr
+
+from ensketch.analyses.forced.options import ForcedOptions
+from ensketch.sketch.model import Sketch
+
+
+def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
+    count, members = result.sizes["mode"], result.attrs["n_members"]
+    chance, share = float(result["p_value"]), float(result["forced_share"])
+    unforced = f"The {members} members agree no more than unforced runs might (p = {chance:.2g})."
+    if not count:
+        weak = f"The members agree (p = {chance:.2g}), but no pattern predicts one left out."
+        return f"Forced response: none found. {unforced if chance > options.alpha else weak}"
+    patterns = f"{count} pattern{'s' * (count > 1)}"
+    if chance > options.alpha:
+        return f"Forced response: none found. {unforced} Shown as asked: {patterns} of noise."
+    worth = float(result["equivalent_members"])
+    text = (
+        f"The forced response is {share:.1%} of the variance, and internal variability the rest "
+        f"(p ≤ {chance:.2g}). Filtered to {patterns}, the {members} members are worth about "
+        f"{float(f'{worth:.2g}'):,g} in a plain ensemble mean."
+    )
+    if worth < result["member_count"].mean():
+        text += " So the plain mean is the better estimate here."
+    if result["offset_variance"] > result["internal_variance"]:
+        text += " The members' mean states differ; that is left out of both shares."
+    step = sketch.time_step
+    seasonal = step and step[1] in ("hours", "days", "months")
+    if seasonal and not set(sketch.recipe["options"]["anomaly"] or ()) - {"mean", "trend"}:
+        text += " Any seasonal cycle counts as forced, as no anomaly removed it."
+    return text
