@@ -11,7 +11,7 @@ from ensketch.analyses.forced.variance import group_means
 from ensketch.array_types import Array
 from ensketch.linalg.eigen import leading
 
-_FOLDS, _STRETCHES = 8, 32
+FOLDS, _STRETCHES, _RESAMPLES = 8, 32, 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,53 @@ class Covariances:
         return (shares[best] - self.chance) / (1 - self.chance), white @ turn[:, best]
 
 
+@dataclass(frozen=True)
+class Response:
+    """`series` times `patterns` is the forced response, in principal components."""
+
+    series: Array
+    """Time × mode: standardised, and rising on the whole."""
+    patterns: Array
+    regressors: Array
+    """Sample × mode: the sum of samples that gives each pattern, in any space."""
+    shares: Array
+    """The forced share of the variance of one member's filtered series."""
+
+    @classmethod
+    def fit(cls, scores: Array, members: Array, times: Array, n_eofs: int, count: int) -> Self:
+        shares, filters = Covariances.of(scores, times).filters(n_eofs)
+        filtered = scores @ filters[:, :count]
+        means = group_means(filtered, times)
+        means -= means.mean(axis=0)
+        scale = means.std(axis=0) * np.where(np.arange(len(means)) @ means < 0, -1, 1)
+        own = (filtered - group_means(filtered, members)[members]) / scale
+        regressors = own @ np.linalg.inv(own.T @ own)
+        return cls(means / scale, regressors.T @ scores, regressors, shares[:count])
+
+
+def resampled_error(
+    response: Response, scores: Array, members: Array, times: Array, n_eofs: int, seed: int
+) -> float:
+    """The mean squared error of the same fit in ensembles whose true response is this one.
+
+    Their noise is the members' departures from their mean, each shifted in time by chance.
+    """
+    truth, counts = response.series @ response.patterns, np.bincount(times)[times]
+    departures = scores - group_means(scores, times)[times]
+    departures *= np.sqrt(counts / np.maximum(counts - 1, 1))[:, None]
+    rng, error = np.random.default_rng(seed), 0.0
+    for _ in range(_RESAMPLES):
+        values = truth[times]
+        for member in range(members.max() + 1):
+            own = np.flatnonzero(members == member)
+            if len(shared := own[counts[own] > 1]):
+                shifted = np.roll(shared, rng.integers(len(shared)))
+                values[own] += departures[np.resize(shifted, len(own))]
+        again = Response.fit(values, members, times, n_eofs, len(response.shares))
+        error += np.square(again.series @ again.patterns - truth).sum() / len(truth)
+    return error / _RESAMPLES
+
+
 def held_out_gains(scores: Array, members: Array, times: Array, sizes: Sequence[int]) -> Array:
     """EOFs kept × patterns kept: the variance of held-out members that the others predict.
 
@@ -70,14 +117,14 @@ def _folds(members: Array, times: Array) -> Iterator[tuple[Array, Array, Array]]
     """Masks of the samples that fit the filters, that are filtered, and that are predicted."""
     counts = np.bincount(times)
     if counts[counts > 1].mean() >= 2.5:
-        for fold in range(min(_FOLDS, members.max() + 1)):
-            held = members % _FOLDS == fold
+        for fold in range(min(FOLDS, members.max() + 1)):
+            held = members % FOLDS == fold
             yield ~held, ~held, held
         return
     # One member fits no filter. So both do, on other stretches of time than those predicted.
     stretch = (np.cumsum(counts > 1) * _STRETCHES // (np.count_nonzero(counts > 1) + 1))[times]
     first = np.isin(np.arange(len(times)), np.unique(times, return_index=True)[1])
-    for fold in range(_FOLDS):
-        now = stretch % _FOLDS == fold
+    for fold in range(FOLDS):
+        now = stretch % FOLDS == fold
         yield ~now, now & first, now & ~first
         yield ~now, now & ~first, now & first

@@ -29,7 +29,8 @@ class ForcedOptions(SourceOptions):
     >>> import xarray as xr
     >>> rng = np.random.default_rng(0)
     >>> warming = np.linspace(0, 3, 80)[:, None] * rng.standard_normal(50)
-    >>> runs = xr.DataArray(warming + rng.standard_normal((4, 80, 50)), dims=("member", "time", "x"))
+    >>> noise = rng.standard_normal((4, 80, 50))
+    >>> runs = xr.DataArray(warming + noise, dims=("member", "time", "x"))
     >>> es.forced_response(runs)["patterns"].shape
     (1, 50)
     """
@@ -43,7 +44,7 @@ class ForcedOptions(SourceOptions):
     n_eofs: Annotated[int | None, checks.whole(1)] = None
     """The leading EOFs among which to seek them. By default chosen in the same way, up to 128."""
     alpha: Fraction = 0.01
-    """The chance of claiming a forced response in an ensemble that has none."""
+    """The level of the test that must reject "no forcing" before a pattern is kept."""
     maps: bool = True
     """Read the source once, for the patterns as maps."""
     seed: Seed = 0

@@ -17,8 +17,9 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
     if chance > options.alpha:
         return f"Forced response: none found. {unforced} Shown as asked: {patterns} of noise."
     worth = float(result["equivalent_members"])
+    size = f"{share:.1%} of the variance" if share >= 5e-4 else "a share too small to measure"
     text = (
-        f"The forced response is {share:.1%} of the variance, and internal variability the rest "
+        f"The forced response is {size}, and internal variability the rest "
         f"(p ≤ {chance:.2g}). Filtered to {patterns}, the {members} members are worth about "
         f"{float(f'{worth:.2g}'):,g} in a plain ensemble mean."
     )
@@ -28,6 +29,6 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
         text += " The members' mean states differ; that is left out of both shares."
     step = sketch.time_step
     seasonal = step and step[1] in ("hours", "days", "months")
-    if seasonal and not set(sketch.recipe["options"]["anomaly"] or ()) - {"mean", "trend"}:
+    if seasonal and not set(sketch.recipe.options.anomaly) - {"mean", "trend"}:
         text += " Any seasonal cycle counts as forced, as no anomaly removed it."
     return text

@@ -3,13 +3,12 @@
 import numpy as np
 import xarray as xr
 
-from ensketch.analyses.forced.filtering import Covariances, held_out_gains
+from ensketch.analyses.forced.filtering import FOLDS, Response, held_out_gains, resampled_error
 from ensketch.analyses.forced.options import MOST_EOFS, MOST_PATTERNS, ForcedOptions
 from ensketch.analyses.forced.significance import forcing_p_value
 from ensketch.analyses.forced.variance import (
     SLAB_VALUES,
     Split,
-    group_means,
     split_variance,
     without_offsets,
 )
@@ -49,7 +48,9 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
     if not split.internal > 1e-12 * (split.forced + split.between):
         raise InputError("The members vary alike or not at all, so there is no noise to remove.")
 
-    most = options.n_eofs or min(MOST_EOFS, max(counts[counts > 1].sum() // 4, options.n_modes or 1))
+    most = options.n_eofs or min(
+        MOST_EOFS, max(counts[counts > 1].sum() // 4, options.n_modes or 1)
+    )
     rows = held(without_offsets(sketch.data, members, split.offsets))
     principal = principal_axes(rows, most, steps=ROUGH_STEPS)
     scores = principal.scores(rows)
@@ -60,17 +61,18 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
     unseen = 2 * max(0, principal.total - principal.variances.sum()) / len(scores)
     gains = held_out_gains(scores, members, times, sizes) - unseen * (1 + np.arange(MOST_PATTERNS))
     chance = forcing_p_value(scores, members, times, options.alpha, options.seed)
-    count = 1 + int(gains.max(axis=0).argmax()) if chance <= options.alpha and gains.max() > 0 else 0
+    count = (
+        1 + int(gains.max(axis=0).argmax()) if chance <= options.alpha and gains.max() > 0 else 0
+    )
     count = min(options.n_modes or count, int(np.isfinite(gains).sum(axis=1).max()))
     best = int(gains[:, max(count, 1) - 1].argmax())
 
-    shares, filters = Covariances.of(scores, times).filters(sizes[best])
-    series, regressors = _series(scores @ filters[:, :count], members, times)
-    sizes_of_patterns = np.square(scores.T @ regressors).sum(axis=0)
+    response = Response.fit(scores, members, times, sizes[best], count)
+    variances = np.square(response.patterns).sum(axis=1)
     total = max(split.forced, 0) + split.internal
     curve = np.r_[0, gains[best][np.isfinite(gains[best])]]
-    noise = sizes_of_patterns @ ((1 - shares[:count]) / (1 + (counts.mean() - 1) * shares[:count]))
-    worth = _worth(split, counts, curve[count], noise) if count else np.nan
+    noise = resampled_error(response, scores, members, times, sizes[best], options.seed)
+    worth = _worth(split, counts, curve[count], noise + count * unseen / 2) if count else np.nan
     variables: Variables = {
         "forced_share": ((), max(split.forced, 0) / total, "forced share of the variance"),
         "forced_variance": ((), split.forced, "variance that members share, unbiased"),
@@ -79,14 +81,14 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
         "p_value": ((), chance, "chance of so clear a pattern without forcing"),
         "equivalent_members": ((), worth, "members whose plain mean would be as accurate"),
         "held_out_skill": ("n_patterns", curve / total, "share of held-out variance predicted"),
-        "signal_fraction": ("mode", shares[:count], "forced share of one member's series"),
-        "explained_variance_ratio": ("mode", sizes_of_patterns / total, "share of all variance"),
-        "scores": (("time", "mode"), series, "standardised series of the forced response"),
+        "signal_fraction": ("mode", response.shares, "forced share of one member's series"),
+        "explained_variance_ratio": ("mode", variances / total, "share of all variance"),
+        "scores": (("time", "mode"), response.series, "standardised series of the forced response"),
         "member_count": ("time", counts, "members at each time"),
     }
     coords = {"mode": 1 + np.arange(count), "n_patterns": np.arange(len(curve))}
     result = labelled(variables, time=_time_axis(sketch, times), **coords)
-    result = with_maps(result, _patterns(job, regressors), "mode")
+    result = with_maps(result, _patterns(job, response.regressors), "mode")
     result.attrs = {"n_eofs": sizes[best], "n_members": int(members.max()) + 1}
     return with_origin(result.assign_attrs(summary=verdict(result, sketch, options)), sketch)
 
@@ -97,27 +99,20 @@ def _require_ensemble(sketch: Sketch, counts: Array) -> None:
             f"A forced response needs at least 2 members that share {_LEAST_TIMES} times. This "
             f"data has {len(np.unique(sketch.series)):,} member(s), and {shared} shared time(s)."
         )
-    if "ensemble-mean" in (sketch.recipe["options"]["anomaly"] or ()):
+    if "ensemble-mean" in sketch.recipe.options.anomaly:
         raise InputError(
             'anomaly="ensemble-mean" has removed the forced response; project the data without it.'
         )
 
 
-def _series(filtered: Array, members: Array, times: Array) -> tuple[Array, Array]:
-    """The standardised ensemble means, and for each sample its coefficient in their patterns."""
-    means = group_means(filtered, times)
-    means -= means.mean(axis=0)
-    scale = means.std(axis=0) * np.where(np.arange(len(means)) @ means < 0, -1, 1)
-    own = (filtered - group_means(filtered, members)[members]) / scale
-    return means / scale, own @ np.linalg.pinv(own.T @ own, hermitian=True)
-
-
 def _worth(split: Split, counts: Array, gain: float, noise: float) -> float:
-    """The members whose mean would have the error that is left, which is at least `noise`."""
-    size = counts[counts > 1].mean()
+    """The members whose plain mean would have the error that is left.
+
+    That is the forced variance that held-out members show to be missed, but at least `noise`.
+    """
     # Prediction was from fewer members than the estimate has.
-    error = (split.forced - gain) * (1 - 1 / min(size, 8))
-    return float(split.internal / max(error, noise + split.internal / counts.sum()))
+    missed = (split.forced - gain) * (1 - 1 / min(counts[counts > 1].mean(), FOLDS))
+    return float(split.internal / max(missed, noise))
 
 
 def _time_axis(sketch: Sketch, times: Array) -> xr.Variable:
