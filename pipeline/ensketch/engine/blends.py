@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.engine.matrix import Band, Box, Piece, typical_piece
+from ensketch.engine.matrix import Band, Box, Piece, Rows, typical_piece
 from ensketch_storage.chunked import ChunkedArray
-
-Rows = NDArray[np.int64]
 
 BATCH_VALUES = 1 << 20
 """Stored values that are read and summed at once, unless a chunk holds more."""
@@ -63,6 +61,18 @@ class Blend:
     def with_pieces(self, change: Callable[[Piece], Piece]) -> "Blend":
         terms = (replace(term, piece=change(term.piece)) for term in self.terms)
         return replace(self, terms=tuple(terms))
+
+    def renumbered(self, change: Callable[[Rows], Rows]) -> "Blend":
+        terms = (replace(term, into=change(term.into)) for term in self.terms)
+        return replace(self, rows=change(self.rows), terms=tuple(terms))
+
+    def only(self, wanted: NDArray[np.bool_]) -> list["Blend"]:
+        """The blend of those rows of X that are marked, if it has any."""
+        own = wanted[self.rows]
+        terms = tuple(part for term in self.terms for part in term.where(wanted[term.into]))
+        return [replace(self, rows=self.rows[own], groups=self.groups[own], terms=terms)] * bool(
+            terms
+        )
 
     @cached_property
     def typical(self) -> Piece:

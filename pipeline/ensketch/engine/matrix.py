@@ -17,6 +17,7 @@ from ensketch.kernels.missing import Packing
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
 
 Box = tuple[slice, ...]
+Rows = NDArray[np.int64]
 B = TypeVar("B", bound="Band")
 
 
@@ -43,6 +44,9 @@ class Band(Protocol):
         """How many stored values are read for each value of X."""
 
     def with_pieces(self, change: Callable[["Piece"], "Piece"]) -> "Band": ...
+
+    def renumbered(self, change: Callable[[Rows], Rows]) -> "Band":
+        """The same, as other rows of X."""
 
     def split(self, most_rows: int) -> Sequence["Band"]: ...
 
@@ -77,6 +81,9 @@ class Piece:
 
     def with_pieces(self, change: Callable[["Piece"], "Piece"]) -> "Piece":
         return change(self)
+
+    def renumbered(self, change: Callable[[Rows], Rows]) -> "Piece":
+        return replace(self, rows=change(self.rows))
 
     def strips(self, shape: Sequence[int]) -> list[Box]:
         return self.boxes(self.rows.ndim, shape)

@@ -7,8 +7,8 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.engine.blends import Rows, Term, blends, outer_products
-from ensketch.engine.matrix import Band, Piece
+from ensketch.engine.blends import Term, blends, outer_products
+from ensketch.engine.matrix import Band, Piece, Rows
 from ensketch.ensemble.dating import interval_days
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.parts import Part
