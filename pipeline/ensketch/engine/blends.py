@@ -161,6 +161,21 @@ def terms_of(bands: Sequence[Band]) -> Iterator[Term]:
         yield from band.terms if isinstance(band, Blend) else map(Term.alone, band.pieces)
 
 
+def of_one_kind(bands: Sequence[Band], shape: tuple[int, ...]) -> tuple[Band, ...]:
+    """The bands of a variable, all as blends if any needs to be one: a tile reads one kind."""
+    if all(isinstance(band, Piece) and not band.remap for band in bands):
+        return tuple(bands)
+    found: list[Band] = []
+    for band in bands:
+        if isinstance(band, Piece):
+            rows = np.sort(band.rows, axis=None)
+            term = Term.alone(band.renumbered(rows.searchsorted))
+            found += (each.renumbered(rows.take) for each in blends([term], rows, shape, None))
+        else:
+            found.append(band)
+    return tuple(found)
+
+
 def blends(
     terms: Sequence[Term], times: Array, shape: tuple[int, ...], stand_in: float | None
 ) -> tuple[Blend, ...]:

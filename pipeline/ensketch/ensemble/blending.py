@@ -54,13 +54,6 @@ def blended(
     return samples, blends(terms, order, shape, options.stand_in)
 
 
-def alone(piece: Piece, shape: tuple[int, ...]) -> tuple[Band, ...]:
-    """The bands of a matrix that has just this piece's samples, on a grid of this `shape`."""
-    if piece.remap is None:
-        return (piece,)
-    return blends([Term.alone(piece)], np.arange(piece.rows.size), shape, None)
-
-
 def _along_time(
     stored: Samples, pieces: Sequence[Piece], parts: Sequence[Part], options: Options, new: bool
 ) -> tuple[Samples, _Mixing]:

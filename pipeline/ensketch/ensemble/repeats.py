@@ -5,10 +5,10 @@ from math import prod
 import numpy as np
 
 from ensketch.array_types import Array
+from ensketch.engine.blends import of_one_kind
 from ensketch.engine.matrix import Columns, Matrix
 from ensketch.engine.scheduler import on_driver
 from ensketch.engine.sweep import read_whole
-from ensketch.ensemble.blending import alone
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.packing import packing_of
 from ensketch.ensemble.parts import Part
@@ -65,6 +65,6 @@ def _values(part: Part, steps: Array, grid: Grid) -> Array:
     columns = Columns(grid.shape, 0, np.ones(grid.shape), np.full(grid.shape, np.nan))
     with on_driver(part.source.location is not None):  # a cluster may be in the queue still
         values = read_whole(
-            Matrix((columns,), (alone(piece, grid.shape),), count, np.dtype(np.float64))
+            Matrix((columns,), (of_one_kind([piece], grid.shape),), count, np.dtype(np.float64))
         )
     return values.reshape(-1, len(distinct), grid.size)[:, places]
