@@ -170,7 +170,7 @@ def test_fitted_noise_shows_as_noise():
     result = es.bcm(np.random.default_rng(0).standard_normal((2000, 100)))
     assert result["training_index"].min() > 0.4 > np.abs(result["held_out_index"]).max()
     assert result["p_value"].min() > 0.05
-    assert "may be noise" in result.attrs["summary"]
+    assert result.attrs["summary"].startswith("No lopsided direction was found")
 
 
 @pytest.fixture(scope="module")

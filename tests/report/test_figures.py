@@ -95,8 +95,35 @@ def test_regimes_show_their_timeline_and_transitions(analysed):
 
 def test_noise_gets_no_regime_maps_and_no_valley_that_was_only_fitted():
     figure = es.plot_regimes(es.regimes(np.random.default_rng(0).standard_normal((400, 20))))
-    assert panel(figure, "Candidate split").get_ylabel() == "held-out samples"
+    assert panel(figure, "Best candidate").get_ylabel() == "held-out samples"
     assert not any(axes.images for axes in figure.axes)
+
+
+def test_each_split_shows_only_the_samples_that_it_divides():
+    rng = np.random.default_rng(0)
+    centres = np.array([[0, 0], [14, 7], [14, -7]])  # the first lies on the cut between the others
+    result = es.regimes(
+        np.repeat(centres, 400, 0) + rng.standard_normal((1200, 2)), independent=True
+    )
+    assert result["n_regimes"] == 3
+    figure = es.plot_regimes(result)
+    for title, count in (("Split 1", 1200), ("Split 2", 800)):
+        outlines = [patch.get_xy() for patch in panel(figure, title).patches]
+        top = max(outlines, key=lambda xy: xy[:, 1].sum())
+        top = top[: len(top) // 2 + 1]
+        assert top[:, 1].sum() / 2 == pytest.approx(count, rel=0.03)
+        assert top[np.abs(top[:, 0]) < 0.3, 1].max() <= 5
+
+
+def test_a_timeline_of_winters_leaves_out_the_summers():
+    days = xr.date_range("2000-12-01", "2006-02-28")
+    winters = days[np.isin(days.month, [12, 1, 2])]
+    timeline = Timeline.of(xr.Dataset(coords={"time": ("sample", winters)}))
+    assert len(winters) * timeline.step > 0.9 * np.ptp(timeline.times)
+    places, names = timeline.ticks
+    assert names == [str(year) for year in range(2001, 2007)]
+    assert set(winters[np.searchsorted(timeline.times, places)].month) == {1}
+    assert Timeline.of(xr.Dataset(coords={"time": ("sample", days)})).ticks is None
 
 
 def test_a_short_record_counts_days():

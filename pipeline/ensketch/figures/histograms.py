@@ -1,4 +1,4 @@
-"""Neurons' responses beside the leading principal components, where a second mode would show."""
+"""Neurons' responses beside the leading principal components, where a second hump would show."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,9 @@ def regime_colours(count: int) -> list[str]:
     return [to_hex(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
-def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], x: str) -> None:
+def draw_histograms(
+    band: SubFigure, result: xr.Dataset, titles: Sequence[str], x: str, what: str
+) -> None:
     """One for each title and each principal component, split by regime if there are several.
 
     A neuron finds a valley even in the noise that it was trained on, so until a test has confirmed
@@ -43,21 +45,27 @@ def draw_histograms(band: SubFigure, result: xr.Dataset, titles: Sequence[str], 
         caption(axes, title, x)
     for number, (axes, values) in enumerate(zip(panels[len(titles) :], scores, strict=True), 1):
         _histogram(axes, values, labels, _PRINCIPAL)
-        caption(axes, f"PC {number}", "standard deviations")
+        caption(
+            axes,
+            f"PC {number}, for comparison" if len(panels) < 5 else f"PC {number}",
+            "standard deviations",
+        )
     panels[0].set_ylabel("held-out samples" if held_out else "samples")
-    beside = ", beside the leading principal components" * bool(len(scores))
-    heading(band, f"The neurons' responses{beside}" if titles else "Principal components")
+    heading(band, what if titles else "Principal components")
 
 
 def _histogram(axes: Axes, values: Array, labels: Array | None, colour: str) -> None:
-    kept = np.isfinite(values) if labels is None else labels >= 0
+    kept = np.isfinite(values) & (True if labels is None else labels >= 0)
+    if not kept.any():
+        return
     low, high = np.quantile(values[kept], [0.0005, 0.9995], method="nearest")
     bins = np.histogram_bin_edges([], int(np.clip(kept.sum() ** 0.5, 5, 60)), (low, high)).tolist()
     if labels is None:
         axes.hist(values, bins, histtype="stepfilled", color=colour)
     else:
-        groups = [values[labels == label] for label in range(labels.max() + 1)]
+        groups = [values[kept & (labels == label)] for label in range(labels.max() + 1)]
         colours = regime_colours(len(groups))
         axes.hist(groups, bins, histtype="stepfilled", stacked=True, color=colours)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.tick_params(labelsize=8)
+    axes.xaxis.label.set_fontsize(9)

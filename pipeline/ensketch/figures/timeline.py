@@ -1,6 +1,6 @@
 """Samples along time, one run for each member."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,10 @@ from ensketch.array_types import Array
 from ensketch.figures.sheet import BLUE, GREY, described, literal
 
 MOST_RUNS = 40
+
+_LONG_GAP = 4  # steps
+_MOST_BLANK = 0.3  # of an axis
+_MOST_TICKS = 12
 
 
 def as_numbers(coordinate: xr.DataArray) -> tuple[Array, str]:
@@ -42,6 +46,8 @@ class Timeline:
     run_label: str
     """What tells runs apart, and how many are left out."""
     ordered: bool = True
+    ticks: tuple[Array, list[str]] | None = None
+    """Where gaps were closed, `times` are mere places, and these name some of them."""
 
     @classmethod
     def of(cls, result: xr.Dataset) -> Self:
@@ -60,7 +66,34 @@ class Timeline:
         names = [literal(" ".join(str(c.values[run.start])[:24] for c in coords)) for run in runs]
         kinds = literal(" × ".join(str(each.name) for each in coords))
         some = f" (first {len(runs)} of {len(starts) - 1:,})" * (len(runs) < len(starts) - 1)
-        return cls(times, label, runs, names, kinds + some)
+        return cls(times, label, runs, names, kinds + some)._without_gaps()
+
+    def _without_gaps(self) -> Self:
+        """With long gaps closed if they would leave much of the axis blank, as between winters."""
+        times, step = np.unique(self.times), self.step
+        gaps = np.flatnonzero(np.diff(times) > _LONG_GAP * step)
+        lengths = np.diff(times)[gaps]
+        if len(gaps) < 2 or step <= 0 or lengths.sum() < _MOST_BLANK * np.ptp(times):
+            return self
+        stretches = np.split(times, gaps + 1)
+        blank = max(2 * step, 0.05 * float(np.median([np.ptp(each) for each in stretches])))
+        shifts = np.r_[0, np.cumsum(lengths - blank)]
+        middles = np.array([each[len(each) // 2] for each in stretches])
+        some = slice(None, None, -(-len(middles) // _MOST_TICKS))
+        names = [f"{np.floor(each) if self.label == 'year' else each:g}" for each in middles[some]]
+        return replace(
+            self,
+            times=self.times - shifts[np.searchsorted(times[gaps], self.times)],
+            label=f"{self.label} (gaps left out)",
+            ticks=((middles - shifts)[some], names),
+        )
+
+    def mark(self, axes: Axes) -> None:
+        """Put ticks on the axis of time."""
+        if self.ticks:
+            axes.set_xticks(*self.ticks)
+        else:
+            whole_ticks(axes)
 
     @property
     def step(self) -> float:
@@ -91,7 +124,7 @@ class Timeline:
             else:
                 axes.plot(x, y, color=BLUE, lw=1.2 if len(x) < 1000 else 0.6, marker=marker, ms=4)
         axes.margins(x=0.01)
-        whole_ticks(axes)
+        self.mark(axes)
 
 
 def whole_ticks(axes: Axes) -> None:

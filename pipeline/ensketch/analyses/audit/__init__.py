@@ -38,8 +38,9 @@ ANALYSIS = Analysis(
     example="--pairs all",
     table=Table(),
     title="Distances",
-    guide="How the projection changed the squared distance of each audited pair of samples. "
-    "The shaded band is the tolerance ε; the curve is theory for a Gaussian random matrix.",
+    guide="The analyses use a compressed copy of the data, the sketch. This shows how much that "
+    "changed the squared distance of each pair of samples that was checked. A shaded band is the "
+    "tolerance ε, and the curve is what theory expects.",
     in_run=False,
     takes_raw_data=False,
     worth_saving=lambda result: "known_error" not in result.attrs,

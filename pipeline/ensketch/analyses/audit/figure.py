@@ -12,7 +12,23 @@ _CHANGE = "change in squared distance"
 
 
 def plot_audit(audit: xr.Dataset) -> Figure:
-    """The distortion of the audited pairs against the ε band, and against theory."""
+    """Draw the distortion of the audited pairs against the ε band, and against theory.
+
+    Parameters
+    ----------
+    audit
+        What `audit` returned, or a sketch's `audit`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> sketch = es.project(es.lorenz63(50, d=400), k=64)
+    >>> es.plot_audit(sketch.audit).savefig("audit.png")
+    """
     require(audit, "expected_histogram", "audit")
     figure, (band,) = sheet(3.8)
     left, right = band.subplots(1, 2)

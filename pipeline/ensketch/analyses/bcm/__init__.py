@@ -40,8 +40,10 @@ ANALYSIS = Analysis(
             "p_value": ("p", ".2g"),
         },
     ),
-    title="BCM neurons",
-    guide="Neurons seek directions in which the samples fall into groups. Noise can be fitted too, "
-    "so compare the held-out index with the Gaussian one.",
+    title="Lopsided directions",
+    guide="Each neuron is one direction in the data. Training lowers its cost (the BCM risk). It "
+    "can fit noise too, so a direction counts only where the blue bar, from samples that took no "
+    "part in training, stands well above the black line. The histograms show the samples along "
+    "each direction, and the maps the anomaly that goes with it.",
 )
 bcm = public_function(ANALYSIS, BcmOptions, __name__)

@@ -30,7 +30,7 @@ def plot_bcm(result: xr.Dataset) -> Figure:
     --------
     >>> figure = es.plot_bcm(es.bcm(es.lorenz63(200), n_neurons=1))
     >>> figure.axes[0].get_ylabel()
-    'risk'
+    'cost (BCM risk)'
     """
     require(result, "history", "bcm")
     best = np.lexsort((result["risk"].values, result["p_value"].values))
@@ -44,7 +44,9 @@ def plot_bcm(result: xr.Dataset) -> Figure:
     left, right = top.subplots(1, 2)
     _training(left, shown)
     _evidence(right, shown)
-    histograms.draw_histograms(middle, shown, titles, "response")
+    histograms.draw_histograms(
+        middle, shown, titles, "response", "Samples along the neurons' directions"
+    )
     for gallery, band in zip(galleries, rest, strict=True):
         gallery.draw(band)
     return figure
@@ -56,7 +58,7 @@ def _training(axes: Axes, result: xr.Dataset) -> None:
         axes.plot(passes, risk, color=colour, label=f"neuron {int(risk['neuron'])}")
     whole_ticks(axes)
     outcome = "converged" if result["converged"] else "did not converge"
-    caption(axes, f"Training {outcome}", "pass", "risk")
+    caption(axes, f"Training {outcome}", "pass", "cost (BCM risk)")
     legend(axes, "upper right")
 
 
@@ -65,12 +67,12 @@ def _evidence(axes: Axes, result: xr.Dataset) -> None:
     axes.bar(places - 0.18, result["training_index"], 0.34, color="#B9C2CA", label="training")
     title = "Nothing was held out, so this may be fitted noise"
     if result["held_out"].any():
-        title = "Only the held-out index is evidence"
+        title = "Only held-out samples are evidence"
         axes.bar(places + 0.18, result["held_out_index"], 0.34, color=BLUE, label="held out")
-    axes.hlines(result["gaussian_index"], places - 0.42, places + 0.42, "k", label="Gaussian")
+    axes.hlines(result["gaussian_index"], places - 0.42, places + 0.42, "k", label="Gaussian noise")
     chances = ["" if np.isnan(p) else f"\np = {p:.2g}" for p in result["p_value"].values]
     names = [f"neuron {n}{p}" for n, p in zip(result["neuron"].values, chances, strict=True)]
     axes.set_xticks(places, names)
     axes.margins(y=0.25)
-    caption(axes, title, y="index, $E[c^3] / E[c^2]^{1.5}$")
+    caption(axes, title, y="lopsidedness of the response")
     axes.legend(loc="upper right", ncols=3, frameon=False, fontsize=9)

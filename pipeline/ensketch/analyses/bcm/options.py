@@ -12,6 +12,9 @@ from ensketch_storage.errors import InputError
 Sigma = Literal["linear", "tanh", "relu"]
 Optimizer = Literal["lbfgs", "gradient", "stochastic"]
 
+LEVEL = 0.05
+"""A neuron counts if its p-value is below this."""
+
 
 def checked_eta(eta: object, neurons: int) -> float:
     if not (isinstance(eta, Real) and 0 <= float(eta) < inf):

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ensketch.aliases import Memory
 from ensketch.analyses.bcm.network import Network, Neurons
-from ensketch.analyses.bcm.options import BcmOptions
+from ensketch.analyses.bcm.options import LEVEL, BcmOptions
 from ensketch.analyses.bcm.passes import Schedule, random_start, train
 from ensketch.analyses.bcm.statistics import checked_weights, moments
 from ensketch.analyses.bcm.training import Training
@@ -20,6 +20,7 @@ from ensketch.framework.labelling import Variables, labelled, with_maps, with_sa
 from ensketch.framework.new_samples import new_rows
 from ensketch.framework.runner import analysing
 from ensketch.framework.saving import require_result
+from ensketch.framework.wording import counted
 from ensketch.kernels.holdout import SPLIT_BYTES, Holdout, hold_out
 from ensketch.kernels.shape_tests import Index
 from ensketch.linalg.principal import principal_need
@@ -233,22 +234,34 @@ def _scores(network: Network, drive: Array, split: Holdout, rng: np.random.Gener
 
 
 def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
-    p, passes = result["p_value"].values, len(training.history)
+    p, passes = result["p_value"].values, counted(len(training.history), "pass", "passes")
+    method = "BCM (Bienenstock–Cooper–Munro) neurons seek directions in which samples are lopsided"
     if not result["held_out"].any():
-        evidence = "Nothing was held out, so what the neurons found may be noise."
+        text = f"Not tested: what was found may be noise. {method}, and no samples were held out."
     elif np.isnan(p).all():
-        evidence = "Too few independent samples are held out to tell the neurons' finds from noise."
-    elif real := int((p < 0.05).sum()):
-        evidence = f"{real} of {len(p)} neurons beat a Gaussian on held-out samples (p < 0.05)."
+        text = (
+            f"Too few samples to tell a lopsided direction from noise. {method}. Testing them "
+            "takes more members or a longer record."
+        )
+    elif real := int((p < LEVEL).sum()):
+        text = (
+            f"The samples are lopsided in {counted(real, 'direction')} of {len(p)} tried "
+            f"(p = {np.nanmin(p):.2g}), which by itself does not mean regimes. {method}: skewed, "
+            "or with a group apart. They are tested against Gaussian noise on held-out samples. "
+            "The regimes analysis tells whether there is a group apart."
+        )
     else:
-        evidence = "No neuron beats a Gaussian on held-out samples: what they fitted may be noise."
+        text = (
+            f"No lopsided direction was found. {method}, and on held-out samples none does better "
+            f"than in Gaussian noise (p = {np.nanmin(p):.2g}). Try a region or a single season."
+        )
     if repeats := int((result["repeats"] >= 0).sum()):
-        evidence += f" Only {len(p) - repeats} of the {len(p)} responses differ."
+        text += f" Of the {len(p)} neurons, {repeats} found the direction of another."
     if len(p) < trained:
-        evidence += f" Left out as repeats: {trained - len(p)} of the {trained} trained."
+        text += f" Left out as repeats: {trained - len(p)} of the {trained} trained."
     if training.converged:
-        return f"{evidence} Training converged in {passes} passes."
+        return f"{text} Training converged in {passes}."
     return (
-        f"{evidence} Training did not converge in {passes} passes: the gradient is "
-        f"{training.residual:.1g} of Θ, above {training.tolerance:g}."
+        f"{text} Training did not converge in {passes} (its relative gradient is "
+        f"{training.residual:.1g}, above {training.tolerance:g}); raise max_passes."
     )

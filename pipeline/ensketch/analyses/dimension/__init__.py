@@ -32,6 +32,7 @@ ANALYSIS = Analysis(
     example="--theiler 12",
     table=Table(footer="Counted {pairs:,} pairs, with a Theiler window of {theiler}."),
     title="Attractor dimension",
-    guide="A dimension can be read only where the local slope stays level over a range of radii.",
+    guide="The dimension counts the variables needed to describe the system's states. It can be "
+    "read only where the slope, on the right, stays level over a range of radii (distances).",
 )
 correlation_dimension = public_function(ANALYSIS, DimensionOptions, __name__)

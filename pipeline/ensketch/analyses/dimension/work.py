@@ -70,16 +70,23 @@ def _result(radii: Array, closer: Array, n: int) -> xr.Dataset:
 
 
 def _verdict(fit: Scaling | None, slopes: Array, limit: float, n: int) -> str:
+    method = (
+        "It is the slope at which the number of close pairs of samples grows with their distance, "
+        "on logarithmic axes"
+    )
     too_few = f"{n:,} samples cannot show a dimension above {limit:.1f}"
     if fit is None:
         steepest = np.nanmax(slopes, initial=0)
+        reason = f"that slope is nowhere steady over a factor of {LEAST_RATIO:g} in distance."
+        reason += f" It reaches {steepest:.0f}, and {too_few}." if steepest > limit else ""
+    elif fit.slope > limit:
+        reason = f"that slope is {fit.slope:.1f}, and {too_few}."
+    else:
         return (
-            f"No dimension: there is no scaling range, as the local slope is nowhere level over a "
-            f"factor of {LEAST_RATIO:g} in radius."
-        ) + (f" It reaches {steepest:.0f}, and {too_few}." if steepest > limit else "")
-    if fit.slope > limit:
-        return f"No dimension: the slope is {fit.slope:.1f}, but {too_few}."
+            f"The correlation dimension is {fit.slope:.2f}. {method}, and is steady to "
+            f"±{fit.spread:.2f} over distances from {fit.low:.3g} to {fit.high:.3g}."
+        )
     return (
-        f"The correlation dimension is {fit.slope:.2f}, with local slopes spread by "
-        f"{fit.spread:.2f}, over radii from {fit.low:.3g} to {fit.high:.3g}."
+        f"No dimension could be measured. {method}, but {reason} That is usual for climate "
+        "fields; try a longer record of a smaller region."
     )

@@ -44,7 +44,8 @@ ANALYSIS = Analysis(
         further_dims=("oscillation",),
     ),
     title="Oscillations",
-    guide="An oscillation is a pair of modes with one period. It counts only if the spectrum has a "
-    "peak there that smooth noise would seldom give.",
+    guide="Each dot is a mode: a pattern in space and time. An oscillation is a pair of modes with "
+    "one period, and counts only if the spectrum has a peak there that noise would seldom give. "
+    "The maps follow the strongest through half a cycle; the other half has the opposite signs.",
 )
 mssa = public_function(ANALYSIS, MssaOptions, __name__)

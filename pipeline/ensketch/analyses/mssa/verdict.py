@@ -12,8 +12,12 @@ from ensketch.analyses.mssa.periodogram import equal_pieces
 from ensketch.analyses.mssa.seasons import Seasons
 from ensketch.array_types import Array
 from ensketch.framework.labelling import Variables, labelled
+from ensketch.framework.wording import counted
 from ensketch.sketch.model import Sketch
 
+_METHOD = (
+    "Multichannel singular spectrum analysis (MSSA) looks for patterns that recur with a period"
+)
 _DAYS = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
 
 
@@ -37,7 +41,7 @@ def tested(
     for group, finding in zip(groups, found, strict=True):
         by_mode[group] = astuple(finding)
     chance, low, high, seasonal = by_mode.T
-    removed = {"month", "dayofyear"} & set(sketch.recipe.options.anomaly)
+    removed = {"month", "dayofyear", "harmonics"} & set(sketch.recipe.options.anomaly)
     significant = (chance <= test.level) & ~((seasonal > 0) & bool(removed))
     outcomes = {
         "tested": (~np.isnan(chance), "has a period that the record can test"),
@@ -79,31 +83,47 @@ def summary(result: xr.Dataset, level: float, skipped: int) -> str:
     paired = result["pair"].values > 0
     if (said := verdict(result)) == "not tested":
         parts = [
-            f"Oscillatory pairs, not tested against noise: {_listed(result, paired) or 'none'}."
+            f"Possible oscillations, not tested: {_listed(result, paired) or 'none'}.",
+            f"{_METHOD}. Set surrogates to test them.",
         ]
     elif said == "too short":
         parts = [
             f"No verdict: runs of {result['tested'].attrs['steps']} steps are too short to tell an "
-            f"oscillation from noise, which takes {SHORTEST}."
+            f"oscillation from noise, which takes {SHORTEST}.",
+            f"{_METHOD}. Use a longer record, or shorter time steps.",
         ]
     else:
-        parts = _outcomes(result, paired, f"noise at the {100 * level:g}% level")
+        parts = _outcomes(result, paired, level)
     if skipped:
-        parts.append(f"{skipped:,} samples in runs shorter than the window were left out.")
+        parts.append(f"Left out: {counted(skipped, 'sample')} in runs shorter than the window.")
     return " ".join(parts)
 
 
-def _outcomes(result: xr.Dataset, paired: Array, against: str) -> list[str]:
+def _outcomes(result: xr.Dataset, paired: Array, level: float) -> list[str]:
     above, seasonal = result["significant"].values, result["seasonal"].values
+    real = above & paired & ~seasonal
+    if count := int(real.sum()) // 2:
+        found = "oscillation was found, with a period", "oscillations were found, with periods"
+        answer = f"{counted(count, *found)} of {_listed(result, real)}."
+    elif (above & paired).any():
+        answer = "No oscillation was found but the seasonal cycle."
+    else:
+        answer = "No oscillation was found."
     kinds = {
-        f"Oscillations above {against}": above & paired & ~seasonal,
-        f"The seasonal cycle, or a remnant of it, stands above {against}": above & seasonal,
+        "The seasonal cycle, or a remnant of it, stands above noise": above & seasonal,
         "A remnant of the seasonal cycle, not counted as an oscillation": seasonal & ~above,
-        "Above noise, but single modes with no partner": above & ~paired & ~seasonal,
+        "Above noise, but single modes with no partner, so not counted": above
+        & ~paired
+        & ~seasonal,
         "Pairs too slow or too fast for this record to test": paired & ~result["tested"].values,
     }
-    parts = [f"{kind}: {_listed(result, modes)}." for kind, modes in kinds.items() if modes.any()]
-    return parts if (above & paired).any() else [f"No oscillation stands above {against}.", *parts]
+    parts = [answer, f"{_METHOD}, and tests each against noise at the {100 * level:g}% level."]
+    parts += [f"{kind}: {_listed(result, modes)}." for kind, modes in kinds.items() if modes.any()]
+    if (above & seasonal).any():
+        parts.append('Remove the cycle with anomaly="month" to see what lies beneath.')
+    elif not count:
+        parts.append("Try a region, or a window about as long as the period that you expect.")
+    return parts
 
 
 def _listed(result: xr.Dataset, chosen: Array) -> str:
@@ -117,5 +137,5 @@ def _listed(result: xr.Dataset, chosen: Array) -> str:
             for name in ("period", "period_low", "period_high")
         )
         share = f"{shares[group == number].sum():.1%} of the variance"
-        items.append(f"{period} {result['period'].attrs['units']} ({low} to {high}; {share})")
+        items.append(f"{period} {result['period'].attrs['units']} (range {low} to {high}; {share})")
     return ", ".join(items)

@@ -36,8 +36,9 @@ ANALYSIS = Analysis(
         further_dims=("next_regime", "n_groups"),
     ),
     title="Regimes",
-    guide="Regimes show as a valley in a neuron's responses. Each p-value comes from samples that "
-    "the neuron was not trained on. Groups from k-means may overlap, and are compared with "
-    "noise of the same spectrum instead.",
+    guide="A map is a regime's mean anomaly. A histogram shows the samples along one direction: "
+    "regimes make two humps with a valley at 0, and one hump means none. PC 1 and 2 are the "
+    "leading EOFs' time series, for comparison. Groups from k-means have no histograms, and are "
+    "compared with surrogates: noise of the same spectrum.",
 )
 regimes = public_function(ANALYSIS, RegimesOptions, __name__)

@@ -19,10 +19,14 @@ def seasons(sketch: Sketch) -> Array:
     return np.zeros(sketch.n_samples, int)
 
 
-def calendar_note(labels: Array, season: Array, valley_between_seasons: bool) -> str:
+def follow_calendar(labels: Array, season: Array) -> bool:
+    return foretold(labels, season) > 0.5
+
+
+def calendar_note(by_calendar: bool, valley_between_seasons: bool) -> str:
     """A warning if the calendar makes the groups or a valley that was set aside; else nothing."""
-    if foretold(labels, season) > 0.5:
+    if by_calendar:
         return f"These groups follow the seasons or the time of day. {_ADVICE}"
     if valley_between_seasons:
-        return f"Modes that follow the seasons or the time of day are not counted. {_ADVICE}"
+        return f"Groups that follow the seasons or the time of day are not counted. {_ADVICE}"
     return ""

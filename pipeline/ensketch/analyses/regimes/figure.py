@@ -7,6 +7,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
+from ensketch.array_types import Array
 from ensketch.figures import histograms
 from ensketch.figures.maps import MOST_PANELS, Gallery, pattern_sets
 from ensketch.figures.sheet import (
@@ -21,12 +22,14 @@ from ensketch.figures.sheet import (
     require,
     sheet,
 )
-from ensketch.figures.timeline import Timeline, whole_ticks
+from ensketch.figures.timeline import Timeline
+from ensketch.framework.wording import counted
 
 _COLUMNS = 1600  # of the timeline: more than a slide has pixels for
 _MOST_ANNOTATED = 8
+_ON_CUT = 0.25  # standard deviations
 _OVERLAPPING = {
-    "significant": "k-means regimes, tighter than in noise",
+    "significant": "Regimes from k-means",
     "reproducible": "Reproducible regimes, without a confirmed valley",
 }
 
@@ -62,7 +65,7 @@ def plot_regimes(result: xr.Dataset) -> Figure:
 
     shown = result.isel(regime=slice(MOST_PANELS))
     names = [f"Regime {n}: {share:.0%}" for n, share in enumerate(shown["share"].values)]
-    what = "Regime anomalies" if result["supported"] else "Forced regimes, without support"
+    what = "Regime anomalies" if result["supported"] else "Groups as asked for, not confirmed"
     if result.attrs.get("evidence") in _OVERLAPPING:
         what = _OVERLAPPING[result.attrs["evidence"]]
     galleries = [Gallery.of(each, names, what, True) for each in pattern_sets(shown, "patterns")]
@@ -81,24 +84,54 @@ def plot_regimes(result: xr.Dataset) -> Figure:
 
 def _evidence(band: SubFigure, result: xr.Dataset) -> None:
     if result.sizes.get("n_groups"):
-        heading(band, f"k-means on {int(result['n_eofs'])} EOFs")
+        heading(band, f"k-means on {counted(int(result['n_eofs']), 'EOF')}")
         left, right = band.subplots(1, 2)
         _surrogates(left, result)
         _agreement(right, result)
         return
-    split = "Split" if result.sizes["regime"] > 1 else "Candidate split"
+    split = "Split" if result.sizes["regime"] > 1 else "Best candidate"
     valleys = result["p_valley"].values[: histograms.MOST_NEURONS]
     titles = [
-        f"{split} {n}" + f": p = {p:.1g}" * bool(np.isfinite(p)) for n, p in enumerate(valleys, 1)
+        split + f" {n}" * (len(valleys) > 1) + f": p = {p:.1g}" * bool(np.isfinite(p))
+        for n, p in enumerate(valleys, 1)
     ]
-    histograms.draw_histograms(band, result, titles, "s.d. from the valley")
+    responses = result["response"].values[:, : len(titles)]
+    met = _met_by_splits(responses, result["label"].values)
+    result = result.isel(direction=slice(len(titles)))
+    result = result.assign(response=result["response"].where(met))
+    what = "Samples along the directions that part the regimes"
+    if result.sizes["regime"] == 1:
+        what = "No valley was confirmed: samples along the most promising direction"
+    histograms.draw_histograms(band, result, titles, "standard deviations from the cut", what)
+
+
+def _met_by_splits(responses: Array, labels: Array) -> Array:
+    """Sample × split: whether the sample is in the group that the split divides.
+
+    Results do not record that group. It is the one with regimes on both sides of the cut and the
+    fewest samples on it.
+    """
+    met, groups = np.ones(responses.shape, bool), [np.unique(labels[labels >= 0])]
+    for number, response in enumerate(responses.T):
+        side = {n: np.median(response[labels == n]) > 0 for n in np.concatenate(groups)}
+        on_cut = {
+            at: np.mean(np.abs(response[np.isin(labels, group)]) < _ON_CUT)
+            for at, group in enumerate(groups)
+            if len({side[n] for n in group}) == 2
+        }
+        if on_cut:
+            group = groups.pop(min(on_cut, key=on_cut.__getitem__))
+            met[:, number] = np.isin(labels, group)
+            beyond = np.array([side[n] for n in group])
+            groups += [group[beyond], group[~beyond]]
+    return met
 
 
 def _surrogates(axes: Axes, result: xr.Dataset) -> None:
     counts, noise = result["n_groups"].values, 100 * result["surrogate_explained"].values
     usual = noise.mean(axis=0)
     lowest = noise.min(axis=0) - usual
-    axes.bar(counts, np.ptp(noise, axis=0), 0.5, lowest, color=BAND, label="range of surrogates")
+    axes.bar(counts, np.ptp(noise, axis=0), 0.5, lowest, color=BAND, label="range in noise")
     axes.plot(counts, 100 * result["explained"].values - usual, "o", color=BLUE, label="data")
     axes.axhline(0, color=GREY, lw=0.8)
     axes.use_sticky_edges = False
@@ -114,7 +147,7 @@ def _agreement(axes: Axes, result: xr.Dataset) -> None:
     axes.plot(counts, result["start_agreement"], "o-", color=BLUE, label="between starts")
     axes.plot(counts, result["half_agreement"], "s-", color=ORANGE, label="between halves")
     axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1), ylim=(-0.1, 1.1))
-    caption(axes, "Reproducibility", "number of groups", "adjusted Rand index")
+    caption(axes, "Reproducibility", "number of groups", "agreement (1 is identical)")
     legend(axes)
 
 
@@ -142,7 +175,7 @@ def _timeline(axes: Axes, result: xr.Dataset) -> None:
     axes.hlines(np.arange(1, len(image)) - 0.5, edges[0], edges[-1], "white", lw=1)
     rows = range(0, len(image), -(-len(image) // 14)) if len(image) > 1 else []
     axes.set_yticks(rows, [timeline.names[row] for row in rows], fontsize=8)
-    whole_ticks(axes)
+    timeline.mark(axes)
     caption(axes, "Regime of each sample", timeline.label, timeline.run_label)
     names = ["outlier", *map(str, range(count))]
     keys = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]

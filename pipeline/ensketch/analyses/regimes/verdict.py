@@ -14,20 +14,32 @@ from ensketch.array_types import Array
 _FEWEST_INDEPENDENT = 50  # held out; with fewer, even well-parted regimes would often be missed
 _MANY_OUTLIERS, _MANY_OUTLIERS_SHARE = 5, 0.01  # more than a Gaussian loses to the screens
 _SAME_GROUPS = 0.8
+_TEST = "The test looks for a valley, a thinly filled gap between groups, in held-out samples"
+_NONE = "No regimes were found."
+_TRY = "For groups that overlap, such as weather regimes, try n_regimes=4 on a region and a season."
 
 
 @dataclass(frozen=True)
 class Verdict:
     name: str
-    summary: str
+    answer: str
+    reason: str
+    """What the test for a valley showed, in words that follow `_TEST`."""
     supported: bool
     p_multimodal: float
     p_gaussian: float
     evidence: str = "none"
+    summary: str = ""
 
 
 def verdict(
-    search: Search, clusters: Clusters | None, labels: Array, forced: bool, most: int, alpha: float
+    search: Search,
+    clusters: Clusters | None,
+    labels: Array,
+    forced: bool,
+    most: int,
+    alpha: float,
+    by_calendar: bool,
 ) -> Verdict:
     """The verdict on `labels`, which come from `clusters` if there are any."""
     tree, count = search.tree, len((clusters or search).model.mixture.means)
@@ -42,7 +54,7 @@ def verdict(
         many = outliers >= max(_MANY_OUTLIERS, _MANY_OUTLIERS_SHARE * len(labels))
         said = _without_valley(tree, count, many, bool(clusters and clusters.significant), alpha)
 
-    evidence, sentences = "none", [said.summary]
+    evidence, sentences = "none", [f"{_TEST}, {said.reason}"]
     if forced and not said.supported:
         sentences.append(f"Valleys do not support n_regimes={count}.")
     if clusters:
@@ -51,28 +63,47 @@ def verdict(
     elif not np.isnan(search.agreement):
         evidence = "reproducible" if search.agreement >= REPRODUCED else evidence
         sentences.append(
-            f"The groups come from the BCM search, and are {'not ' * (evidence == 'none')}"
-            f"reproducible from other starts (adjusted Rand index {search.agreement:z.2f})."
+            f"Other starts of the search give {'other' if evidence == 'none' else 'the same'} "
+            f"groups (adjusted Rand index {search.agreement:z.2f}, where 1 is identical)."
         )
     if outliers:
         sentences.append(f"Screened out as outliers: {outliers:,} of {len(labels):,} samples.")
     evidence = "confirmed" if said.supported and count > 1 else evidence
-    return replace(said, summary=" ".join(sentences), evidence=evidence)
+    answer = (
+        said.answer if count == 1 or evidence == "confirmed" else _of_groups(said, count, evidence)
+    )
+    if by_calendar:
+        answer = f"{answer[:-1]}; they only mirror the calendar."
+    if said.name == "too few samples":
+        sentences.append("A valley takes more members or a longer record to show.")
+    elif count == 1 and not forced and not clusters:
+        sentences.append(_TRY)
+    return replace(said, summary=" ".join([answer, *sentences]), evidence=evidence)
+
+
+def _of_groups(said: Verdict, count: int, evidence: str) -> str:
+    """The answer for groups of which valleys do not part all."""
+    if said.name == "regimes":
+        return f"{said.answer[:-1]}, fewer than the {count} groups shown."
+    if evidence == "none":
+        return f"No regimes were confirmed: the {count} groups may be arbitrary."
+    kind = "tighter than in noise" if evidence == "significant" else "reproducible"
+    return f"{count} regimes were found that are {kind}, though they may overlap."
 
 
 def _of_valley(tree: Tree, count: int, at_valleys: bool, forced: bool, most: int) -> Verdict:
     valley, supported = tree.p_multimodal, count <= tree.confirmed
     p_values = valley, float(np.fmin(tree.p_gaussian, 2 * valley))
     if not at_valleys:
-        summary = f"Non-Gaussian: held-out samples show a valley (p = {valley:.2g}), but it "
-        summary += "does not part " + ("these groups." if count > 1 else "them into regimes.")
-        return Verdict("non-gaussian", summary, count == 1 and not forced, *p_values)
+        parted = "these groups" if count > 1 else "them into regimes"
+        reason = f"and finds one (p = {valley:.2g}), but it does not part {parted}."
+        return Verdict("non-gaussian", _NONE, reason, count == 1 and not forced, *p_values)
     least = "At least " if count == most and supported and not forced else ""
     found = f"{least}{min(count, tree.confirmed)} regimes"
     if forced and supported:
         found, supported = f"At least {max(count, 2)} regimes", count > 1
-    summary = f"{found}: held-out samples reject a single mode (p = {valley:.2g})."
-    return Verdict("regimes", summary, supported, *p_values)
+    reason = f"and finds one (p = {valley:.2g})."
+    return Verdict("regimes", f"{found} were found.", reason, supported, *p_values)
 
 
 def _without_valley(
@@ -88,30 +119,28 @@ def _without_valley(
             else "the most promising direction changes too slowly (if the order of the samples "
             "means nothing, pass independent=True)"
         )
-        summary = f"Too few samples to test for a valley between regimes: {reason}."
+        answer = "Too few samples to tell whether there are regimes."
         gaussian = gaussian if gaussian < alpha else np.nan
-        return Verdict("too few samples", summary, False, np.nan, gaussian)
-    name, modes = "non-gaussian", f"more than one mode (p = {valley:.2g})."
+        return Verdict("too few samples", answer, f"but {reason}.", False, np.nan, gaussian)
+    name, reason = "non-gaussian", f"and finds none (p = {valley:.2g})."
     if gaussian < alpha:
-        summary = f"Non-Gaussian (p = {gaussian:.2g}), but with no evidence of {modes}"
-    elif clustered:
-        summary = f"That is non-Gaussian, but there is no evidence of {modes}"
-    elif many_outliers:
-        summary = f"Non-Gaussian, as many samples lie far out; the rest show no evidence of {modes}"
-    else:
+        reason += f" The samples are not Gaussian (p = {gaussian:.2g}), and may be skewed."
+    elif many_outliers and not clustered:
+        reason += " The samples are not Gaussian, as many lie far out."
+    elif not clustered:
         name = "no evidence"
-        summary = f"No evidence against a Gaussian (p = {gaussian:.2g}), nor of {modes}"
-    return Verdict(name, summary, count == 1, valley, gaussian)
+    return Verdict(name, _NONE, reason, count == 1, valley, gaussian)
 
 
 def _of_clusters(clusters: Clusters, count: int) -> str:
     scan, method = clusters.scan, f"k-means on {clusters.n_eofs} EOF{'s' * (clusters.n_eofs > 1)}"
     if count == 1:
-        return f"One group from {method}."
+        return f"There is one group from {method}."
     (at,) = np.flatnonzero(scan.counts == count)
     tighter = "tighter" if clusters.significant else "no tighter"
     return (
-        f"{count} groups from {method}, {tighter} than in noise of the same spectrum "
-        f"(p = {scan.p[at]:.2g}; adjusted Rand index {scan.between_starts[at]:z.2f} between "
-        f"starts, {scan.between_halves[at]:z.2f} between halves)."
+        f"The groups come from {method}, and are {tighter} than in noise of the same spectrum "
+        f"(p = {scan.p[at]:.2g}). They agree at {scan.between_starts[at]:z.2f} between starts and "
+        f"{scan.between_halves[at]:z.2f} between halves of the data (adjusted Rand index, where 1 "
+        "is identical)."
     )

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ensketch.aliases import Memory
 from ensketch.analyses.regimes import persistence
-from ensketch.analyses.regimes.calendar import calendar_note, seasons
+from ensketch.analyses.regimes.calendar import calendar_note, follow_calendar, seasons
 from ensketch.analyses.regimes.clusters import Clusters, fit_clusters
 from ensketch.analyses.regimes.method import clusters_instead
 from ensketch.analyses.regimes.mixture import Mixture
@@ -67,7 +67,8 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
 
     variables = _classified(model, matrix)
     labels, count = variables["label"][1], len(model.mixture.means)
-    said = verdict(search, clusters, labels, asked is not None, counts[1], alpha)
+    by_calendar = follow_calendar(labels, season)
+    said = verdict(search, clusters, labels, asked is not None, counts[1], alpha, by_calendar)
     variables |= {
         "n_regimes": ((), count, "number of regimes"),
         "supported": ((), said.supported, "held-out valleys support this many regimes"),
@@ -91,7 +92,7 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
             sketch.maps(_contrasts(labels, count), "patterns", "regime", job.source),
             "regime",
         )
-    note = calendar_note(labels, season, search.tree.p_calendar < alpha)
+    note = calendar_note(by_calendar, search.tree.p_calendar < alpha)
     result.attrs = {
         "verdict": said.name,
         "method": "kmeans" if clusters else "bcm",
