@@ -36,7 +36,10 @@ ANALYSIS = Analysis(
             "explained_variance_ratio": ("variance", ".2%"),
             "north_error_serial": ("± North", ".2%"),
             "separated": ("separated", ""),
+            "robustness": ("robustness", ".2f"),
+            "least_congruence": ("least congruence", ".2f"),
         },
+        further_dims=("member",),
     ),
     title="EOFs",
     guide="A map is the anomaly that goes with one standard deviation of its score. A mode that "

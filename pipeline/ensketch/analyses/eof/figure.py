@@ -1,8 +1,9 @@
 """EOFs: their maps, spectrum and scores."""
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from ensketch.checks import whole_number
@@ -14,16 +15,37 @@ _SCORES = 3
 
 
 def plot_eof(result: xr.Dataset, n_modes: int = 6) -> Figure:
-    """The leading modes' regression maps, the spectrum with North's error bars, and the scores."""
-    require(result, "north_error_serial", "eof")
+    """Draw the leading modes' regression maps, their shares of the variance, and their scores.
+
+    Parameters
+    ----------
+    result
+        What `eof` returned. Unrotated modes get North's error bars, and members' modes a panel.
+    n_modes
+        The most modes to show as maps.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = es.plot_eof(es.eof(es.lorenz63(200, d=12), n_modes=2))
+    """
+    require(result, "score_mean", "eof")
+    name = "Rotated EOF" if "rotation" in result.attrs else "EOF"
     shown = result.isel(mode=slice(min(whole_number("n_modes", n_modes, 1), MOST_PANELS)))
     shares = zip(shown["mode"].values, shown["explained_variance_ratio"].values, strict=True)
-    titles = [f"EOF {mode}: {100 * share:.3g}%" for mode, share in shares]
+    titles = [f"{name} {mode}: {100 * share:.3g}%" for mode, share in shares]
     galleries = [
-        Gallery.of(each, titles, "EOFs, per standard deviation of the score", shared=False)
+        Gallery.of(each, titles, f"{name}s, per standard deviation of the score", shared=False)
         for each in pattern_sets(shown, "regression")
     ]
-    figure, (*bands, last) = sheet(*(each.height for each in galleries), 3.8)
+    by_member = "member_variance_ratio" in result
+    figure, bands = sheet(*(each.height for each in galleries), *[2.8] * by_member, 3.8)
+    last = bands.pop()
+    if by_member:
+        _members(bands.pop(), result)
     for gallery, band in zip(galleries, bands, strict=True):
         gallery.draw(band)
 
@@ -40,7 +62,27 @@ def plot_eof(result: xr.Dataset, n_modes: int = 6) -> Figure:
     return figure
 
 
-def _spectrum(axes: Axes, result: xr.Dataset) -> None:
+def _members(band: SubFigure, result: xr.Dataset) -> None:
+    left, right = band.subplots(1, 2)
+    places = result["mode"].values + np.linspace(-0.2, 0.2, result.sizes["member"])[:, None]
+    left.plot(places.ravel(), 100 * result["member_variance_ratio"].values.ravel(), ".", color=GREY)
+    pooled = 100 * result["explained_variance_ratio"]
+    left.plot(result["mode"], pooled, "_", color=BLUE, ms=22, mew=2, label="all together")
+    right.plot(places.ravel(), result["member_congruence"].values.ravel(), ".", color=GREY)
+    right.set_ylim(0, 1.03)
+    caption(left, "Each member's own modes", "mode", "share of the variance (%)")
+    caption(right, "Their likeness to the pooled maps", "mode", "congruence")
+    legend(left, "upper right")
+    for axes in (left, right):
+        _mode_axis(axes, result)
+
+
+def _mode_axis(axes: Axes, result: xr.Dataset) -> None:
+    axes.set_xlim(int(result["mode"][0]) - 0.5, int(result["mode"][-1]) + 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def _with_errors(axes: Axes, result: xr.Dataset) -> None:
     for apart, colour, label in ((True, BLUE, "separated"), (False, GREY, "close to a neighbour")):
         some = result.isel(mode=result["separated"].values == apart)
         if some.sizes["mode"]:
@@ -48,13 +90,21 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
                 100 * some[x] for x in ("explained_variance_ratio", "north_error_serial")
             )
             axes.errorbar(some["mode"], share, errors, fmt="o", color=colour, ms=4, label=label)
+    legend(axes, "upper right")
+
+
+def _spectrum(axes: Axes, result: xr.Dataset) -> None:
+    rotated = "rotation" in result.attrs
+    if rotated:
+        axes.plot(result["mode"], 100 * result["explained_variance_ratio"], "o", color=BLUE, ms=4)
+    else:
+        _with_errors(axes, result)
     shares = result["explained_variance_ratio"].values
     if shares.max() > 100 * shares.min():
         axes.set_yscale("log")
         plain_logarithms(axes.yaxis)
     else:
         axes.set_ylim(0, min(102, axes.get_ylim()[1]))
-    axes.set_xlim(int(result["mode"][0]) - 0.5, int(result["mode"][-1]) + 0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    caption(axes, "Spectrum, with North's errors", "mode", "share of the variance (%)")
-    legend(axes, "upper right")
+    _mode_axis(axes, result)
+    title = "After rotation" if rotated else "Spectrum, with North's errors"
+    caption(axes, title, "mode", "share of the variance (%)")

@@ -1,7 +1,7 @@
 """The options of `eof`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from ensketch import checks
 from ensketch.framework.options import Count, Fraction, SourceOptions
@@ -19,7 +19,8 @@ class EofOptions(SourceOptions):
     Returns
     -------
     xarray.Dataset
-        `explained_variance_ratio`, `components`, `regression` and `scores`, by mode.
+        `explained_variance_ratio`, `components`, `regression` and `scores`, by mode. With `by`,
+        also `member_components` and `member_variance_ratio`.
 
     Examples
     --------
@@ -33,6 +34,10 @@ class EofOptions(SourceOptions):
     n_modes: Count = 10
     """Modes to find. There are fewer if the data's rank is lower."""
     _: KW_ONLY
+    rotate: Literal["varimax"] | None = None
+    """Rotate the `n_modes` EOFs, so that each is concentrated in fewer cells."""
+    by: Literal["member"] | None = None
+    """Find each member's own modes too, matched and signed to the pooled ones."""
     refine: bool = True
     """Refine against the source. Without, scores come from the sketch, and maps and variances
     from one read, as in Seitola et al. (2014)."""
@@ -44,4 +49,4 @@ class EofOptions(SourceOptions):
     always finished."""
 
     def idle(self) -> dict[str, str]:
-        return {} if self.refine else {"tolerance": "refine", "max_reads": "refine"}
+        return {} if self.refine or self.by else {"tolerance": "refine", "max_reads": "refine"}

@@ -30,6 +30,28 @@ def eof_scores(
 
     New samples get the training data's weights, mask and climatology. If `training` is not a
     sketch, it is read again to learn those.
+
+    Parameters
+    ----------
+    result
+        What `eof` returned, rotated or not.
+    new
+        The samples: anything that `open_ensemble` takes, on the training data's grid.
+    training
+        The sketch, its path, or the unprojected data that `eof` was given.
+    workers, memory
+        How many tasks run at once, and the budget for all of them, such as "4GB".
+
+    Returns
+    -------
+    xarray.DataArray
+        The scores, by sample and mode.
+
+    Examples
+    --------
+    >>> data = np.random.default_rng(0).standard_normal((50, 8))
+    >>> es.eof_scores(es.eof(data, n_modes=2), data[:5], data).shape
+    (5, 2)
     """
     require_result(result, "eof", "score_mean")
     with (
@@ -48,7 +70,10 @@ def eof_scores(
             design = sketch.design(ensemble)
             maps = maps_by_variable(result, "components")
             axes = np.hstack([maps[f.name].values.reshape(-1, f.grid.size) for f in sketch.fields])
-            scores, census = scores_of(ensemble.matrix, (np.nan_to_num(axes) * sketch.weights).T)
+            axes = np.nan_to_num(axes)
+            if "rotation" in result.attrs:  # rotated maps are not orthogonal
+                axes = np.linalg.solve(axes @ axes.T, axes)
+            scores, census = scores_of(ensemble.matrix, (axes * sketch.weights).T)
             if design is not None:
                 scores -= design @ result["score_climatology"].values
             kept = complete_rows(ensemble, census)
@@ -63,6 +88,8 @@ def eof_scores(
 def _origin(result: xr.Dataset) -> dict[str, str]:
     """What tells scores on these EOFs from scores on others."""
     facts = origin(result)
+    if "rotation" in result.attrs:
+        facts += f"; {result.attrs['rotation']}"
     return {ATTRIBUTE: facts.partition("; ")[2] if result.attrs["refined"] else facts}
 
 
@@ -71,8 +98,26 @@ def eof_reconstruction(
 ) -> xr.Dataset:
     """The data, or its anomalies if those were analysed, rebuilt lazily in its own units.
 
-    `modes` are numbers from 1, by default all. `scores` are the fitted ones by default, or those
-    from `eof_scores`.
+    Parameters
+    ----------
+    result
+        What `eof` returned, rotated or not.
+    modes
+        Numbers from 1; by default all.
+    scores
+        Those from `eof_scores`; by default the fitted ones.
+
+    Returns
+    -------
+    xarray.Dataset
+        A lazy field for each variable, by sample.
+
+    Examples
+    --------
+    >>> data = np.random.default_rng(0).standard_normal((50, 8))
+    >>> (field,) = es.eof_reconstruction(es.eof(data, n_modes=8)).values()
+    >>> bool(np.allclose(field, data))
+    True
     """
     require_result(result, "eof", "score_mean")
     chosen = chosen_modes(result, modes)
@@ -85,7 +130,7 @@ def eof_reconstruction(
     if not isinstance(scores, xr.DataArray) or set(scores.dims) != {"sample", "mode"}:
         raise InputError("scores must be a DataArray over sample and mode, as eof_scores gives.")
     if _origin(result)[ATTRIBUTE] != scores.attrs.get(ATTRIBUTE, _origin(result)[ATTRIBUTE]):
-        raise InputError("These scores are on the EOFs of another sketch.")
+        raise InputError("These scores are on the EOFs of another sketch, or another rotation.")
     if "mode" not in scores.coords or not np.isin(chosen["mode"], scores["mode"]).all():
         raise InputError("scores must have a mode coordinate that holds every mode to rebuild.")
     scores = scores.sel(mode=chosen["mode"])

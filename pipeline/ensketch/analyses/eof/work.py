@@ -3,7 +3,9 @@
 import numpy as np
 import xarray as xr
 
+from ensketch.analyses.eof.members import members_need, members_verdict, with_members
 from ensketch.analyses.eof.options import GUIDING_K, EofOptions
+from ensketch.analyses.eof.rotation import rotated, rotation_verdict
 from ensketch.analyses.eof.separation import (
     SEPARATION_LEVEL,
     effective_samples,
@@ -17,6 +19,7 @@ from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
 from ensketch.framework.moments import moments_of
+from ensketch.framework.origins import with_origin
 from ensketch.linalg.eigen import signs
 from ensketch.linalg.principal import principal_axes, principal_need, rough_need, rough_scores
 from ensketch.linalg.refining import (
@@ -45,6 +48,10 @@ def need(shape: Shape, options: EofOptions) -> Need:
         finding = principal_need(n, k, shape.itemsize, modes + 1)
         if source:
             finding |= reading_need(source.matrix, modes + 1, moment_terms(source))
+    if options.rotate:
+        finding |= Need(8 * 9 * modes * shape.cells)
+    if source and options.by:
+        finding |= members_need(source, modes) + Need(8 * modes * (3 * shape.cells + n))
     return finding | shape.result_need(2 * modes, modes, 3 * modes + 2)
 
 
@@ -52,13 +59,26 @@ def compute(job: Job, options: EofOptions) -> xr.Dataset:
     sketch, reader, tolerance = job.sketch, job.reader(), options.tolerance
     if sketch.n_samples < 2:
         raise InputError("EOFs need at least 2 samples, and the data has 1.")
+    if not reader and (options.rotate or options.by):
+        raise InputError(
+            "Rotated EOFs and members' EOFs need the sketch's source, which is gone; point to it "
+            "with source= (--source)."
+        )
     count = min(options.n_modes, sketch.n_samples - 1, sketch.n_features)
     if reader and options.refine:
         result = _refined(sketch, reader, count, tolerance, options.max_reads - job.reads)
     else:
         result = _from_sketch(sketch, reader, count)
     result.attrs["reads"] = job.reads + result.attrs.pop("reads")
-    return result.assign_attrs(summary=_verdict(result, sketch, reader is not None, tolerance))
+    pooled = result
+    result = rotated(pooled) if options.rotate else pooled
+    texts = [rotation_verdict(result) if options.rotate else _shares_verdict(result)]
+    if job.source and reader and options.by:
+        result = with_members(result, sketch, job.source, reader, options)
+        texts.insert(0, members_verdict(result))
+    if reader:
+        texts.append(_accuracy_verdict(pooled.assign_attrs(result.attrs), sketch, tolerance))
+    return with_origin(result.assign_attrs(summary=" ".join(texts)), sketch)
 
 
 def _refined(
@@ -185,24 +205,23 @@ def _dataset(variables: Variables, maps: dict[str, xr.DataArray]) -> xr.Dataset:
     return result.assign_coords(mode=1 + np.arange(result.sizes["mode"]))
 
 
-def _verdict(result: xr.Dataset, sketch: Sketch, has_source: bool, tolerance: float) -> str:
-    shares, facts = result["explained_variance_ratio"].values, result.attrs
-    text = f"The first EOF explains {shares[0]:.1%} of the variance"
-    text += (
-        f", and the first {len(shares)} explain {shares.sum():.1%}. " if len(shares) > 1 else ". "
-    )
-    rough = f"scores come from the sketch alone (k={sketch.k})"
-    if not has_source:
-        return text.rstrip()
+def _shares_verdict(result: xr.Dataset) -> str:
+    shares = result["explained_variance_ratio"].values
+    rest = f", and the first {len(shares)} explain {shares.sum():.1%}" * (len(shares) > 1)
+    return f"The first EOF explains {shares[0]:.1%} of the variance{rest}."
+
+
+def _accuracy_verdict(result: xr.Dataset, sketch: Sketch, tolerance: float) -> str:
+    facts, rough = result.attrs, f"scores come from the sketch alone (k={sketch.k})"
     if not facts["refined"]:
-        return text + f"They are not refined: {rough}, and variances are lower bounds."
+        return f"They are not refined: {rough}, and variances are lower bounds."
     reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
     if facts["converged"]:
         error = facts["error_estimate"]
         size = f"{error:.1g}" if error >= _LEAST_ERROR else f"below {_LEAST_ERROR:g}"
-        return text + f"After {reads}, their estimated error is {size}."
+        return f"After {reads}, their estimated error is {size}."
     errors = np.maximum(result["component_error"].values, result["variance_error"].values)
-    return text + (
+    return (
         f"After {reads}, modes from {np.argmax(errors > tolerance) + 1} on have not converged "
         f"(estimated error {facts['error_estimate']:.1g}); raise max_reads or ask for fewer."
     )
