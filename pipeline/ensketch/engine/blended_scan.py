@@ -13,9 +13,11 @@ from ensketch.array_types import Array
 from ensketch.engine.blends import BATCH_VALUES, Blend, Term
 from ensketch.engine.matrix import Box, Columns
 from ensketch.engine.scan import Block, Census, Place, Scan, Strip, Tile
-from ensketch.kernels.blending import Patch, Remap, Sums
+from ensketch.kernels.blending import Patch, Remap, Sums, presence
 from ensketch.kernels.digest import added
 from ensketch_storage.reading import Reading
+
+_Rows = slice | NDArray[np.intp]
 
 
 class BlendedScan(Scan):
@@ -59,7 +61,8 @@ class _BlendedStrip(Strip):
                     own = slice(row, row := row + len(blend.rows))
                     sums, weights = self._summed(blend)
                     missing = weights == 0
-                    np.divide(sums, weights + missing, out=values[own], casting="same_kind")
+                    weights += missing
+                    np.divide(sums, weights, out=values[own])
                     if missing.any():
                         holes += missing.sum(axis=0, dtype=np.uint32)
                         present[own] = ~missing.all(axis=1)
@@ -71,45 +74,37 @@ class _BlendedStrip(Strip):
         if holes.any():
             scan.holes[self.place] = holes
 
-    def _summed(self, blend: Blend) -> tuple[Array, Array]:
+    def _summed(self, blend: Blend) -> Array:
         """The blend's rows on this strip as weighted sums, and the weights to divide them by."""
         by_grid = defaultdict(list)
         for term in blend.terms:
             by_grid[term.piece.remap].append(term)
-        if list(by_grid) == [None]:
-            return next(self._read(blend, blend.terms, [self.box], counted=True))
-        totals = np.zeros((2, len(blend.rows), self.width))
+        totals = np.zeros((2, len(blend.rows), self.width), self.scan.tile.dtype)
         for remap, terms in by_grid.items():
-            if remap is None:
-                found = next(self._read(blend, terms, [self.box], counted=True))
-                for total, each in zip(totals, found, strict=True):
-                    total += each
-            else:
+            if remap:
                 self._add_remapped(blend, terms, remap, totals)
-        return totals[0], totals[1]
+                continue
+            for _, rows, sums, weights in self._read(blend, terms, [self.box], counted=True):
+                totals[0, rows] += sums
+                totals[1, rows] += weights
+        return totals
 
-    def _add_remapped(
-        self, blend: Blend, terms: Sequence[Term], remap: Remap, totals: NDArray[np.float64]
-    ) -> None:
+    def _add_remapped(self, blend: Blend, terms: Sequence[Term], remap: Remap, out: Array) -> None:
         """A patch that several strips need is counted in the census by just one of them."""
         kept = self.box[: -len(remap.shape)]
-        layers = len(blend.rows), prod(self.shape[: len(kept)]), -1
+        levels = prod(self.shape[: len(kept)])
+        totals = out.reshape(2, len(blend.rows), levels, -1)
         if remap not in self._patches:
             self._patches[remap] = _patches_for(remap, self.box[len(kept) :])
         for counted, patches in enumerate(self._patches[remap]):
-            read = self._read(blend, terms, [kept + each.box for each in patches], bool(counted))
-            for patch, (sums, weights) in zip(patches, read, strict=True):
-                if not len(patch.targets):
-                    continue
-                if weights.shape == sums.shape:
-                    covered = patch.spread(weights.reshape(layers))
-                else:
-                    covered = weights[:, None] * patch.areas.sum(axis=1)
-                found = patch.spread(sums.reshape(layers)), covered
-                for total, each in zip(totals, found, strict=True):
-                    total = total.reshape(layers)
-                    whole = len(patch.targets) == total.shape[-1]
-                    total[..., slice(None) if whole else patch.targets] += each
+            boxes = [kept + each.box for each in patches]
+            for number, rows, sums, weights in self._read(blend, terms, boxes, bool(counted)):
+                patch = patches[number]
+                at: tuple[_Rows, ...] = (rows,)
+                if len(patch.targets) < totals.shape[-1]:
+                    at = np.ix_(np.arange(len(blend.rows))[rows], np.arange(levels), patch.targets)
+                totals[0][at] += patch.spread(sums, levels)
+                totals[1][at] += patch.spread(weights, levels)
 
     @cached_property
     def _patches(self) -> dict[Remap, tuple[list[Patch], list[Patch]]]:
@@ -117,22 +112,24 @@ class _BlendedStrip(Strip):
 
     def _read(
         self, blend: Blend, terms: Sequence[Term], boxes: Sequence[Box], counted: bool
-    ) -> Iterator[tuple[Array, Array]]:
-        """For each box of the stored grid, `Sums.completed` for the blend's rows."""
+    ) -> Iterator[tuple[int, _Rows, Array, Array]]:
+        """The number of a box of the stored grid, rows of the blend, their sums and weights."""
         if not boxes:
             return
         scan = self._stored_scan(blend, terms, boxes)
-        strips = list(scan)
-        for strip in strips:
-            sums = Sums(len(blend.rows), strip.width)
+        for number, strip in enumerate(scan):
+            sums = Sums(len(blend.rows), strip.width) if blend.averages else None
             for block in strip:
-                sums.add(scan.per_row[block.span], block.values)
-                while scan.gaps:
-                    rows, columns, missing = scan.gaps.pop()
-                    sums.lose(scan.per_row[rows], missing, columns)
-            if counted and strip is strips[-1]:
-                self.scan.count(scan)
-            yield sums.completed(blend.stand_in)
+                gaps, scan.gaps, shares = scan.gaps or [], [], scan.per_row[block.span]
+                if sums:
+                    sums.add(shares, block.values, gaps)
+                else:
+                    weights = presence(block.values, gaps, blend.stand_in)
+                    yield number, _as_slice(shares.indices), block.values, weights
+            if sums:
+                yield number, slice(None), *sums.completed(blend.stand_in)
+        if counted:
+            self.scan.count(scan)
 
     def _stored_scan(self, blend: Blend, terms: Sequence[Term], boxes: Sequence[Box]) -> Scan:
         """A scan of the terms' samples, with each one's share in the blend's rows."""
@@ -174,3 +171,8 @@ def _patches_for(remap: Remap, box: Box) -> tuple[list[Patch], list[Patch]]:
             areas = patch.areas if inside.all() else patch.areas[inside]
             found[counted].append(Patch(patch.box, own[inside], areas))
     return found
+
+
+def _as_slice(rows: Array) -> _Rows:
+    """Consecutive rows are added to in place."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows

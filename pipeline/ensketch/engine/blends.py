@@ -94,6 +94,11 @@ class Blend:
         return int(np.bincount(self.groups).max()), *kept, *self.shape[self._kept_axes :]
 
     @cached_property
+    def averages(self) -> bool:
+        """Whether some row is made of several stored samples."""
+        return sum(term.into.size for term in self.terms) > len(self.rows)
+
+    @cached_property
     def inflow(self) -> float:
         stored = sum(prod(map(len, each.index)) for each in self.pieces)
         return stored / (len(self.rows) * prod(self.shape))
@@ -125,7 +130,10 @@ class Blend:
     def work_bytes(self, block_rows: int, box: Sequence[int], itemsize: int) -> int:
         width, rows = self.stored_width(box), min(block_rows, self.rows_at_once(box))
         stored = max(BATCH_VALUES, width * prod(self.typical.grain[: self.typical.rows.ndim]))
-        return (itemsize + 9) * stored + 32 * rows * (width + prod(box)) + 32 * width
+        sums = 24 * rows * width if self.averages else 0
+        spread = 8 * min(rows * prod(box), rows * width if self.averages else 4 * stored)
+        totals = (2 * itemsize + 1) * rows * prod(box)
+        return (itemsize + 3) * stored + 8 * BATCH_VALUES + sums + 2 * spread + totals + 32 * width
 
     def split(self, most_rows: int) -> list["Blend"]:
         """Blends of at most so many rows, cut between groups where those are small enough."""

@@ -28,6 +28,7 @@ _DASK_TILE_BYTES = 64_000_000
 _WORK_BYTES = 8_000_000  # small buffers of one task
 _COARSE = 5  # a pass's least need is sought among every fifth size of block
 _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slower than assumed
+_FEW_REREADS = 1.02  # of a blend's chunks, at the edges between tall blocks
 _BLENDING = 0.4  # nanoseconds to clean and sum a stored byte
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
@@ -287,6 +288,8 @@ def _costed(
     time *= _unevenness(tiles, n * abreast / tile_rows)
     if reads > 1:
         time *= _REREAD_PENALTY if total >= 8 * _TILE_BYTES[0] else 100  # small input gains nothing
+    if not isinstance(piece, Piece) and reads > _FEW_REREADS:
+        time *= 4  # such a chunk holds more than the steps that are wanted of it
     stored_reads = ceil(reads) if array.decoding_bytes and not from_dask else 1
     return replace(layout, reads=stored_reads, memory=memory, nanoseconds=time)
 

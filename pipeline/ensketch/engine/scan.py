@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
 from ensketch.engine.matrix import Band, Box, Columns, Piece, batches
+from ensketch.kernels.blending import Gap
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
 from ensketch.kernels.oddities import Oddities
@@ -143,8 +144,8 @@ class Scan:
         self.digest = tile.digest(self.rows, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
         self.oddities, self.finished = Oddities(), 0
-        self.gaps: list[tuple[slice, slice, NDArray[np.bool_]]] | None = None
-        """If a list, it is told where values are missing: the rows, the columns and a mask."""
+        self.gaps: list[Gap] | None = None
+        """If a list, it is told where the values of each block are missing."""
 
     def __iter__(self) -> Iterator["Strip"]:
         return (Strip(self, place) for place in self.tile.places)
@@ -220,7 +221,7 @@ class Strip:
                     scan.digest.add(patch, bad, rows, cells)
                     present[own][band] |= True if bad is None else ~bad.all(axis=1)
                     if bad is not None and scan.gaps is not None:
-                        scan.gaps.append((rows, cells, bad))
+                        scan.gaps.append((slice(row + band.start, row + band.stop), cells, bad))
                     if bad is not None and fill is not None:
                         np.copyto(patch, fill[cells], where=bad)
                 row = own.stop
