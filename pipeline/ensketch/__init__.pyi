@@ -33,6 +33,7 @@ from .ensemble.model import Ensemble as Ensemble
 from .ensemble.opening import open_ensemble as open_ensemble
 from .example import write_example as write_example
 from .figures.maps import plot_maps as plot_maps
+from .framework.unstacking import unstack as unstack
 from .kernels.bounds import min_dim as min_dim
 from .kernels.lorenz import lorenz63 as lorenz63
 from .kernels.lorenz import lorenz96 as lorenz96
@@ -40,6 +41,7 @@ from .kernels.planted import planted as planted
 from .projection.api import project as project
 from .projection.plan import Plan as Plan
 from .projection.plan import plan as plan
+from .reporting.netcdf import export as export
 from .reporting.page import report as report
 from .sketch.format import open_sketch as open_sketch
 from .sketch.model import Sketch as Sketch
