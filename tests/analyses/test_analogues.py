@@ -87,12 +87,13 @@ def test_new_maps_get_the_sketch_s_climatology_mask_and_fills(data):
     assert (result["query_time"] == data["time"].values[:7]).all()
 
 
-def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path):
+@pytest.mark.parametrize("how", [{"k": 300}, {"kind": "exact"}], ids=["projected", "exact"])
+def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path, how):
     path = tmp_path / "tas.zarr"
     data = data.assign_coords(member=[1, 2, 3])
     data.to_zarr(path, encoding={"tas": {"chunks": (1, 1, 16, 24)}}, consolidated=False)
     store = CountingStore(path)
-    sketch = es.project(xr.open_zarr(store, consolidated=False), k=300, audit=False)
+    sketch = es.project(xr.open_zarr(store, consolidated=False), audit=False, **how)
     store.reads.clear()
     result = es.analogues(sketch, {"member": 2, "time": "2001-03"}, n=3)
     assert result["query_index"] == 74
@@ -100,7 +101,8 @@ def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path)
     assert len(store.reads) == result["candidates"].item() + 1 < 40
     member, step = divmod(result["index"].values[0, 0], 60)
     region = {"member": slice(member, member + 1), "time": slice(step, step + 1)}
-    changed = data.isel(region).drop_vars(data.coords) + np.float32(0.02)
+    changed = data.isel(region).drop_vars(data.coords).copy()
+    changed[0, 0, 9, 9] += 2
     changed.to_zarr(path, region=region, consolidated=False)
     with pytest.raises(es.InputError, match="have changed since"):
         es.analogues(sketch, 74, n=3)

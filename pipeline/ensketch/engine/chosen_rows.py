@@ -27,7 +27,7 @@ from ensketch.engine.scheduler import on_driver
 from ensketch.engine.submatrix import around
 from ensketch.engine.sweep import sweep_tiles, tiles_of, with_census
 from ensketch.kernels.anomaly import Anomaly
-from ensketch.kernels.operators import Kernel
+from ensketch.kernels.operators import Kernel, Selection
 from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
@@ -35,9 +35,7 @@ from ensketch_storage.location import Location
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-WITNESSES = 16
-"""So many components of the sketch are worked out again for each row that is read."""
-
+_WITNESSES = 16
 _SEGMENT_VALUES = 4_000_000
 _LEAST_WIDTH = 16
 _MOST_TASKS = 32
@@ -51,17 +49,31 @@ _Part = tuple[Array, Array]
 class Summed:
     total: Array
     witnesses: Array
-    """The first components of each row times R, after anomalies; zero without R."""
+    """`witnesses_of` each row times R, after anomalies; zero without R."""
     sizes: Array
     """About the length of each weighted row, before anomalies."""
     rows_read: int
 
 
-def chosen_need(matrix: Matrix, kernel_bytes: int = 0) -> Need:
+def witnesses_of(rows: Array, exact: bool) -> Array:
+    """A few numbers for each row of a sketch, which together change about as much as it does.
+
+    Any component of a random projection depends on every cell. Those of an exact sketch are summed.
+    """
+    found, k = np.zeros((len(rows), _WITNESSES)), rows.shape[1]
+    count = min(k, _WITNESSES)
+    if exact:
+        found[:, :count] = np.add.reduceat(rows, np.arange(count) * k // count, 1, np.float64)
+    else:
+        found[:, :count] = rows[:, :count] * np.sqrt(k / count)
+    return found
+
+
+def chosen_need(matrix: Matrix) -> Need:
     """For `sum_over_cells` of any rows, apart from what its function holds."""
     segment = min(max(_SEGMENT_VALUES, _LEAST_WIDTH * matrix.n_rows), _values(matrix))
-    reading = pass_need(matrix, _demand(1, 0, None)) + Need(per_task=kernel_bytes)
-    return (reading | Need(per_task=24 * segment)) + Need(32 * WITNESSES * matrix.n_rows)
+    reading = pass_need(matrix, _demand(1, 0, None))
+    return (reading | Need(per_task=24 * segment)) + Need(32 * _WITNESSES * matrix.n_rows)
 
 
 def _values(matrix: Matrix) -> int:
@@ -74,10 +86,12 @@ def sum_over_cells(
     rows: Array,
     anomaly: Anomaly | None = None,
     kernel: Kernel | None = None,
+    precise: bool = False,
 ) -> Summed:
     """The sum of `function` over segments of the weighted anomalies of `rows`, which ascend.
 
-    The first row is taken from all, which keeps their differences and saves float32's digits.
+    The first row is taken from all, which keeps their differences and saves float32's digits;
+    `precise` segments are float64 in any case.
     Only the chunks are read that hold these rows, or those that their climatology is fitted to.
     """
     mixing, sums = anomaly.for_rows(rows) if anomaly else (None, None)
@@ -97,10 +111,11 @@ def sum_over_cells(
         gathered = Gathered(entries, part, mixing)
         count = min(len(gathered.segments), _MOST_TASKS)
         tasks = [gathered.segments[start::count] for start in range(count)]
-        work = partial(_sum_over, function, len(rows), mixing, matrix.dtype)
+        dtype = np.dtype(float) if precise else matrix.dtype
+        work = partial(_sum_over, function, len(rows), mixing, dtype)
         with on_driver(gathered.in_memory):
             total = reduce_tasks("compare", work, tasks, add)
-    found = np.zeros((len(rows) + terms, WITNESSES + 1))
+    found = np.zeros((len(rows) + terms, _WITNESSES + 1))
     for places, values in parts:
         found[places] += values
     own, fitted = found[: len(rows)], found[len(rows) :, :-1]
@@ -148,7 +163,7 @@ def _gather(
 
 
 def _witnesses(kernel: Kernel, strip: Strip, rows: Array) -> Array:
-    found = np.zeros((len(rows), WITNESSES + 1))
+    found = np.zeros((len(rows), _WITNESSES + 1))
     if not len(rows):
         return found
     weights = strip.weights.astype(rows.dtype)
@@ -159,7 +174,7 @@ def _witnesses(kernel: Kernel, strip: Strip, rows: Array) -> Array:
         out = np.zeros((len(values), kernel.k), rows.dtype)
         for project, span in adders:
             project(values[:, span].copy(), out)
-        own[:, : min(WITNESSES, kernel.k)] = out[:, :WITNESSES]
+        own[:, :-1] = witnesses_of(out, isinstance(kernel, Selection))
         own[:, -1] = np.einsum("ij,ij->i", out, out, dtype="f8")
     return found
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.engine.matrix import Columns, Matrix, Piece
+from ensketch.engine.blends import Blend, of_one_kind
+from ensketch.engine.matrix import Band, Columns, Matrix, Piece
 from ensketch.kernels.missing import Packing
 from ensketch_storage.chunked import ChunkedArray, as_index
 
@@ -21,11 +23,11 @@ def matrix_of(array: ChunkedArray) -> Matrix:
 
 def followed_by(first: Matrix, second: Matrix) -> Matrix:
     """The rows of both, on the columns of the first."""
-    pieces = tuple(
-        (*own, *(replace(each, rows=each.rows + first.n_rows) for each in more))
-        for own, more in zip(first.pieces, second.pieces, strict=True)
-    )
-    return replace(first, pieces=pieces, n_rows=first.n_rows + second.n_rows)
+    pieces = []
+    for columns, own, more in zip(first.columns, first.pieces, second.pieces, strict=True):
+        bands = [*own, *(each.renumbered(partial(np.add, first.n_rows)) for each in more)]
+        pieces.append(of_one_kind(bands, columns.shape))
+    return replace(first, pieces=tuple(pieces), n_rows=first.n_rows + second.n_rows)
 
 
 def around(matrix: Matrix, wanted: Array) -> tuple[Matrix, Array]:
@@ -35,14 +37,16 @@ def around(matrix: Matrix, wanted: Array) -> tuple[Matrix, Array]:
     """
     found = [[part for each in own for part in _parts(each, wanted)] for own in matrix.pieces]
     rows = np.unique(np.concatenate([part.rows.ravel() for own in found for part in own]))
-    pieces = tuple(
-        tuple(replace(part, rows=np.searchsorted(rows, part.rows)) for part in own) for own in found
-    )
+    pieces = tuple(tuple(part.renumbered(rows.searchsorted) for part in own) for own in found)
     return replace(matrix, pieces=pieces, n_rows=len(rows)), rows
 
 
-def _parts(piece: Piece, wanted: Array) -> Iterator[Piece]:
+def _parts(piece: Band, wanted: Array) -> Iterator[Band]:
     """Members that share a chunk stay in one part, so that it is decoded once."""
+    if isinstance(piece, Blend):
+        yield from piece.only(wanted)
+        return
+    assert isinstance(piece, Piece)
     lead, marked = piece.rows.ndim, wanted[piece.rows]
     if marked.all() or not marked.any():
         yield from [piece] * bool(marked.all())

@@ -40,25 +40,29 @@ class ExactSamples:
     """Over all passes so far."""
 
     def sum_over_cells(
-        self, function: Callable[[Array], Array], samples: Array, witnesses: Array
+        self, function: Callable[[Array], Array], samples: Array, witnesses: Array, precise: bool
     ) -> Array:
         """Add up `function` of the ascending `samples` × a segment of the weighted cells.
 
         A part of the source has no checksum. So the samples are projected again, and must give
-        their `witnesses`: the first columns of the sketch, which have a row for every sample.
+        their `witnesses`: `witnesses_of` the sketch, with a row for every sample.
         """
         matrix, rows, anomaly = self.source.matrix, self.source.kept, self.source.anomaly
         if self.new is not None:
             rows = np.r_[rows, matrix.n_rows + self.new.kept]
             matrix = followed_by(matrix, self.new.matrix)
-            anomaly = anomaly and _extended(anomaly, self.sketch.design(self.new))
+            if anomaly and self.new.anomaly:
+                anomaly = anomaly.beside(self.new.anomaly)
+            elif anomaly:
+                anomaly = _extended(anomaly, self.sketch.design(self.new))
         sketch = self.sketch
-        found = sum_over_cells(function, matrix, rows[samples], anomaly, sketch.operator.kernel)
+        found = sum_over_cells(
+            function, matrix, rows[samples], anomaly, sketch.operator.kernel, precise
+        )
         self.samples_read += found.rows_read
-        width = witnesses.shape[1]
-        changes = np.linalg.norm(found.witnesses[:, :width] - witnesses[samples], axis=1)
+        changes = np.linalg.norm(found.witnesses - witnesses[samples], axis=1)
         rounding = np.finfo(sketch.dtype).eps * found.sizes + sketch.facts.rounding
-        if not (changes * np.sqrt(sketch.k / width) <= _ROUNDING * rounding).all():
+        if not (changes <= _ROUNDING * rounding).all():
             raise InputError(
                 matrix.if_changed
                 or f"The values of the source ({sketch.fields[0].grid.origin}) have changed since "

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from ensketch.array_types import Array
-from ensketch.engine.chosen_rows import WITNESSES, chosen_need, sum_over_cells
+from ensketch.engine.chosen_rows import chosen_need, sum_over_cells, witnesses_of
 from ensketch.engine.memory import Need, require
 from ensketch.engine.products import maps_need, transposed_product
 from ensketch.engine.rows import rows_need, stacked
@@ -25,6 +25,7 @@ from ensketch.kernels.distances import squared_distances
 from ensketch.projection.verdict import percent
 from ensketch_storage.errors import InputError
 
+_BLOCKS = 8  # dealt to the two halves in turn, so that a trend is in both
 _SERIES_VALUES = 1_000_000
 _PAIR_BYTES = 200  # the tables of all pairs of groups, as they are summed, labelled and saved
 
@@ -42,7 +43,7 @@ class Comparison:
     groups: Groups
     distances: Array
     halves: Array
-    """The same from the first and from the second half of the record; NaN if it is too short."""
+    """The same from the odd and from the even eighths of the record; NaN if it is too short."""
     subject: str
     """What was compared, in words."""
     caveats: list[str]
@@ -61,6 +62,13 @@ class Comparison:
             caveats.append(
                 f"The {groups.noun} cover different times, and each "
                 + ("mean is over its own." if means else "pair is compared over those it shares.")
+            )
+        opened = sketch.recipe.options
+        if means and opened.anomaly_by and not opened.base_period and groups.noun != "groups":
+            squares[1:] = np.nan  # each half is then the mirror image of the other
+            caveats.append(
+                f"Anomalies were taken by {' and '.join(opened.anomaly_by)}, which removes such "
+                'differences in the mean; try of="series".'
             )
         if not (job.source or sketch.exact):
             error = percent((2 * sketch.k) ** -0.5)
@@ -93,6 +101,10 @@ class Comparison:
         return f"{distance:.3g} {self.units.get('units', '')}".rstrip()
 
 
+def _half(place: Array, length: Array | int) -> Array:
+    return np.asarray(place * np.minimum(_BLOCKS, length) // length % 2)
+
+
 def _between_means(job: Job, groups: Groups, moments: Array) -> Array:
     sketch, source, count = job.sketch, job.source, len(groups.labels)
     matrix = source.matrix if source else matrix_of(sketch.arrays["projection"])
@@ -101,7 +113,7 @@ def _between_means(job: Job, groups: Groups, moments: Array) -> Array:
     require(maps_need(matrix, 2 * count) + held, f"Comparing {count:,} {groups.noun}", otherwise)
     sizes = np.bincount(groups.codes)
     place = np.argsort(np.lexsort((moments, groups.codes))) - (sizes.cumsum() - sizes)[groups.codes]
-    column = groups.codes + count * (2 * place >= sizes[groups.codes])
+    column = groups.codes + count * _half(place, sizes[groups.codes])
     coefficients = np.equal.outer(column, np.arange(2 * count)).astype(float)
     if source:
         coefficients = source.on_all_rows(coefficients)
@@ -119,26 +131,24 @@ def _between_series(job: Job, groups: Groups, moments: Array) -> Array:
     matrix = job.source.matrix if job.source else matrix_of(sketch.arrays["projection"])
     held = Need(_PAIR_BYTES * count**2, 80 * count**2 + 32 * (count * length + _SERIES_VALUES))
     require(chosen_need(matrix) + held, f"Comparing the series of {count:,} {groups.noun}")
+    second = _half(np.arange(length), length)
+    moments, middle = np.argsort(np.argsort(second, kind="stable"))[moments], length - second.sum()
     cells, samples = groups.codes * length + moments, np.arange(sketch.n_samples)
     members = np.bincount(cells, minlength=count * length)
     averaging = sparse.csr_array((1 / members[cells], (cells, samples)), (len(members), len(cells)))
     present = (members > 0).reshape(count, length).astype(float)
-    halves = slice(length // 2), slice(length // 2, None)
+    halves = slice(middle), slice(middle, None)
     shared = np.array([present[:, half] @ present[:, half].T for half in halves])
     if len(lacking := np.argwhere(shared.sum(axis=0) == 0)):
         a, b = groups.labels[lacking[0]]
         raise InputError(f'{a} and {b} share no time, so they cannot be compared with of="series".')
     function = partial(_summed_squares, averaging, present, halves)
     if job.source:
-        witnesses = stacked("witnesses", _first_columns, sketch.matrix)
-        sums = ExactSamples(sketch, job.source).sum_over_cells(function, samples, witnesses)
+        witnesses = stacked("witnesses", partial(witnesses_of, exact=sketch.exact), sketch.matrix)
+        sums = ExactSamples(sketch, job.source).sum_over_cells(function, samples, witnesses, True)
     else:
         sums = sum_over_cells(function, matrix, samples).total
     return np.array([sums.sum(0) / shared.sum(0), *(sums / np.where(shared, shared, np.nan))])
-
-
-def _first_columns(rows: Array) -> Array:
-    return rows[:, :WITNESSES].copy()
 
 
 def _summed_squares(

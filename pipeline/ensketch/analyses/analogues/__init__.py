@@ -29,7 +29,7 @@ ANALYSIS = Analysis(
     options=AnalogueOptions,
     work=_work,
     figure=_figure,
-    example="--query today.nc --n 5 --window 30",
+    example="--query member=r1 time=1998-01 --n 5 --window 45",
     table=Table(
         "rank",
         {

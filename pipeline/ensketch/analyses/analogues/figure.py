@@ -12,9 +12,23 @@ _MOST_POINTS = 20_000
 
 
 def plot_analogues(result: xr.Dataset) -> Figure:
-    """Distance by rank, beside that of a sample taken at random; and the analogues' times.
+    """Draw the distance by rank, beside that of a random sample, and the analogues' times.
 
-    Select queries first to see only those, as in `plot_analogues(result.isel(query=[3]))`.
+    Parameters
+    ----------
+    result
+        What `analogues` returned, or some of its queries, as in `result.isel(query=[3])`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> figure = es.plot_analogues(es.analogues(es.lorenz63(200), 7))
+    >>> figure.axes[0].get_xlabel()
+    'rank'
     """
     require(result, "typical_distance", "analogues")
     result = result if "query" in result.dims else result.expand_dims("query")

@@ -51,7 +51,7 @@ class AnalogueOptions(SourceOptions):
     """Read the candidates' maps from the source. Without, the ranking is the sketch's."""
 
     def reads_source(self, exact: bool) -> bool:
-        return self.maps and not exact
+        return self.maps  # even an exact sketch is rounded, which could swap a near tie
 
     def idle(self) -> dict[str, str]:
         return {} if self.maps else {"candidates": "maps"}

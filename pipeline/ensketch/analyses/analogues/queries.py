@@ -10,8 +10,8 @@ import xarray as xr
 
 from ensketch.array_types import Array
 from ensketch.engine.projection import project_in_memory
-from ensketch.ensemble.masks import complete_rows
 from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.own_climatology import finished_rows
 from ensketch.ensemble.times import Clock, clock_of, date_span, day_of_year, iso_date
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.preparation import labels_of
@@ -45,10 +45,11 @@ class Queries:
         values, census = project_in_memory(
             new.matrix, sketch.operator, sketch.design(new), sketch.arrays.get("climatology")
         )
-        kept = complete_rows(new, census)
+        new, values = finished_rows(new, values, census)
+        kept = new.kept
         coords = {str(name): each for name, each in labels_of(new, kept).variables.items()}
         samples = sketch.n_samples + np.arange(len(kept))
-        return cls(samples, coords, replace(new, kept=kept), values[kept].astype(sketch.dtype))
+        return cls(samples, coords, new, values.astype(sketch.dtype))
 
 
 def _rows_named(sketch: Sketch, query: object) -> Array | None:
@@ -105,14 +106,17 @@ def dates_in(coords: Coords) -> Clock | None:
     return next(filter(None, (clock_of(coords[name].values) for name in names)), None)
 
 
-def named(coords: Coords, sample: int) -> str:
-    """A sample's labels in words; empty if it has none."""
-    words = []
-    for each in coords.values():
+def named(coords: Coords, sample: int, time_step: tuple[float, str] | None) -> str:
+    """A sample's labels in words, with dates as fine as the time step; empty if it has none."""
+    words, fields = [], {"years": 1, "months": 2, "days": 3}.get(time_step[1] if time_step else "")
+    for name, each in coords.items():
         value = each.values[sample : sample + 1]
-        clock = clock_of(value)
-        words.append(iso_date(clock.keys[0]).removesuffix(":00") if clock else str(value[0]))
-    return " ".join(words)
+        if clock := clock_of(value):
+            date = iso_date(clock.keys[0])
+            words.append("-".join(date.partition("T")[0].split("-")[:fields]) if fields else date)
+        elif name != "member" or (each.values != "0").any():
+            words.append(f"{name} {value[0]}")
+    return ", ".join(words)
 
 
 @dataclass(frozen=True)

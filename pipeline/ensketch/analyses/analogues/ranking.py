@@ -9,6 +9,7 @@ import numpy as np
 from ensketch.analyses.analogues.queries import Eligibility, Queries
 from ensketch.analyses.analogues.shortlist import Shortlist, shortlist
 from ensketch.array_types import Array
+from ensketch.engine.chosen_rows import witnesses_of
 from ensketch.engine.memory import CANDIDATES
 from ensketch.framework.exact import ExactSamples
 from ensketch.kernels.bounds import expected_eps
@@ -18,6 +19,8 @@ from ensketch.sketch.model import Sketch
 CANDIDATE_BYTES = 100
 _FIRST_LENGTH = 1_500_000  # places on the first lists of all queries together
 _DENSE = 5  # a product of panels costs this much less for each pair than one pair alone
+_GUESS_EXACT = 0.01  # covers what the shortlist takes off for rounding
+_CHEAP_VALUES = 500_000_000  # so many differences are taken in float64, which settles near ties
 _PANEL_ROWS = 512
 _RUN, _CACHED_VALUES = 2048, 131_072  # float32 sums of longer runs would lose digits
 
@@ -56,7 +59,8 @@ def by_source(
     """The exact ranking, among at most `most` candidates for each query."""
     sketch, count = exact.sketch, len(queries.samples)
     found, room = Ranking.empty(count, n), CANDIDATES.bytes() // CANDIDATE_BYTES
-    found.eps = max(sketch.eps, expected_eps(sketch.n_samples + 1, sketch.k))
+    if not sketch.exact:
+        found.eps = max(sketch.eps, expected_eps(sketch.n_samples + 1, sketch.k))
     longest = min(sketch.n_samples, (most or sketch.n_samples) + 1)
     length = min(longest, max(4 * n, min(room, _FIRST_LENGTH) // count))
     waiting, total = np.arange(count), 0.0
@@ -85,9 +89,9 @@ def _rank(
     n, sketch, rough = found.samples.shape[1], exact.sketch, listed.squares
     witnesses = listed.witnesses
     if queries.projected is not None:
-        witnesses = np.vstack([witnesses, queries.projected[:, : witnesses.shape[1]]])
+        witnesses = np.vstack([witnesses, witnesses_of(queries.projected, sketch.exact)])
     # A guess at the n-th exact distance that seldom calls for a second read.
-    limit = rough[:, n - 1] * (1 + 1.5 * np.sqrt(2 / sketch.k))
+    limit = rough[:, n - 1] * (1 + (_GUESS_EXACT if sketch.exact else 1.5 * np.sqrt(2 / sketch.k)))
     squares, unread = np.full(rough.shape, np.inf), np.isfinite(rough)
     allowed = np.arange(rough.shape[1]) < (most or np.inf)
     while True:
@@ -117,12 +121,13 @@ def _exact_squares(exact: ExactSamples, first: Array, second: Array, witnesses: 
     i, j = places.reshape(2, -1)
     (left, row), (right, column) = (np.unique(each, return_inverse=True) for each in (i, j))
     if len(left) >= _DENSE and _DENSE * len(i) > len(left) * len(right):
-        table = exact.sum_over_cells(partial(_all_pairs, left, right), samples, witnesses)
+        table = exact.sum_over_cells(partial(_all_pairs, left, right), samples, witnesses, True)
         return np.asarray(table[row, column])
     keys = np.minimum(i, j) * len(samples) + np.maximum(i, j)
     distinct, pair = np.unique(keys, return_inverse=True)
     listed = partial(_listed_pairs, *np.divmod(distinct, len(samples)))
-    return np.asarray(exact.sum_over_cells(listed, samples, witnesses)[pair])
+    precise = len(distinct) * exact.source.matrix.n_columns <= _CHEAP_VALUES
+    return np.asarray(exact.sum_over_cells(listed, samples, witnesses, precise)[pair])
 
 
 def _all_pairs(left: Array, right: Array, values: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ensketch.analyses.analogues.queries import Eligibility, Queries
 from ensketch.array_types import Array
-from ensketch.engine.chosen_rows import WITNESSES
+from ensketch.engine.chosen_rows import witnesses_of
 from ensketch.engine.lazy import read_rows
 from ensketch.engine.memory import TASK_ROWS, Need
 from ensketch.engine.projection import CHUNK_BYTES
@@ -32,7 +32,7 @@ class Shortlist:
     """Queries × places: squared distances, ascending; infinite where no sample is left."""
     samples: Array
     witnesses: Array
-    """The first columns of the whole sketch."""
+    """For every sample of the sketch."""
     typical: float
     """The mean squared distance from a query to a sample."""
 
@@ -97,7 +97,7 @@ def shortlist(
     if len(left) == 1:  # read once, and not by every task
         left = [_Panel(0, left[0].read(), left[0].rows, left[0].rules)]
     tiles = [(a, b) for a, b in product(left, samples) if not mirrored or a.number <= b.number]
-    task = partial(_tile, length, final, mirrored, sketch.facts.rounding)
+    task = partial(_tile, length, final, mirrored, sketch.facts.rounding, sketch.exact)
     with on_driver(isinstance(array, MemoryArray)):
         found = reduce_tasks("shortlist", task, tiles, partial(_merged, length))
     squares, rows = (np.vstack([found.lists[a.number][i] for a in left]) for i in (0, 1))
@@ -111,7 +111,12 @@ def shortlist(
 
 
 def _tile(
-    length: int, final: bool, mirrored: bool, rounding: float, panels: tuple[_Panel, _Panel]
+    length: int,
+    final: bool,
+    mirrored: bool,
+    rounding: float,
+    exact: bool,
+    panels: tuple[_Panel, _Panel],
 ) -> _Found:
     left, right = panels
     same, b = mirrored and left.number == right.number, right.read()
@@ -119,7 +124,7 @@ def _tile(
     squares, floor = (squared_distances(a, b), 0.0) if final else _rough_squares(a, b)
     both = mirrored and not same
     found = _Found(total=float(squares.sum(dtype="f8")) * (1 + both))
-    found.witnesses[right.number] = b[:, :WITNESSES].copy()
+    found.witnesses[right.number] = witnesses_of(b, exact)
     squares[left.rules.barred(right.rules)] = np.inf
     for own, other, values in [(left, right, squares), (right, left, squares.T)][: 1 + both]:
         best, rows = _least(values, np.broadcast_to(other.rows, values.shape), length)

@@ -41,8 +41,9 @@ def compute(job: Job, options: AnalogueOptions) -> xr.Dataset:
         found = by_sketch(sketch, queries, rules, n)
     available = np.isfinite(found.squares).sum(axis=1)
     if not available.min():
+        lacking = _query_name(sketch, queries, int(available.argmin()))
         raise InputError(
-            f"No sample can be an analogue of {_query_name(queries, int(available.argmin()))} with "
+            f"No sample can be an analogue of {lacking} with "
             f"exclude={rules.exclude} and window={rules.window}."
         )
     result = _result(sketch, queries, found, available.min())
@@ -52,15 +53,15 @@ def compute(job: Job, options: AnalogueOptions) -> xr.Dataset:
     return result.assign_attrs(summary=" ".join(filter(None, sentences)))
 
 
-def _query_name(queries: Queries, number: int) -> str:
+def _query_name(sketch: Sketch, queries: Queries, number: int) -> str:
     plain = f"map {number}" if queries.new else f"sample {queries.samples[number]}"
-    return named(queries.coords, number) or plain
+    return named(queries.coords, number, sketch.time_step) or plain
 
 
 def _result(sketch: Sketch, queries: Queries, found: Ranking, n: int) -> xr.Dataset:
     scale, both, rows = mean_square_scale(sketch), ("query", "rank"), found.samples[:, :n]
     distances = np.sqrt(scale * found.squares[:, :n])
-    names = [named(sketch.coords, row) or f"sample {row}" for row in rows[0]]
+    names = [named(sketch.coords, row, sketch.time_step) or f"sample {row}" for row in rows[0]]
     variables: Variables = {
         "index": (both, rows, "row of the sketch"),
         "distance": (both, distances, "root-mean-square difference"),
@@ -79,7 +80,7 @@ def _result(sketch: Sketch, queries: Queries, found: Ranking, n: int) -> xr.Data
         coords[f"query_{name}"] = xr.Variable("query", each.data, each.attrs)
     if queries.new is None:
         coords["query_index"] = xr.Variable("query", queries.samples, {"long_name": "query's row"})
-    return result.assign_coords(coords).assign_attrs(first_query=_query_name(queries, 0))
+    return result.assign_coords(coords).assign_attrs(first_query=_query_name(sketch, queries, 0))
 
 
 def _answer(result: xr.Dataset) -> str:
@@ -89,7 +90,7 @@ def _answer(result: xr.Dataset) -> str:
     if count == 1:
         return (
             f"The best analogue of {result.attrs['first_query']} is "
-            f"{result['first_analogue'].values[0]}, which differs by {best[0]:.3g}{units} rms, "
+            f"{result['first_analogue'].values[0]}. It differs by {best[0]:.3g}{units} rms, "
             f"{typical}."
         )
     return (
@@ -116,7 +117,7 @@ def _certainty(found: Ranking, sketch: Sketch) -> str:
         f"{found.candidates.mean():,.0f} of {sketch.n_samples:,} samples were compared exactly"
         f"{' for each query, on average' * (count > 1)}"
     )
-    eps = f"eps={found.eps:.3g}"
+    eps = "the exact sketch" if sketch.exact else f"eps={found.eps:.3g}"
     if found.stretch > found.eps:
         return (
             f"No list is certain: {compared}, and the sketch overstated one squared distance by "
@@ -133,7 +134,7 @@ def _certainty(found: Ranking, sketch: Sketch) -> str:
 
 def _unchecked(sketch: Sketch) -> str:
     if sketch.exact:
-        return "The distances are exact."
+        return "The distances are exact, but for the rounding of the sketch."
     return (
         "The ranking is the sketch's and is not certain: its squared distances may be off by "
         f"{percent(sketch.eps)}."

@@ -11,7 +11,24 @@ _MOST_NAMED = 60
 
 
 def plot_distances(result: xr.Dataset) -> Figure:
-    """A dendrogram by average linkage, beside the table of distances."""
+    """Draw a dendrogram by average linkage, beside the table of distances.
+
+    Parameters
+    ----------
+    result
+        What `distances` returned.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> figure = es.plot_distances(es.distances(es.lorenz63(200), by=np.arange(200) // 40))
+    >>> figure.axes[0].get_xlabel()
+    'rms difference of mean states'
+    """
     require(result, "linkage", "distances")
     tree, count = result["linkage"].values, result.sizes["group"]
     order, label = leaves_list(tree), described(result["distance"])
@@ -24,7 +41,9 @@ def plot_distances(result: xr.Dataset) -> Figure:
         places.append((places[a] + places[b]) / 2)
     branches.set_xlim(left=0)
     values = result["distance"].values[np.ix_(order, order)]
-    image = table.imshow(np.ma.array(values, mask=np.eye(count)), cmap="viridis", aspect="auto")
+    image = table.imshow(
+        np.ma.array(values, mask=np.eye(count, dtype=bool)), cmap="viridis", aspect="auto"
+    )
     band.colorbar(image, ax=table, label=label)
     named = np.arange(0, count, -(-count // _MOST_NAMED))
     names = [literal(name) for name in result["group"].values[order][named]]

@@ -14,7 +14,7 @@ class DistanceOptions(GroupOptions):
     xarray.Dataset
         `distance(group, other)`, the area-weighted root-mean-square difference in the variable's
         units; `linkage`, the tree as SciPy has it; and `agreement`, the correlation between the
-        distances in the first and in the second half of the record.
+        distances in two interleaved halves of the record.
 
     Examples
     --------

@@ -64,8 +64,8 @@ def _answer(compared: Comparison, others: Array) -> str:
 
 def _check(agreement: float) -> str:
     if np.isnan(agreement):
-        return "There are too few groups or times to check this on the two halves of the record."
-    found = f"the distances in the two halves of the record correlate at {agreement:.2f}"
+        return "This cannot be checked on two halves of the record."
+    found = f"the distances in two interleaved halves of the record correlate at {agreement:.2f}"
     if agreement >= _ROBUST:
         return f"The pattern is robust: {found}."
     return f"The tree should not be leant on: {found}."

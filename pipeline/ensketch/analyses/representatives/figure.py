@@ -11,7 +11,24 @@ from ensketch.figures.sheet import PALETTE, caption, literal, require, sheet
 
 
 def plot_representatives(result: xr.Dataset) -> Figure:
-    """The groups by classical scaling of their distances, and each representative's weight."""
+    """Draw the groups by classical scaling of their distances, and the representatives' weights.
+
+    Parameters
+    ----------
+    result
+        What `representatives` returned.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows itself in a notebook, and `savefig` writes it to a file.
+
+    Examples
+    --------
+    >>> picked = es.representatives(es.lorenz63(200), 2, by=np.arange(200) // 40)
+    >>> es.plot_representatives(picked).axes[1].get_xlabel()
+    'share of the groups (%)'
+    """
     require(result, "held_out_skill", "representatives")
     places, share = _on_a_plane(result["distance"].values)
     figure, (band,) = sheet(4.6)
@@ -23,12 +40,12 @@ def plot_representatives(result: xr.Dataset) -> Figure:
         for place in places[result["representative"].values == label]:
             plane.plot(*np.c_[centre, place], "o-", color=colour, lw=0.6, ms=4, alpha=0.7)
         plane.plot(*centre, "o", color=colour, ms=11, mec="black")
-        text = name if len(name) <= 16 else str(rank + 1)
+        text = name if len(name) <= 16 else f"#{rank + 1}"
         plane.annotate(text, tuple(centre), (8, 6), textcoords="offset points", fontsize=9)
         bars.barh(rank, 100 * result["weight"].values[rank], color=colour)
     plane.set_aspect("equal", "datalim")
     plane.margins(0.12)
-    bars.set_yticks(range(len(names)), [f"{i + 1}. {x}" for i, x in enumerate(names)], fontsize=9)
+    bars.set_yticks(range(len(names)), [f"{x} (#{i + 1})" for i, x in enumerate(names)], fontsize=9)
     bars.invert_yaxis()
     units, noun = literal(result["distance"].attrs.get("units", "")), result.attrs["groups"]
     caption(plane, f"The {noun}, on a plane that holds {share:.0%} of their spread", units, units)

@@ -73,7 +73,7 @@ def _verdict(result: xr.Dataset, compared: Comparison) -> str:
     )
     skill = float(result["held_out_skill"])
     if np.isnan(skill):
-        return text + "The record is too short to check the choice on its two halves."
+        return text + "The choice cannot be checked on two halves of the record."
     outcome = "holds" if skill >= _CONVINCING else "is not clearly better than chance"
     return text + (
         f"The choice {outcome}: made on one half of the record, it beats {skill:.0%} of random "
