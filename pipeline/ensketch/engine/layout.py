@@ -31,6 +31,9 @@ _REREAD_PENALTY = 1.15  # a second decoding must clearly pay: storage may be slo
 _FEW_REREADS = 1.02  # of a blend's chunks, at the edges between tall blocks
 _BLENDING = 0.4  # nanoseconds to clean and sum a stored byte
 _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption costs more
+_NODE_TILES = 128  # work for every core of a large node
+_FINE_TILE_BYTES = 100_000_000  # no tile is made smaller than this for a node's sake
+_FINE_PRICE = 1.04  # nor may that make a pass slower than this on a small machine
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
 
 
@@ -159,8 +162,32 @@ def fitting_tiling(
             slowest = _frugal(matrix, variable, demand).nanoseconds
             if not any(each.nanoseconds <= slowest for each in fitting):
                 return None
-        layouts.append(min(fitting, key=burden))
+        best = min(fitting, key=burden)
+        finer = (
+            each for each in _finer(matrix, variable, demand) if threads(each) >= threads(best)
+        )
+        cheap = [each for each in finer if each.nanoseconds <= _FINE_PRICE * best.nanoseconds]
+        layouts.append(_for_a_node(matrix, best, sorted(cheap, key=burden)))
     return _tiling(matrix, demand, budget, layouts, min(map(threads, layouts)))
+
+
+def _finer(matrix: Matrix, variable: int, demand: Demand) -> Iterator[Layout]:
+    """Cuts into more tiles than usual. There are none for a few GB, which take seconds anyway."""
+    total = matrix.n_rows * matrix.columns[variable].size * matrix.dtype.itemsize
+    total = int(total * typical_piece(matrix.pieces[variable]).inflow)
+    if total > 24 * _FINE_TILE_BYTES:
+        for size in sorted({max(_FINE_TILE_BYTES, total // count) for count in (40, 80, 120, 160)}):
+            yield from _options(matrix, variable, demand, most=size)
+
+
+def _for_a_node(matrix: Matrix, best: Layout, others: Sequence[Layout]) -> Layout:
+    """The first of those that keep the most cores busy, and take no more memory than `best`."""
+    lean = [best, *(each for each in others if each.memory <= best.memory)]
+    return max(lean, key=lambda each: min(_tiles(matrix, each), _NODE_TILES))
+
+
+def _tiles(matrix: Matrix, layout: Layout) -> int:
+    return ceil(matrix.n_rows / layout.tile_rows) * layout.abreast
 
 
 def _frugal_layouts(matrix: Matrix, demand: Demand) -> list[Layout]:
@@ -181,7 +208,7 @@ def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
 def _tiling(
     matrix: Matrix, demand: Demand, budget: Budget, layouts: Sequence[Layout], threads: int
 ) -> Tiling:
-    tiles = sum(ceil(matrix.n_rows / layout.tile_rows) * layout.abreast for layout in layouts)
+    tiles = sum(_tiles(matrix, layout) for layout in layouts)
     peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
     peak += sum(_held(matrix, demand, each) for each in layouts)
     peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
@@ -201,7 +228,9 @@ def _task(demand: Demand, layout: Layout) -> int:
     return size + min(size, RETAINED_BYTES)
 
 
-def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> Iterator[Layout]:
+def _options(
+    matrix: Matrix, variable: int, demand: Demand, every: int = 1, most: int = _TILE_BYTES[1]
+) -> Iterator[Layout]:
     piece = typical_piece(matrix.pieces[variable])
     lead, shape = piece.rows.ndim, matrix.columns[variable].shape
     heights = _ladder(prod(piece.grain[:lead]), matrix.n_rows, every)
@@ -210,7 +239,7 @@ def _options(matrix: Matrix, variable: int, demand: Demand, every: int = 1) -> I
     boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
     for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
         for box in [shape] if demand.whole == "rows" else sorted(boxes):
-            tile_rows, abreast = _tile_shape(matrix, shape, piece, demand, rows, box)
+            tile_rows, abreast = _tile_shape(matrix, shape, piece, demand, rows, box, most)
             for count in {abreast, abreast // 2 or 1}:
                 layout = Layout(rows, tuple(box), tile_rows, count)
                 yield _costed(matrix, shape, piece, demand, layout)
@@ -236,11 +265,12 @@ def _tile_shape(
     demand: Demand,
     rows: int,
     box: Sequence[int],
+    most: int,
 ) -> tuple[int, int]:
     """For blocks of this shape: the rows of a tile, and how many tiles lie side by side."""
     row_bytes = ceil(prod(shape) * matrix.dtype.itemsize * piece.inflow)
     target = matrix.n_rows * row_bytes // (8 if demand.result_bytes else 24)
-    most = _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1]
+    most = min(most, _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1])
     target = min(max(target, _TILE_BYTES[0]), most)
     tall = min(target // row_bytes, _TILE_RESULT_BYTES // max(1, demand.row_bytes))
     tile_rows = min(matrix.n_rows, rows * max(1, round(tall / rows)))
