@@ -59,6 +59,8 @@ class Analysis(Generic[Own]):
     figure: Callable[["xr.Dataset"], "Figure"]
     guide: str
     """How to read the figure."""
+    found: Callable[["xr.Dataset"], bool] = lambda result: True
+    """Whether a result found something. If not, the report folds its figure away."""
     in_run: bool = True
     """Whether `ensketch run` can be asked for it."""
     by_default: bool = True
