@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ensketch.engine.memory import Need
     from ensketch.framework.admission import Shape
     from ensketch.framework.job import Job
+    from ensketch.sketch.model import Sketch
 
 Own = TypeVar("Own", bound=Options)
 Own_contra = TypeVar("Own_contra", bound=Options, contravariant=True)
@@ -69,6 +70,8 @@ class Analysis(Generic[Own]):
     """Whether its command takes unprojected data in place of a sketch."""
     guiding_k: Callable[[Own], int | None] = lambda options: None
     """The size of sketch to make of unprojected data, where a rough one serves."""
+    rebuild: "Callable[[xr.Dataset, Sketch, list[int] | None, object], xr.Dataset] | None" = None
+    """Fields from a result, its sketch, the chosen modes, and the source if that has moved."""
     worth_saving: Callable[["xr.Dataset"], bool] = lambda result: True
     exit_status: Callable[["xr.Dataset"], int] = lambda result: 0
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
+    from ensketch.sketch.model import Sketch
+
 
 def _work() -> Work[EofOptions]:
     from ensketch.analyses.eof import work
@@ -23,12 +25,21 @@ def _figure(result: "xr.Dataset") -> "Figure":
     return plot_eof(result)
 
 
+def _rebuild(
+    result: "xr.Dataset", sketch: "Sketch", modes: list[int] | None, source: object
+) -> "xr.Dataset":
+    from ensketch.analyses.eof.reconstruction import eof_reconstruction
+
+    return eof_reconstruction(result, modes)
+
+
 ANALYSIS = Analysis(
     name="eof",
     command="eof",
     options=EofOptions,
     work=_work,
     figure=_figure,
+    rebuild=_rebuild,
     example="--n-modes 5",
     table=Table(
         "mode",

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
+    from ensketch.sketch.model import Sketch
+
 
 def _work() -> Work[MssaOptions]:
     from ensketch.analyses.mssa import work
@@ -23,12 +25,21 @@ def _figure(result: "xr.Dataset") -> "Figure":
     return plot_mssa(result)
 
 
+def _rebuild(
+    result: "xr.Dataset", sketch: "Sketch", modes: list[int] | None, source: object
+) -> "xr.Dataset":
+    from ensketch.analyses.mssa.reconstruction import mssa_reconstruction
+
+    return mssa_reconstruction(result, sketch, modes, source=source)
+
+
 ANALYSIS = Analysis(
     name="mssa",
     command="mssa",
     options=MssaOptions,
     work=_work,
     figure=_figure,
+    rebuild=_rebuild,
     example="--window 60",
     table=Table(
         "mode",
