@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter
 
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.flags import Switch, Words, whole
+from ensketch.cli.opening import OPENING, Opening
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.function import parameters_section
-from ensketch.framework.options import Option, Options, declared, documentation
+from ensketch.framework.options import OTHER_DATA, Option, Options, declared, documentation
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +22,10 @@ _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
-    def command(store: str, *, computing: Computing = DEFAULTS, **flags: object) -> int:
+    def command(
+        store: str, *files: object, computing: Computing = DEFAULTS, **flags: object
+    ) -> int:
+        flags |= dict(zip(_other_data(analysis), files, strict=False))
         options = options_from(analysis, store, flags)
 
         from ensketch.framework.printing import facts_of, text_of
@@ -35,11 +40,14 @@ def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
         return analysis.exit_status(result)
 
     first, *own = (each for each in declared(analysis.options) if each.has_flag)
-    store, computing, _ = inspect.signature(command).parameters.values()
+    store, _, computing, _ = inspect.signature(command).parameters.values()
     flags = [
         inspect.Parameter(each.name, _KEYWORD, default=each.default, annotation=_flag_type(each))
         for each in own
     ]
+    if _other_data(analysis):
+        flags[0] = flags[0].replace(kind=store.kind)
+        flags.append(inspect.Parameter("opening", _KEYWORD, default=OPENING, annotation=Opening))
     command.__dict__["__signature__"] = inspect.Signature([store, *flags, computing])
     command.__annotations__ = {each.name: each.annotation for each in (store, *flags, computing)}
     texts = documentation(analysis.options)
@@ -47,6 +55,10 @@ def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
     example = f"Example: `ensketch {analysis.command} tas.zarr {analysis.example}`"
     command.__doc__ = f"{analysis.summary}\n\n{example}\n\n{parameters_section(helps)}"
     return command
+
+
+def _other_data(analysis: Analysis[Options]) -> list[str]:
+    return [each.name for each in declared(analysis.options) if OTHER_DATA in each.marks]
 
 
 def _flag_type(option: Option) -> object:
@@ -60,6 +72,10 @@ def _flag_type(option: Option) -> object:
 def options_from(analysis: Analysis[Options], data: object, flags: Mapping[str, object]) -> Options:
     """The checked options. A flag that would have no effect is an error."""
     make: Callable[..., Options] = analysis.options
+    flags = dict(flags)
+    opening = cast(Opening, flags.pop("opening", OPENING))
+    for name in _other_data(analysis):
+        flags[name] = partial(opening.open, cast(list[str], flags[name]))
     options = make(data, **flags)
     for name, other in options.idle().items():
         if name in flags:

@@ -21,6 +21,9 @@ Fraction: TypeAlias = Annotated[float, checks.fraction]
 
 PYTHON_ONLY = "Python only"
 """Marks an option that has no flag, and no place in the recipe."""
+OTHER_DATA = "other data"
+"""Marks a second input. A command takes its files after the sketch, with the flags for reading
+them, and gives the option a function that opens them."""
 
 
 @dataclass(frozen=True, kw_only=True)
