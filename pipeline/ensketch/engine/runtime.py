@@ -1,5 +1,6 @@
 """Run tasks on the active Dask scheduler or, with none, on threads of this process."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ensketch.engine.progress import counter, meter
 from ensketch.engine.scheduler import active_client, chosen_scheduler
 from ensketch.engine.threads import own_threads
 from ensketch.kernels.pulse import call_off, done_so_far, task_of
+from ensketch_storage.hanging import unless_hung
 from ensketch_storage.location import hiding_credentials
 
 if TYPE_CHECKING:
@@ -48,8 +50,17 @@ class _Call:
     size: int
 
     def __call__(self, *blocks: Array) -> object:
-        with hiding_credentials(), task_of(self.work, self.size):
-            return self.function(self.item(list(blocks)) if blocks else self.item)
+        # A Dask worker tells its tasks who it is through a thread-local object.
+        local = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
+        state = dict(vars(local)) if local else {}
+
+        def call() -> object:
+            if local:
+                vars(local).update(state)
+            with hiding_credentials(), task_of(self.work, self.size):
+                return self.function(self.item(list(blocks)) if blocks else self.item)
+
+        return unless_hung(call)
 
 
 def map_tasks(
