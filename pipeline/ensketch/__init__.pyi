@@ -39,6 +39,7 @@ from .kernels.lorenz import lorenz63 as lorenz63
 from .kernels.lorenz import lorenz96 as lorenz96
 from .kernels.planted import planted as planted
 from .projection.api import project as project
+from .projection.appending import append as append
 from .projection.plan import Plan as Plan
 from .projection.plan import plan as plan
 from .reporting.netcdf import export as export

@@ -1,6 +1,9 @@
 """A sketch's large arrays. Workers import this, so it needs neither xarray nor Zarr."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -14,6 +17,7 @@ from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
 
 _CHECKSUM_BYTES = 4
+_CHUNK = re.compile(r"c/(\d+)/0")
 _REPAIR = "run the same projection again to repair it"
 
 
@@ -53,8 +57,15 @@ class SketchArray(ChunkedArray):
 
     def pinned(self) -> Self:
         """The array tied to the chunks that are there now. Raises if any is not its own."""
+        found = self.stored_checksums(range(self.n_chunks))
+        for number, checksum in enumerate(found.tolist()):
+            self._require_own(number, checksum)
+        return replace(self, checksums=found)
+
+    def stored_checksums(self, numbers: Iterable[int]) -> NDArray[np.uint32]:
+        """What these chunks end in. Raises if any is absent."""
         sizes, files = self.home.stamps(), []
-        for number in range(self.n_chunks):
+        for number in numbers:
             if sizes.get(f"c/{number}/0", [0])[0] != self.decoding_bytes + _CHECKSUM_BYTES:
                 raise self._absent(number)
             files.append(_file(self.home, number).path)
@@ -63,10 +74,17 @@ class SketchArray(ChunkedArray):
             ends = self.home.fs.cat_ranges(files, start, start + _CHECKSUM_BYTES)
             for failed in (end for end in ends if isinstance(end, Exception)):
                 raise failed
-        found = np.frombuffer(b"".join(end[-_CHECKSUM_BYTES:] for end in ends), "<u4")
-        for number, checksum in enumerate(found.tolist()):
-            self._require_own(number, checksum)
-        return replace(self, checksums=found)
+        return np.frombuffer(b"".join(end[-_CHECKSUM_BYTES:] for end in ends), "<u4")
+
+    def take_over(self, waiting: Location) -> None:
+        """Copy in the chunks of this array that wait elsewhere, and drop any beyond its end."""
+        for key in filter(_CHUNK.fullmatch, waiting.stamps()):
+            if self.home.local:  # a link cannot replace a file
+                Path((self.home / key).path).unlink(missing_ok=True)
+            (waiting / key).duplicate(self.home / key)
+        for found in filter(None, map(_CHUNK.fullmatch, self.home.stamps())):
+            if int(found[1]) >= self.n_chunks:
+                (self.home / found[0]).remove()
 
     def _absent(self, number: int) -> DamagedError:
         return DamagedError(f"Chunk {number} of {self.name} is absent or truncated; {_REPAIR}.")
@@ -74,8 +92,8 @@ class SketchArray(ChunkedArray):
     def _require_own(self, number: int, checksum: int) -> None:
         if self.checksums is not None and self.checksums[number] != checksum:
             raise DamagedError(
-                f"Chunk {number} of {self.name} is not this sketch's. If the store was replaced, "
-                f"open it again; if it is half copied or corrupt, {_REPAIR}."
+                f"Chunk {number} of {self.name} is not this sketch's. If the store was replaced "
+                f"or appended to, open it again; if it is half copied or corrupt, {_REPAIR}."
             )
 
 

@@ -48,6 +48,8 @@ class Results:
     """Whether a group with these attributes was found from this sketch."""
     written: dict[str, str] = field(default_factory=dict)
     """The version of each result that was saved through this object."""
+    outdated: Callable[[Mapping[str, object]], bool] = lambda _: False
+    """Whether a group that belongs was found before the sketch became longer."""
 
     @property
     def _staged(self) -> Location:
@@ -68,23 +70,34 @@ class Results:
         return result
 
     def version(self, name: str) -> str | None:
-        """Tells one saved result from another. None if there is none, or it is damaged."""
+        """Tells one saved result from another. None if it is absent, damaged or outdated."""
         with suppress(InputError):
-            return groups.version(self._read(name))
+            files = self._read(name)
+            if not self.outdated(json.loads(files[METADATA])["attributes"]):
+                return groups.version(files)
         return None
+
+    def attributes(self, name: str) -> dict[str, object]:
+        """Those of a saved result, unchecked."""
+        return groups.attributes(self._home(name))
 
     def superseded(self, name: str) -> bool:
         """Whether a result that was saved through this object has given way to a later one."""
-        found = groups.attributes(self._home(name)) if name in self.written else {}
+        found = self.attributes(name) if name in self.written else {}
         later = groups.CHECKSUMS in found and found[groups.CHECKSUMS] != self.written[name]
         return later and self.belongs(found)
 
-    def save(self, name: str, result: xr.Dataset) -> None:
-        """The earlier result goes only when the new one is staged in full."""
+    def save(self, name: str, result: xr.Dataset, check: Callable[[], None] | None = None) -> None:
+        """The earlier result goes only when the new one is staged in full.
+
+        `check` may raise to prevent that. Nobody else saves between it and the saving.
+        """
         self.written.pop(name, None)
-        files = _encoded(name, result)
+        files = encoded(name, result)
         with turn(self.place):
             self._require_current()
+            if check:
+                check()
             self._replace(name, files)
         self.written[name] = groups.version(files)
 
@@ -109,7 +122,12 @@ class Results:
 
     def add(self, name: str, result: xr.Dataset) -> None:
         """For a store that is not yet whole, and so has no readers."""
-        self._publish(name, files := _encoded(name, result))
+        self.put(name, encoded(name, result))
+
+    def put(self, name: str, files: Files) -> None:
+        """`add`, for a result that is encoded."""
+        self._unstage(name)
+        self._publish(name, files)
         self.written[name] = groups.version(files)
 
     def mend(self) -> None:
@@ -173,7 +191,8 @@ class Results:
         groups.write(self.place / name, files)
 
 
-def _encoded(name: str, result: xr.Dataset) -> Files:
+def encoded(name: str, result: xr.Dataset) -> Files:
+    """The files of a result that is saved under this name."""
     return groups.as_files({"": result.assign_attrs({SAVED_AS: name})})
 
 

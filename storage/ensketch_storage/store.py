@@ -1,6 +1,7 @@
 """The sketch store: a Zarr v3 group that opens only once it is whole."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from ensketch_storage.groups import METADATA, Files
 from ensketch_storage.ledger import LARGE_ARRAYS, Ledger
 from ensketch_storage.location import Location
 from ensketch_storage.notes import Notes
-from ensketch_storage.results import Results, turn
+from ensketch_storage.results import Results, encoded, turn
 
 FORMAT_VERSION = 2
 _SETTINGS = "run.toml"
@@ -56,12 +57,23 @@ class SketchStore:
         return self.place / SKETCH_FOLDER
 
     @property
+    def _longer(self) -> Location:
+        """Where the files of a longer sketch wait until they replace this one's."""
+        return self._private / "work" / "longer"
+
+    @property
     def whole(self) -> bool:
         return (self.place / METADATA).exists()
 
     @property
     def ours(self) -> bool:
         return self._private.exists() or "ensketch_version" in groups.attributes(self.place)
+
+    @property
+    def read_only(self) -> bool:
+        """Whether it is a local folder that this process may not write to."""
+        place = self.place
+        return place.local and place.exists() and not os.access(place.path, os.W_OK)
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
@@ -70,6 +82,8 @@ class SketchStore:
         others = [name for name in place.children() if not name.startswith(".claim")]
         if (others or place.fs.isfile(place.path)) and not self.ours:
             raise InputError(f"{place} holds something that is not a sketch; choose another path.")
+        if self.read_only:
+            raise InputError(f"{place} is read-only; make it writable, or work on a copy.")
         created = not place.exists()
         if place.local:
             try:
@@ -78,6 +92,7 @@ class SketchStore:
                 raise InputError(f"Cannot create {place}: {error.strerror}.") from None
         try:
             with place.reaching(), claim(place) as permit:
+                self._finish_extending()
                 yield replace(self, permit=permit)
         finally:
             if place.local and created:
@@ -100,6 +115,7 @@ class SketchStore:
         self._confirm()
         with turn(self.place):
             self.ledger.mend()  # the root's list of files is about to go
+            (self._longer / METADATA).remove()
             (self.place / METADATA).remove()
             self._remove_contents()
 
@@ -158,6 +174,59 @@ class SketchStore:
         groups.write(self.place, files | {METADATA: results.root()})
         self.tidy()
 
+    def longer_writers(self, height: int) -> dict[str, ChunkWriter]:
+        """For those chunks of a longer sketch that differ. The store stays as it is."""
+        permit = self._confirm()
+        (self._longer / METADATA).remove()
+        self._longer.remove()
+        return {name: ChunkWriter(self._longer / name, height, permit) for name in LARGE_ARRAYS}
+
+    def extend(
+        self, files: Files, first: Mapping[str, xr.Dataset], owners: tuple[str, list[str]]
+    ) -> None:
+        """Put the longer sketch in this one's place, with its small files and `first` results.
+
+        It is committed when the shorter one's root goes. Whoever comes next can finish the rest.
+        `owners` are the attribute that names a result's sketch, and the names that belong here.
+        """
+        chunks = [key for key in self._longer.stamps() if key.startswith(LARGE_ARRAYS)]
+        self.ledger.require_room([f"{key.rpartition('/')[0]}/{METADATA}" for key in chunks])
+        self.ledger.require_room([*files, *(f"{name}/{METADATA}" for name in first)])
+        for name, result in first.items():
+            groups.write(self._longer / "results" / name, encoded(name, result))
+        self.notes.write("work/longer/owners", owners)
+        groups.write(self._longer, files)
+        with turn(self.place):
+            self._confirm()
+            self.ledger.enter([*self.ledger.entries(), *files])  # the root's list is about to go
+            (self.place / METADATA).remove()
+            self._move_in(files)
+
+    def _finish_extending(self) -> None:
+        if self.whole or not (self._longer / METADATA).exists():
+            return
+        if self.read_only:
+            raise InputError(
+                f"An append to {self.place} was cut short; open it once with leave to write."
+            )
+        with turn(self.place):  # which a live append holds until it has finished
+            if not self.whole:
+                self._move_in(groups.read(self._longer))
+
+    def _move_in(self, files: Files) -> None:
+        """Each step can be taken again, since the waiting files stay until the root is back."""
+        for name in (name for name in LARGE_ARRAYS if f"{name}/{METADATA}" in files):
+            self.array(files, name).take_over(self._longer / name)
+        groups.write(self.place, {key: data for key, data in files.items() if key != METADATA})
+        self.notes.write("recipe", json.loads(json.loads(files[METADATA])["attributes"]["recipe"]))
+        own = {key: data for key, data in files.items() if key.endswith(METADATA)}
+        attribute, owners = self.notes.read("work/longer/owners")
+        results = Results(self.place, own, lambda found: found.get(attribute) in owners)
+        for name in (self._longer / "results").children():
+            results.put(name, groups.read(self._longer / "results" / name))
+        (self.place / METADATA).write(results.root())
+        (self._longer / METADATA).remove()
+
     def tidy(self) -> None:
         """Drop finished work, and the files that killed writers left half written."""
         (self._private / "work").remove()
@@ -179,9 +248,11 @@ class SketchStore:
         if not self.ours:
             raise InputError(f"{self.place} is not a sketch store.")
         if not self.whole:
-            raise InputError(
-                f"{self.place} is unfinished; run the same projection again to resume."
-            )
+            self._finish_extending()
+            if not self.whole:
+                raise InputError(
+                    f"{self.place} is unfinished; run the same projection again to resume."
+                )
         version = groups.attributes(self.place).get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(

@@ -15,12 +15,12 @@ DATA = temperatures()
 
 
 @pytest.fixture
-def said(caplog):
-    """Returns what was logged since it was last called."""
+def said(caplog, capsys):
+    """Returns what was logged or told since it was last called."""
     caplog.set_level(logging.INFO, "ensketch")
 
     def since():
-        text = caplog.text
+        text = caplog.text + capsys.readouterr().err
         caplog.clear()
         return text
 
@@ -30,15 +30,15 @@ def said(caplog):
 def test_the_routes_of_a_store(tmp_path, said, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(SketchStore, "commit", lambda *_: 1 / 0)
-        es.project(DATA, k=8, store=tmp_path)
+        es.project(DATA, k=8, store=tmp_path, progress=True)
     assert "Resuming" not in said()
-    es.project(DATA, k=8, store=tmp_path)
+    es.project(DATA, k=8, store=tmp_path, progress=True)
     assert "Resuming" in said()
-    es.project(DATA, k=8, store=tmp_path)
+    es.project(DATA, k=8, store=tmp_path, progress=True)
     assert "not made again" in said()
     for lost, route in (("projection/c/0/0", "Repairing 1"), ("time/c/0", "keeping its results")):
         (tmp_path / lost).unlink()
-        es.project(DATA, k=8, store=tmp_path)
+        es.project(DATA, k=8, store=tmp_path, progress=True)
         assert route in said()
 
 

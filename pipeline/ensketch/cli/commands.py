@@ -10,6 +10,7 @@ COMMANDS = {
     "demo": "Run the whole pipeline on generated data.",
     "plan": "Show what a projection would do and cost.",
     "project": "Project an ensemble to a sketch, and audit it.",
+    "append": "Add new members or later times to a sketch.",
     **{each.command: each.summary for each in catalogue()},
     "report": "Write a sketch's results as one HTML page.",
     "run": "Project, analyse and report in one go.",

@@ -184,6 +184,8 @@ class Matrix:
     """What a pass over unchanged data adds up to, once that is known."""
     if_changed: str = ""
     """The error to raise if a pass adds up to something else."""
+    numbers: NDArray[np.int64] | None = None
+    """Under which number each row enters the checksum, if not its own. Blends number theirs."""
 
     @property
     def n_columns(self) -> int:

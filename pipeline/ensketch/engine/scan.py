@@ -54,6 +54,8 @@ class Tile:
     block_rows: int
     dtype: DType
     digest: type[Digest]
+    numbers: NDArray[np.int64] | None = None
+    """For each of `rows`, what `Matrix.numbers` says."""
 
     def batches(self) -> list[list[Band]]:
         return list(batches(self.bands, self.block_rows))
@@ -132,6 +134,10 @@ class Block:
     """Which of its rows hold any data."""
 
 
+def _ranks(rows: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.argsort(np.argsort(rows))
+
+
 class Scan:
     """Iterate for the tile's strips. `per_row` has the caller's data for each of `rows`."""
 
@@ -139,9 +145,10 @@ class Scan:
         self.tile, self.reading = tile, reading
         self.batches = tile.batches()
         self.rows = np.concatenate([part.rows.ravel() for batch in self.batches for part in batch])
-        self.per_row: Any = None if per_row is None else per_row[np.argsort(np.argsort(self.rows))]
+        self.per_row: Any = None if per_row is None else per_row[_ranks(self.rows)]
         self.present = np.zeros(len(self.rows), bool)
-        self.digest = tile.digest(self.rows, tile.dtype.itemsize)
+        numbers = self.rows if tile.numbers is None else tile.numbers[_ranks(self.rows)]
+        self.digest = tile.digest(numbers, tile.dtype.itemsize)
         self.holes: dict[Place, NDArray[np.uint32]] = {}
         self.oddities, self.finished = Oddities(), 0
         self.gaps: list[Gap] | None = None

@@ -47,7 +47,11 @@ def tiles_of(matrix: Matrix, tiling: Tiling) -> Iterator[Tile]:
         columns, height = matrix.columns[variable], layout.block_rows
         for bands, run in product(batches(pieces, layout.tile_rows), runs):
             own = tuple(places[run[0] : run[-1] + 1])
-            yield Tile(next(numbers), columns, tuple(bands), own, height, matrix.dtype, digest)
+            tile = Tile(next(numbers), columns, tuple(bands), own, height, matrix.dtype, digest)
+            if matrix.numbers is not None and isinstance(bands[0], Piece):
+                # A matrix made from another may have more rows, and has no checksum to meet.
+                tile = replace(tile, numbers=matrix.numbers.take(tile.rows, mode="clip"))
+            yield tile
 
 
 def sweep(

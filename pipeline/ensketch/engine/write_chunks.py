@@ -1,6 +1,6 @@
 """From the tiles' shares of X·R to the chunks of the sketch, with the climatology removed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
 
 _MOST_SHARES = 8
+_SUMS_ROUNDING = 16 * np.finfo(float).eps
 
 
 def fit_climatology(
@@ -99,6 +100,12 @@ class Finishing:
         sizes = [prod(part.shape) * self.dtype.itemsize for part in parts.values()]
         return np.concatenate(map_tasks("write", partial(_write, writer), items, sizes))
 
+    def unchanged(self, before: ChunkedArray, chunks: Sequence[int]) -> list[int]:
+        """Those of the chunks that hold what they do in `before`, but for rounding."""
+        items = [(number, self._chunk(number)) for number in chunks]
+        same = map_tasks("compare", partial(_is_unchanged, before), items) if items else []
+        return [number for number, kept in zip(chunks, same, strict=True) if kept]
+
     def _chunk(self, number: int) -> "Finishing":
         """Just what one task needs."""
         rows = self.kept[number * self.source.height :][: self.source.height]
@@ -122,6 +129,15 @@ class Finishing:
             values = self.source.add_to(-self.design[:, terms] @ fitted, self.kept)
         values = values.astype(self.dtype, copy=False)
         return values if self.columns is None else values[:, self.columns]
+
+
+def _is_unchanged(before: ChunkedArray, item: tuple[int, Finishing]) -> bool:
+    number, part = item
+    top = number * part.source.height
+    old = read_rows(before, range(top, top + len(part.kept)))
+    largest = np.linalg.norm(part.source.take(part.kept[:1], np.float64))  # before anomalies
+    rounding = np.finfo(old.dtype).eps * np.linalg.norm(old, axis=1) + _SUMS_ROUNDING * largest
+    return bool((np.linalg.norm(part.values() - old, axis=1) <= rounding).all())
 
 
 def _write(writer: ChunkWriter, item: tuple[int, Finishing, NDArray[np.bool_]]) -> Array:

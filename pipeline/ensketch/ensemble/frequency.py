@@ -1,7 +1,7 @@
 """Samples of one ensemble are equally far apart: a daily value is not a monthly mean."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,11 @@ def require_one_frequency(parts: Sequence[Part], labels: Sequence[str], averaged
     if len({text.lower()[:3] for text in stated}) > 1 and not all(steps.values()):
         a, b = min(stated), max(stated)
         raise _mixed(f"{stated[a]} states {a!r}, and {stated[b]} {b!r}")
+
+
+def require_same_step(days: Mapping[str, NDArray[np.float64]]) -> None:
+    """Raises if these named sets of times, in days, are sampled at different steps."""
+    _require_alike((name, _step(own)) for name, own in days.items())
 
 
 def _step(days: NDArray[np.float64]) -> float | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ensketch.aliases import Memory, PathLike
 from ensketch.engine.budget import limits, scratch_folder
 from ensketch.engine.memory import EXACT_SKETCH
-from ensketch.engine.progress import show_progress
+from ensketch.engine.progress import busy, show_progress
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.kernels.operators import EXACT
 from ensketch.projection.plan import plan_for
@@ -77,7 +77,7 @@ def project(
     (True, 0)
     """
     request = Request.checked(eps, k, kind, seed)
-    with limits(workers, memory), show_progress(progress):
+    with limits(workers, memory), show_progress(progress), busy("project"):
         ensemble = as_ensemble(data)
         if audit and ensemble.n_samples < 2:
             raise InputError(
@@ -91,7 +91,7 @@ def project(
         from ensketch.projection.resuming import project_to_store
 
         place = Location.of(store, storage_options)
-        sketch = project_to_store(plan, audit, place, overwrite)
+        sketch = project_to_store(plan, audit, place, overwrite, storage_options)
         return replace(sketch, storage_options=storage_options)
 
 

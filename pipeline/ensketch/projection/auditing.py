@@ -23,11 +23,15 @@ from ensketch.engine.pairs import (
     gather,
     gather_need,
 )
+from ensketch.engine.projection import Product
 from ensketch.ensemble.model import Ensemble
 from ensketch.kernels.distances import squared_distances
 from ensketch.projection.distortion import MOST_LISTED, Distortion
 from ensketch.projection.plan import AUDITED_SAMPLES
+from ensketch.projection.verdict import percent
+from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
+from ensketch.sketch.violations import hides, largest_error
 from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.location import Location
 
@@ -140,6 +144,36 @@ def separate_first_audit(sketch: Sketch) -> xr.Dataset:
     return audit_separately(sketch, sketch.ensemble(), AUDITED_SAMPLES, None, sketch.seed)
 
 
+def audit_of_appended(
+    longer: Sketch,
+    new: Ensemble,
+    rows: NDArray[np.int64],
+    sample: AuditedRows,
+    product: Product,
+    earlier: xr.Dataset | None,
+) -> xr.Dataset | None:
+    """From the pass over the `new` samples, which now have these `rows`. None if it has no pair.
+
+    Their anomalies depend on the old files, so the distances are those before anomalies.
+    """
+    kept, targets = longer.order["row"].values, rows[sample.rows]
+    slots = np.flatnonzero(np.isin(targets, kept))
+    if len(slots) < 2:
+        return None
+    projected = product.sums.take(sample.rows[slots], np.float64)
+    gathered = Gathered(product.gathered, new.matrix, None)
+    positions = np.searchsorted(kept, targets[slots])
+    audit = _distortion(longer, gathered, slots, positions, projected)
+    audit.attrs[ATTRIBUTE] = str(longer.identity)
+    audit.attrs["summary"] += (
+        f" These are appended samples{', before anomalies' * bool(longer.facts.climatology)}."
+    )
+    if earlier is not None and hides(audit, earlier, longer.recipe.eps):
+        audit.attrs["known_error"] = known = largest_error(earlier)
+        audit.attrs["summary"] += f" The shorter sketch's audit found a change of {percent(known)}."
+    return audit
+
+
 def _compare(
     sketch: Sketch,
     ensemble: Ensemble,
@@ -154,7 +188,20 @@ def _compare(
     slots = np.flatnonzero(ensemble.kept.take(places, mode="clip") == sample.rows)
     mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
     gathered = Gathered(entries, ensemble.matrix, mixing)
-    positions, distortion, height = places[slots], Distortion(sketch, eps), _height(sketch.k)
+    return _distortion(sketch, gathered, slots, places[slots], projected, pairs, eps)
+
+
+def _distortion(
+    sketch: Sketch,
+    gathered: Gathered,
+    slots: Array,
+    positions: Array,
+    projected: Array | None,
+    pairs: int | None = None,
+    eps: float | None = None,
+) -> xr.Dataset:
+    """The audit of the gathered samples at `slots`, which have these `positions` in the sketch."""
+    distortion, height = Distortion(sketch, eps), _height(sketch.k)
     groups = [np.arange(top, min(top + height, len(slots))) for top in range(0, len(slots), height)]
 
     def rows_at(at: Array) -> Array:

@@ -90,18 +90,18 @@ class Distortion:
         if counts["pairs"] < total:
             scope = f"a sample of {counts['pairs']:,} of the {total:,} pairs"
             scope += f" (among {samples:,} samples)"
-        verdict = (
-            f"{counts['violations']:,} changed by more than"
-            if counts["violations"]
-            else "every squared distance held within"
+        typical = f"{percent(rms)} (rms), against {percent(self.spread)} in theory"
+        text = (
+            f"In {scope}, squared distances changed by up to {percent(self.largest)}, "
+            f"and typically by {typical}."
         )
-        spread = f"rms {percent(rms)} against {percent(self.spread)} in theory"
-        text = f"In {scope}, squared distances changed by up to {percent(self.largest)}: {spread}."
-        if self.requested:
+        if self.requested and counts["violations"]:
             text = (
-                f"In {scope}, {verdict} eps={self.eps:g}: largest error {percent(self.largest)}, "
-                f"{spread}."
+                f"Distances did not hold within {percent(self.eps)}. {text} Beyond eps: "
+                f"{counts['violations']:,} of them. Project again with a larger k."
             )
+        elif self.requested:
+            text = f"Distances held within {percent(self.eps)}. {text}"
         if counts["identical"] or counts["unresolved"]:
             text += (
                 f" Counted apart: {counts['identical']:,} identical pairs, and "

@@ -26,6 +26,8 @@ AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples tur
 # Measured: labels and order, which are also encoded for the store; each step of an anomaly and its
 # terms' names; a date as an object; and the counts from which a cell's mask is found.
 _SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 55, 15, 100, 260, 24
+_JOINING_BYTES = 120  # for each sample: its old and its new place, and the sorting between them
+_CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,6 +179,23 @@ def plan_for(
     return Plan(ensemble, request, operator, tiling, max(tiling.peak_memory, int(peak)))
 
 
+def appending_tiling(new: Ensemble, whole: Ensemble, operator: Operator, in_memory: bool) -> Tiling:
+    """The cut of the `new` samples, if there is memory to make a sketch of the `whole` too."""
+    demand = _demand(whole, operator, in_memory)
+    demand = replace(
+        demand,
+        tile_copy=min(1.0, 2 * AUDITED_SAMPLES / len(new.samples)),
+        gathered_bytes=0,
+        driver_bytes=demand.driver_bytes + _JOINING_BYTES * len(whole.samples),
+    )
+    chunk = min(CHUNK_BYTES, len(whole.samples) * demand.row_bytes)
+    rewriting = Need(demand.driver_bytes, _CHUNK_COPIES * chunk)
+    if reserved() is None:
+        need = projection_need(new.matrix, demand, True) | _audit_need(new, demand) | rewriting
+        require(need, f"Appending {new.n_samples:,} samples")
+    return choose_tiling(new.matrix, demand, budget())
+
+
 def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
     """For a sketch in a store without an audit, with the default operator or, with no k, exact."""
     operator = _operator(ensemble, "fourier", k, 0)
@@ -210,10 +229,13 @@ def _bookkeeping(ensemble: Ensemble) -> int:
 def _demand(ensemble: Ensemble, operator: Operator, in_memory: bool) -> Demand:
     n, d, itemsize = ensemble.matrix.n_rows, ensemble.matrix.n_columns, ensemble.dtype.itemsize
     terms = sorted(_terms_by_step(ensemble))
-    driver = _bookkeeping(ensemble) + n * _STEP_BYTES * len(terms) + _TERM_BYTES * sum(terms)
+    steps = ensemble.anomaly.steps if ensemble.anomaly else []
+    widths = [-(-step.design.nnz // n) for step in steps]  # the terms that one sample has
+    driver = _bookkeeping(ensemble) + n * _STEP_BYTES * sum(widths) + _TERM_BYTES * sum(terms)
+    width = max(widths, default=1)
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
-    sums = sum(min(count, AUDITED_SAMPLES) for count in terms[:-1])
-    sums += sum(min(count, 2 + AUDITED_SAMPLES * count // n) for count in terms[-1:])
+    sums = sum(min(count, width * AUDITED_SAMPLES) for count in terms[:-1])
+    sums += sum(min(count, 2 * width + AUDITED_SAMPLES * count // n) for count in terms[-1:])
     if in_memory:
         driver += operator.k * (n * itemsize + 24 * sum(terms))
         driver += d * (min(AUDITED_SAMPLES, n) * itemsize + 8 * min(n, sums * TILES_WITH_SUMS))

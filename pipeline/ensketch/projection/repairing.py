@@ -1,12 +1,12 @@
 """Mending a whole store in place: its damaged chunks, its lists of files, and a lost audit."""
 
-import logging
 from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 
 from ensketch.engine.lazy import read_rows
+from ensketch.engine.progress import tell
 from ensketch.engine.projection import Projection
 from ensketch.engine.runtime import map_tasks
 from ensketch.projection.auditing import separate_first_audit
@@ -16,8 +16,6 @@ from ensketch.sketch.model import Sketch
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.store import SketchStore
-
-logger = logging.getLogger(__name__)
 
 
 def repaired(
@@ -37,7 +35,7 @@ def repaired(
         raise InputError(if_changed)
     store.start(asdict(sketch.recipe))  # its note may be damaged, or that of a stopped overwrite
     if damaged["projection"]:
-        logger.info("Repairing %d chunks of %s", len(damaged["projection"]), store.place)
+        tell(f"Repairing {len(damaged['projection']):,} chunks of {store.place}.")
         _redo_chunks(sketch, store, damaged["projection"])
     try:
         sketch = pinned(sketch)
@@ -47,7 +45,8 @@ def repaired(
     store.mend(sketch.saved)
     if audit and not sketch.saved.version("audit"):
         sketch.save("audit", separate_first_audit(sketch))
-    logger.info("%s is whole, and is not made again", store.place)
+    if not damaged["projection"]:
+        tell(f"{store.place} is whole, and is not made again.")
     return sketch
 
 

@@ -1,7 +1,6 @@
 """Projecting into a store that may be new, unfinished, damaged, whole, or someone else's."""
 
 import json
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -9,14 +8,18 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from ensketch.engine.memory import TooLargeError
+from ensketch.engine.progress import tell
 from ensketch.ensemble.model import Ensemble
-from ensketch.projection.plan import Plan
+from ensketch.kernels.operators import EXACT
+from ensketch.projection.plan import Plan, plan_for
 from ensketch.projection.repairing import repaired
 from ensketch.projection.stages import make_sketch
 from ensketch.sketch import format_1
 from ensketch.sketch.format import ARRAYS, encode_sketch, in_store, pinned, read_sketch, recorded
+from ensketch.sketch.inputs import StorageOptions, from_inputs
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.recipe import Recipe
+from ensketch.sketch.request import Request
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.format_1 import RESULTS
 from ensketch_storage.groups import METADATA
@@ -26,15 +29,23 @@ from ensketch_storage.store import FORMAT_VERSION, SketchStore
 
 _REPLACE = "to replace it, pass overwrite=True (--overwrite)"
 
-logger = logging.getLogger(__name__)
 
-
-def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) -> Sketch:
+def project_to_store(
+    plan: Plan,
+    audit: bool,
+    place: Location,
+    overwrite: bool,
+    storage_options: StorageOptions = None,
+) -> Sketch:
     """The sketch in the store. Without `overwrite`, no saved result is ever removed."""
-    _require_apart(plan.ensemble, place)
+    require_apart(plan.ensemble, place)
     recipe = Recipe.of(plan.request, plan.ensemble)
     recipe = replace(recipe, stamps=plan.ensemble.stamps(), format=FORMAT_VERSION)
-    with SketchStore(place).claimed() as store:
+    if (store := SketchStore(place)).read_only and store.whole and not overwrite:
+        return _as_it_is(plan, store, recipe)
+    with store.claimed() as store:
+        if not overwrite and (longer := _appended_to(store)):
+            return _longer(plan, audit, store, recipe, longer, storage_options)
         if store.whole and not overwrite and (sketch := _existing(plan, audit, store, recipe)):
             return sketch
         note = store.notes.read("recipe")
@@ -46,12 +57,75 @@ def project_to_store(plan: Plan, audit: bool, place: Location, overwrite: bool) 
         _require_room(plan.ensemble, store)
         # Data that gives no sign of its changes is never taken to be the same.
         if started == recipe and None not in recipe.stamps.values():
-            logger.info("Resuming %s with any tiles that are done", place)
+            tell(f"Resuming {place} with any tiles that are done.")
         else:
             store.start(asdict(recipe))
         if overwrite or store.whole:
             store.mark("outdated", overwrite)
         return _committed(_made(plan, recipe, audit, store), store)
+
+
+def _as_it_is(plan: Plan, store: SketchStore, recipe: Recipe) -> Sketch:
+    """The sketch of a store that cannot be written to, if it is the one asked for and sound."""
+    sketch = pinned(read_sketch(store))
+    _require_same_recipe(sketch.recipe, recipe, store.place)
+    source = sketch.ensemble(None if sketch.recipe.appended else plan.ensemble)
+    changed, digest = _first_change(_all_stamps(sketch.recipe), source.stamps()), source.digest
+    if changed and digest and format_1.checksum_like(digest, source) != digest:
+        raise InputError(f"{changed} has changed since the read-only {store.place} was made.")
+    return replace(sketch, source=source)
+
+
+def _all_stamps(recipe: Recipe) -> dict[str, str | None]:
+    return {name: stamp for each in recipe.inputs for name, stamp in each.stamps.items()}
+
+
+def _appended_to(store: SketchStore) -> Recipe | None:
+    """The recipe of the store's sketch, if samples were appended to that."""
+    if note := store.notes.read("recipe"):
+        noted = Recipe.parse(json.dumps(note))
+        if noted.appended or not store.whole:
+            return noted if noted.appended else None
+    with suppress(DamagedError):
+        return recipe if (recipe := recorded(store)[0]).appended else None
+    return None
+
+
+def _longer(
+    plan: Plan,
+    audit: bool,
+    store: SketchStore,
+    recipe: Recipe,
+    longer: Recipe,
+    storage_options: StorageOptions,
+) -> Sketch:
+    """The sketch with all that was appended to it: as it is, or made again if it is damaged."""
+    _require_same_recipe(longer, recipe, store.place)
+    last, options = longer.appended[-1], storage_options
+    sketch = None
+    with suppress(DamagedError):
+        sketch = (
+            replace(pinned(read_sketch(store)), storage_options=options) if store.whole else None
+        )
+    stamps = _all_stamps(longer) if longer.all_files else longer.stamps
+    changed = _first_change(stamps, recipe.stamps)
+    error = f"{changed or 'The input'} has changed since {store.place} was made; {_REPLACE}."
+    if sketch:
+        return repaired(sketch, store, audit, error, doubt=bool(changed)) or sketch
+    if not longer.all_files:
+        raise InputError(
+            f"{store.place} is damaged, and some of its samples came from objects; {_REPLACE}."
+        )
+    tell(f"Making the damaged {store.place} again from all its inputs, and keeping its results.")
+    places = {name: Location.of(name, options) for name in longer.all_files}
+    fields = plan.ensemble.fields
+    whole = from_inputs(places, longer, fields, options)
+    whole = replace(whole, fields=fields, digest=tuple(last.digest), if_changed=error)
+    request = Request(last.eps, None if last.kind == EXACT else last.k, last.kind, longer.seed)
+    plan = plan_for(whole.keeping(whole.kept), request, in_memory=False)
+    store.start(asdict(longer))
+    made = pinned(make_sketch(plan, longer, audit, store))
+    return _committed(made, store)
 
 
 def _existing(plan: Plan, audit: bool, store: SketchStore, recipe: Recipe) -> Sketch | None:
@@ -73,7 +147,7 @@ def _continued(
     """The plan and the recipe that give the store the very sketch that it had or was to have."""
     digest, place, whole = None, store.place, store.whole
     if whole:
-        logger.info("Making the damaged %s again, and keeping its results", place)
+        tell(f"Making the damaged {place} again, and keeping its results.")
         with suppress(DamagedError):
             started, facts = recorded(store)
             digest = facts.digest
@@ -97,8 +171,7 @@ def _continued(
 def _made(plan: Plan, recipe: Recipe, audit: bool, store: SketchStore) -> Sketch:
     try:
         sketch = make_sketch(plan, recipe, audit, store)
-        if late := _first_change(recipe.stamps, _stamps_of_files(plan.ensemble)):
-            raise InputError(f"{late} changed while it was being read; run the command again.")
+        require_unchanged(recipe.stamps, plan.ensemble)
     except DamagedError:  # perhaps by a passing fault: keep hours of work
         store.mark("doubtful")
         raise
@@ -117,6 +190,12 @@ def _committed(sketch: Sketch, store: SketchStore) -> Sketch:
     first = {name: each for name, each in sketch.recent.items() if not sketch.saved.version(name)}
     store.commit(files, sketch.saved, first)
     return replace(sketch, recent=first)
+
+
+def require_unchanged(stamps: Mapping[str, object], ensemble: Ensemble) -> None:
+    """Raise if a file no longer has the stamp that it had before the pass."""
+    if late := _first_change(stamps, _stamps_of_files(ensemble)):
+        raise InputError(f"{late} changed while it was being read; run the command again.")
 
 
 def _stamps_of_files(ensemble: Ensemble) -> dict[str, str | None]:
@@ -139,7 +218,8 @@ def _require_room(ensemble: Ensemble, store: SketchStore) -> None:
     store.ledger.require_room([f"{name}/{METADATA}" for name in names])
 
 
-def _require_apart(ensemble: Ensemble, place: Location) -> None:
+def require_apart(ensemble: Ensemble, place: Location) -> None:
+    """Raise if the store lies in the input, or the input in the store."""
     for source in ensemble.sources:
         if source.location and (source.location.contains(place) or place.contains(source.location)):
             raise InputError(
@@ -154,7 +234,9 @@ def _require_same_recipe(earlier: Recipe, now: Recipe, place: Location) -> None:
         for key, value in now.choices.items()
         if before[key] != value
     ]
-    if format_1.read_differently(earlier, now):
+    if earlier.appended and now.files and set(now.files) == set(earlier.all_files):
+        pass  # the same pattern may match the appended files too
+    elif format_1.read_differently(earlier, now):
         differences.append("an earlier ensketch, which read the input or its areas differently")
     elif earlier.structure != now.structure:
         odd = sorted(set(earlier.files) ^ set(now.files))
@@ -164,4 +246,6 @@ def _require_same_recipe(earlier: Recipe, now: Recipe, place: Location) -> None:
     elif earlier.weights != now.weights:
         differences.append("other weights")
     if differences:
+        if earlier.appended:
+            differences[-1] += ", and has samples appended, which replacing it would lose"
         raise InputError(f"{place} was made with {' and '.join(differences)}; {_REPLACE}.")

@@ -7,7 +7,6 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from ensketch.array_types import Array
@@ -23,7 +22,7 @@ from ensketch.projection.plan import AUDITED_SAMPLES, Plan, plan_for
 from ensketch.sketch.facts import Facts, Findings
 from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
-from ensketch.sketch.preparation import labels_of
+from ensketch.sketch.preparation import labels_of, order_of
 from ensketch.sketch.recipe import Recipe
 from ensketch_storage.checkpoints import Checkpoints
 from ensketch_storage.chunked import ChunkedArray
@@ -73,12 +72,11 @@ def make_sketch(
     arrays["projection"], projected = _finish(rows, "projection", store, chosen)
     tidy()
 
-    order = {"row": kept, "series": samples.series[kept], "segment": samples.segments(kept)}
     sketch = Sketch(
         recipe=recipe,
         facts=_facts(done),
         labels=labels_of(ensemble, kept).assign_coords(terms),
-        order=xr.Dataset({name: ("sample", values) for name, values in order.items()}),
+        order=order_of(ensemble),
         fields=ensemble.fields,
         arrays=arrays,
         source=ensemble,

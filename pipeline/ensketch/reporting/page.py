@@ -18,9 +18,10 @@ from ensketch.ensemble.table import abridged
 from ensketch.figures.sheet import Sheet
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.options import Options, declared
-from ensketch.projection.verdict import broken_eps, percent
+from ensketch.projection.verdict import percent
 from ensketch.sketch.format import open_sketch
 from ensketch.sketch.model import Sketch
+from ensketch.sketch.violations import broken_eps
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location, redact
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ensketch.aliases import PathLike
 from ensketch.ensemble.field import Field
+from ensketch.sketch import format_1
 from ensketch.sketch.facts import Facts
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.recipe import Recipe
@@ -51,7 +52,8 @@ def open_sketch(store: PathLike, storage_options: dict[str, object] | None = Non
 
 def encode_sketch(sketch: Sketch) -> Files:
     """All files of a sketch that has just been made, but for the large arrays' chunks."""
-    assert sketch.source
+    roster = sketch.listed() if sketch.roster is not None else sketch.source
+    assert roster
     facts = sketch.facts.to_dict() | {
         "witness": sketch.operator.witness(),
         "chunks": {n: np.asarray(a.checksums).tolist() for n, a in _stored(sketch).items()},
@@ -67,14 +69,18 @@ def encode_sketch(sketch: Sketch) -> Files:
         "recipe": json.dumps(asdict(sketch.recipe)),
         "facts": json.dumps(facts),
     }
-    numbers = sketch.source.samples.coordinates(sketch.source.kept)  # dates as CF has them
+    numbers = roster.samples.coordinates(sketch.order["row"].values)  # dates as CF has them
     root = sketch.labels.assign_coords(numbers).assign_attrs(attrs)
     fields = {f"field_{number}": each.to_dataset() for number, each in enumerate(sketch.fields)}
     large = {
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
         for name, array in sketch.arrays.items()
     }
-    return groups.as_files({"": root, "order": sketch.order, **fields}, large)
+    order = sketch.order
+    if not format_1.made(sketch.facts):
+        packed = sketch.listed().packed() if sketch.roster is None else sketch.roster
+        order = order.assign(roster=("byte", packed))
+    return groups.as_files({"": root, "order": order, **fields}, large)
 
 
 def _stored(sketch: Sketch) -> dict[str, SketchArray]:
@@ -89,7 +95,7 @@ def pinned(sketch: Sketch) -> Sketch:
 def in_store(sketch: Sketch, store: SketchStore, files: Files) -> Sketch:
     """The sketch with access to its saved results. `files` are its own."""
     metadata = {key: data for key, data in files.items() if key.endswith(groups.METADATA)}
-    saved = Results(store.place, metadata, sketch.owns)
+    saved = Results(store.place, metadata, sketch.owns, outdated=sketch.is_of_shorter)
     return replace(sketch, store=SketchStore(store.place), saved=saved)
 
 
@@ -108,11 +114,13 @@ def read_sketch(store: SketchStore) -> Sketch:
     for name, checksums in proofs.get("chunks", {}).items():
         arrays[name] = replace(arrays[name], checksums=np.array(checksums, np.uint32))
     fields = (groups.as_dataset(files, f"field_{n}") for n in range(len(recipe.options.var)))
+    order = groups.as_dataset(files, "order")
     sketch = Sketch(
         recipe=recipe,
         facts=Facts.parse(labels.attrs["facts"]),
         labels=labels.drop_attrs(deep=False),
-        order=groups.as_dataset(files, "order"),
+        order=order.drop_vars("roster", errors="ignore"),
+        roster=order["roster"].values if "roster" in order else None,
         fields=tuple(map(Field.from_dataset, fields)),
         arrays=arrays,
     )

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,13 +17,14 @@ from ensketch.engine.lazy import lazy_rows, read_rows
 from ensketch.engine.operator import Operator
 from ensketch.engine.progress import format_size
 from ensketch.engine.projection import project_in_memory
-from ensketch.ensemble.masks import complete_rows
+from ensketch.ensemble.own_climatology import finished_rows
 from ensketch.ensemble.table import Table, abridged
 from ensketch.kernels.operators import EXACT
 from ensketch.sketch import format_1
 from ensketch.sketch.identity import ATTRIBUTE, Identity
 from ensketch.sketch.preparation import Preparation, labels_of
 from ensketch.sketch.request import why_exact
+from ensketch.sketch.violations import hides
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import MemoryArray
@@ -124,7 +125,8 @@ class Sketch(Preparation, Table):
         Parameters
         ----------
         new
-            Anything that `open_ensemble` takes, or a single map or flat vector.
+            Anything that `open_ensemble` takes, or a single map or flat vector. Wrapped in
+            `own_climatology`, it loses its own climatology in place of the sketch's.
         workers, memory
             How many tasks run at once, and the budget for all of them, such as "4GB".
 
@@ -149,14 +151,28 @@ class Sketch(Preparation, Table):
                 self.design(ensemble),
                 self.arrays.get("climatology"),
             )
-        kept = complete_rows(ensemble, census)
-        values = values if len(kept) == len(values) else values[kept]
-        return self._labelled(values, labels_of(ensemble, kept).coords)
+        ensemble, values = finished_rows(ensemble, values, census)
+        return self._labelled(values, labels_of(ensemble, ensemble.kept).coords)
 
     @property
     def results(self) -> list[str]:
         """The names of the analyses that have been run on this sketch."""
         return sorted({*self.recent, *(self.saved.names() if self.saved else ())})
+
+    @property
+    def outdated(self) -> list[str]:
+        """Those of `results` that were found before samples were appended."""
+        names = self.results if self.recipe.appended else []
+        return [name for name in names if self.is_of_shorter(self._attributes(name))]
+
+    def _attributes(self, name: str) -> Mapping[str, object]:
+        if self.saved and (name not in self.recent or self.saved.superseded(name)):
+            return self.saved.attributes(name)
+        return self.recent[name].attrs
+
+    def is_of_shorter(self, attributes: Mapping[str, object]) -> bool:
+        """Whether a result with these attributes was found before samples were appended."""
+        return any(each.shorter == attributes.get(ATTRIBUTE) for each in self.recipe.appended)
 
     @property
     def audited(self) -> bool:
@@ -170,7 +186,7 @@ class Sketch(Preparation, Table):
     def owns(self, attributes: Mapping[str, object]) -> bool:
         """Whether a result with these attributes, found in the store, is one of this sketch."""
         if ATTRIBUTE in attributes or not format_1.made(self.facts):
-            return attributes.get(ATTRIBUTE) == str(self.identity)
+            return attributes.get(ATTRIBUTE) == str(self.identity) or self.is_of_shorter(attributes)
         names = format_1.training_names(self.recipe, self.facts, self.fields, self.facts.digest)
         same_data = attributes.get(format_1.TRAINING) in (None, *names)
         return same_data and format_1.operator_fits(attributes, self.operator.name)
@@ -184,21 +200,43 @@ class Sketch(Preparation, Table):
             raise InputError(f"This {name} was found from another sketch.")
         self.recent[name] = result
         if self.saved:
-            self.saved.save(name, result)
+            self.saved.save(name, result, partial(self._require_no_loss, name, result))
+
+    def _require_no_loss(self, name: str, result: xr.Dataset) -> None:
+        """Another process may have saved an audit since this one looked."""
+        earlier = replace(self, recent={}).earlier(name) if name == "audit" else None
+        if earlier is not None and hides(result, earlier, self.recipe.eps):
+            del self.recent[name]
+            raise InputError("the saved audit found a larger change, and is kept")
 
     def load(self, name: str) -> xr.Dataset:
-        """The latest result of the analysis with this name."""
+        """The latest result of the analysis with this name.
+
+        One from before an append says so in its summary, and in the attribute `shorter_sketch`.
+        """
+        result = self._latest(name)
+        for each in self.recipe.appended:
+            if each.shorter == result.attrs[ATTRIBUTE]:
+                flag = (
+                    f"Of the shorter sketch ({each.n_shorter:,} of the {self.n_samples:,} "
+                    f"samples); run it again to include the rest. {result.attrs.get('summary', '')}"
+                )
+                return result.assign_attrs(summary=flag.strip(), shorter_sketch=each.n_shorter)
+        return result
+
+    def _latest(self, name: str) -> xr.Dataset:
         if name in self.recent and not (self.saved and self.saved.superseded(name)):
             return self.recent[name]
         if self.saved is None:
             raise InputError(f"This sketch has no result named {name!r}.")
-        result = self.saved.load(name).assign_attrs({ATTRIBUTE: str(self.identity)})
+        result = self.saved.load(name)
+        result.attrs.setdefault(ATTRIBUTE, str(self.identity))
         return format_1.reworded(result) if format_1.made(self.facts) else result
 
     def earlier(self, name: str) -> xr.Dataset | None:
-        """The result that saving one of this name would replace; None if none is sound."""
+        """The result that saving one of this name would replace, if it is sound and up to date."""
         with suppress(InputError):
-            return self.load(name)
+            return None if self.is_of_shorter((found := self.load(name)).attrs) else found
         return None
 
     def rows(self) -> list[tuple[str, str]]:
@@ -207,15 +245,24 @@ class Sketch(Preparation, Table):
         if self.exact:
             how = why_exact(self.recipe, self.n_samples + found.n_empty_samples, self.k)
         empty = f"{found.n_empty_samples:,} dropped: {abridged(found.empty_samples)}"
-        results = self.results
+        results, outdated = self.results, self.outdated
+        names = (name + " (of the shorter sketch)" * (name in outdated) for name in results)
         rows = [
             *self.facts.description,
             ("empty samples", empty if found.n_empty_samples else ""),
             ("missing", "; ".join(found.missing_cells())),
             ("features", f"{self.n_features:,} in use"),
             ("sketch", f"{self.n_samples:,} × {self.k:,} ({format_size(size)}): {how}"),
+            ("appended", self._appended()),
             ("store", str(self.store.place) if self.store else "none"),
             ("audit", self.audit.attrs["summary"] if "audit" in results else ""),
-            ("results", ", ".join(name for name in results if name != "audit")),
+            ("results", ", ".join(name for name in names if name.split()[0] != "audit")),
         ]
         return [(label, text) for label, text in rows if text]
+
+    def _appended(self) -> str:
+        if not (appended := self.recipe.appended):
+            return ""
+        first = appended[0].n_shorter
+        held = "" if self.exact else f"; for all {self.n_samples:,}, this k keeps eps={self.eps:g}"
+        return f"{self.n_samples - first:,} samples to the first {first:,}{held}"

@@ -12,10 +12,13 @@ from ensketch.ensemble.field import Field, flat_mask, flat_weights, on_grids
 from ensketch.ensemble.model import Ensemble, fingerprint
 from ensketch.ensemble.new_samples import conform
 from ensketch.ensemble.opening import from_options
+from ensketch.ensemble.own_climatology import OwnClimatology
+from ensketch.ensemble.roster import Roster
 from ensketch.ensemble.times import decoded
 from ensketch.sketch import format_1
 from ensketch.sketch.facts import Facts
 from ensketch.sketch.identity import hashed
+from ensketch.sketch.inputs import reopened
 from ensketch.sketch.recipe import Recipe
 from ensketch_storage.discovery import is_there
 from ensketch_storage.errors import InputError
@@ -34,6 +37,13 @@ def labels_of(ensemble: Ensemble, rows: NDArray[np.int64]) -> xr.Dataset:
     return decoded(xr.Dataset(coords=ensemble.samples.coordinates(rows)))
 
 
+def order_of(ensemble: Ensemble) -> xr.Dataset:
+    """The `row`, `series` and `segment` of each sample that is kept."""
+    samples, kept = ensemble.samples, ensemble.kept
+    order = {"row": kept, "series": samples.series[kept], "segment": samples.segments(kept)}
+    return xr.Dataset({name: ("sample", values) for name, values in order.items()})
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Preparation:
     """The part of a Sketch that is independent of R."""
@@ -45,6 +55,8 @@ class Preparation:
     order: xr.Dataset
     """For each sample: its `row` in the source, its `series` and its `segment`."""
     fields: tuple[Field, ...]
+    roster: NDArray[np.uint8] | None = None
+    """A packed `Roster`, where the sketch is in a store that keeps one."""
     source: Ensemble | None = None
     """The open source, where this process has it."""
     storage_options: dict[str, object] | None = None
@@ -86,6 +98,7 @@ class Preparation:
     def _fingerprint(self) -> str:
         # Fitted scales and fills enter by what decides them: their last bits vary with chunking.
         options, climatology = self.recipe.options, self.facts.climatology
+        by = climatology.by if climatology else ()
         return hashed(
             [
                 self.recipe.structure,
@@ -98,6 +111,8 @@ class Preparation:
                 self.labels["term"].values.tolist() if climatology else [],
                 fingerprint([np.packbits(self.mask), self.order["row"].values]),
                 *options.steps.items(),
+                *([each.structure, each.members] for each in self.recipe.appended),
+                *(fingerprint([each.values]) for name, each in self.coords.items() if name in by),
             ]
         )
 
@@ -108,12 +123,14 @@ class Preparation:
             source = self._source_files()
             if self.source is not None:
                 return self.source
-        if not isinstance(source, Ensemble):
+        if self.recipe.appended:
+            source = reopened(source, self.recipe, self.fields, self.listed, self.storage_options)
+        elif not isinstance(source, Ensemble):
             with format_1.explaining_errors(self.facts):
                 known = self.fields if options.grid else ()  # a stored grid is checked below
                 source = from_options(source, options, None, self.storage_options, known=known)
         mismatch = format_1.mismatch(self.recipe, self.facts, source)
-        if source.structure != self.recipe.structure:
+        if not self.recipe.appended and source.structure != self.recipe.structure:
             raise InputError(
                 mismatch
                 or f"The times or the grid of {source.fields[0].grid.origin} have changed since "
@@ -122,9 +139,20 @@ class Preparation:
         checked = replace(source, digest=self.facts.digest, if_changed=mismatch)
         return replace(checked, fields=self.fields, kept=self.order["row"].values, options=options)
 
+    def listed(self) -> Roster:
+        """All samples of the source and their files, without opening any."""
+        if self.roster is not None:
+            return Roster.unpacked(self.roster)
+        if self.source is None or format_1.made(self.facts):
+            raise InputError(
+                "An earlier ensketch made this sketch, and kept too little of its samples to add "
+                "to them; project it again, with overwrite=True (--overwrite)."
+            )
+        return Roster.of(self.source)
+
     def _source_files(self) -> list[Location]:
         if self.source is None:
-            places = [Location.of(name, self.storage_options) for name in self.recipe.files]
+            places = [Location.of(name, self.storage_options) for name in self.recipe.all_files]
         else:
             places = [each.location for each in self.source.sources if each.location]
         gone = (str(place) for place in places if not is_there(place))
@@ -136,6 +164,9 @@ class Preparation:
 
     def conform(self, new: object) -> Ensemble:
         """New samples on the sketch's grid, with its mask, weights and fill."""
+        if isinstance(new, OwnClimatology):
+            like, base_period = self.facts.climatology, self.recipe.options.base_period
+            return new.applied(self.conform(new.data), like, base_period)
         as_stamped = format_1.fitted_by_stamps(self.facts, self.coords.values())
         return conform(new, self.fields, self.recipe.options, self.storage_options, as_stamped)
 
@@ -144,6 +175,10 @@ class Preparation:
         if self.facts.climatology is None:
             return None
         known = self.labels["term"].values.tolist()
+        if new.climatology:  # its own, so it takes nothing
+            from scipy.sparse import csr_array
+
+            return csr_array((len(new.samples), len(known)))
         return self.facts.climatology.design(new.samples, known, new.kept)
 
     def maps(

@@ -9,7 +9,8 @@ from ensketch.engine.memory import Need
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.projection.auditing import AuditedRows, audit_need, audit_separately
-from ensketch.projection.verdict import hides, percent
+from ensketch.projection.verdict import percent
+from ensketch.sketch.violations import hides, largest_error
 from ensketch_storage.errors import InputError
 
 _APART = 2**64  # from every seed of a projection, whose own audit draws with that
@@ -31,7 +32,7 @@ def compute(job: Job, options: AuditOptions) -> xr.Dataset:
     result = audit_separately(sketch, source, count, pairs, _APART + options.seed, options.eps)
     earlier = sketch.earlier("audit")
     if earlier is not None and hides(result, earlier, sketch.recipe.eps):
-        result.attrs["known_error"] = known = float(earlier["max_error"])
+        result.attrs["known_error"] = known = largest_error(earlier)
         result.attrs["summary"] += (
             f" An earlier audit found a change of {percent(known)}, and stays the saved one."
         )
