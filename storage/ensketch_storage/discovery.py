@@ -14,6 +14,8 @@ import numpy as np
 
 from ensketch_storage.contiguous import open_npy
 from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.grib import open_grib
+from ensketch_storage.holders import contents
 from ensketch_storage.location import Location
 from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.objects import from_array, from_xarray, is_xarray
@@ -26,10 +28,10 @@ if TYPE_CHECKING:
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _HDF5 = b"\x89HDF"
-_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".npy")
-_UNSUPPORTED_SUFFIXES = (".grib", ".grib2", ".grb", ".grb2", ".nc.gz")
+_GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
+_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".npy", *_GRIB_SUFFIXES)
+_UNSUPPORTED_SUFFIXES = (".nc.gz",)
 _UNSUPPORTED = {
-    b"GRIB": "GRIB",
     b"\x0e\x03\x13\x01": "HDF4",
     b"II*\0": "TIFF",
     b"MM\0*": "TIFF",
@@ -55,26 +57,37 @@ def open_sources(given: object, storage_options: dict[str, object] | None = None
     items = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
     if isinstance(given, set):
         items.sort(key=lambda item: natural_key(str(item)))
-    if not items:
-        raise InputError("No source was given.")
-    if items[0] is not given and isinstance(items[0], list | tuple | int | float):
+    if items and items[0] is not given and isinstance(items[0], list | tuple | int | float):
         try:
             items = [np.asarray(items)]
         except ValueError:
             raise InputError("The rows of a matrix must all have one length.") from None
+    labelled = [pair for item in items for pair in contents(item)]
+    if not labelled:
+        raise InputError("No source was given.")
+    labels = [label for label, _ in labelled]
     files: dict[str, Location] = {}
     places: dict[str, tuple[int, ...]] = defaultdict(tuple)
     objects = []
-    for number, item in enumerate(items):
+    for number, (label, item) in enumerate(labelled):
         if isinstance(item, str | os.PathLike | Location):
             for file in _expand(item, storage_options):
                 files[str(file)] = file
                 places[str(file)] += (number,)
         else:
-            opened = _open_object(item, f"item {number}" if len(items) > 1 else "the data")
+            name = label or (f"item {number}" if len(labelled) > 1 else "the data")
+            opened = _open_object(item, name, storage_options)
             objects.append(replace(opened, items=(number,)))
     names = sorted(files, key=natural_key)
-    return [replace(_open_file(files[name]), items=places[name]) for name in names] + objects
+    found = [replace(_open_file(files[n], storage_options), items=places[n]) for n in names]
+    return [_with_label(source, labels) for source in found + objects]
+
+
+def _with_label(source: Source, labels: list[str]) -> Source:
+    label, *others = dict.fromkeys(labels[item] for item in source.items)
+    if others:
+        raise InputError(f"{source.name} is given twice, as {label!r} and as {others[0]!r}.")
+    return replace(source, label=label)
 
 
 def _expand(
@@ -86,7 +99,7 @@ def _expand(
         raise InputError(f"No file matches {place}.")
     files = [file.checked() for match in matches for file in _descend(match, set(), named=True)]
     if not files:
-        raise InputError(f"{place} holds no NetCDF file or Zarr store.")
+        raise InputError(f"{place} holds no NetCDF file or Zarr store, and no GRIB file.")
     # CMIP trees link `latest` to a version folder: one file, under whichever name comes last.
     return list({os.path.realpath(f.path) if f.local else f.path: f for f in files}.values())
 
@@ -113,6 +126,7 @@ def _matches(pattern: Location) -> list[Location]:
     except ValueError as error:
         raise InputError(f"{pattern} is not a valid pattern ({error}).") from None
     matches = [replace(pattern, path=path) for path in paths]
+    matches = [match for match in matches if not match.name.endswith(".idx")]  # GRIB's indexes
     # An earlier run's output is often caught by the pattern that named its input.
     return [m for m in matches if not (m.name.startswith(".") or (m / SKETCH_FOLDER).exists())]
 
@@ -143,7 +157,7 @@ def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Locati
             return
         visited.add(os.path.realpath(place.path))
     children = place.children()
-    if any(marker in children for marker in (*_ZARR_MARKERS, SKETCH_FOLDER)):
+    if _is_parquet(place) or any(mark in children for mark in (*_ZARR_MARKERS, SKETCH_FOLDER)):
         if named or SKETCH_FOLDER not in children:
             yield place
         return
@@ -152,7 +166,22 @@ def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Locati
             yield from _descend(place / child, visited, named=False)
 
 
-def _open_file(file: Location) -> Source:
+def _is_parquet(place: Location) -> bool:
+    """Whether it is a folder of kerchunk references."""
+    return place.name.endswith((".parq", ".parquet")) and (place / ".zmetadata").exists()
+
+
+def _open_references(
+    origin: Location | dict[str, object], options: dict[str, object] | None
+) -> Source:
+    from ensketch_storage.references import open_references
+
+    return open_references(origin, options)
+
+
+def _open_file(file: Location, storage_options: dict[str, object] | None) -> Source:
+    if _is_parquet(file):
+        return _open_references(file, storage_options)
     if _zarr_on_web(file) or _is_folder(file):
         from ensketch_storage.zarr_source import open_zarr
 
@@ -167,11 +196,17 @@ def _open_file(file: Location) -> Source:
         return open_npy(file)
     if not magic:
         raise DamagedError(f"{file} is empty.")
+    if magic.lstrip().startswith(b"{"):
+        return _open_references(file, storage_options)
     kinds = [kind for start, kind in _UNSUPPORTED.items() if magic.startswith(start)]
-    if magic.startswith(_HDF5) or (not kinds and _has_user_block(file)):
+    if magic.startswith(_HDF5) or (
+        not (kinds or magic.startswith(b"GRIB")) and _has_user_block(file)
+    ):
         from ensketch_storage.netcdf4 import open_netcdf4
 
         return open_netcdf4(file)
+    if magic.startswith(b"GRIB") or (not kinds and file.name.lower().endswith(_GRIB_SUFFIXES)):
+        return open_grib(file)  # a bulletin's heading may come first
     raise InputError(
         f"{file} is {kinds[0] if kinds else 'in an unknown format'}, which is not supported; "
         "convert it to NetCDF or Zarr, or open it with xarray and pass the object."
@@ -184,7 +219,9 @@ def _has_user_block(file: Location) -> bool:
     return any(file.read(start, start + len(_HDF5)) == _HDF5 for start in starts)
 
 
-def _open_object(item: object, name: str) -> Source:
+def _open_object(item: object, name: str, storage_options: dict[str, object] | None) -> Source:
+    if isinstance(item, dict):
+        return replace(_open_references(item, storage_options), name=name)
     if is_xarray(item):
         return from_xarray(item, name)
     zarr = sys.modules.get("zarr")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 BlockKey = tuple[str | int, ...]
 
 _PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned")
+_START_YEAR = "dcpp_init_year"  # intake-esm gives it, empty, to runs that are no forecasts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -137,6 +138,8 @@ def from_xarray(item: "xr.DataArray | xr.Dataset", name: str) -> Source:
 
     if isinstance(item, xr.DataArray):
         item = item.to_dataset(name="data" if item.name in (None, *item.coords) else item.name)
+    if item.sizes.get(_START_YEAR) == 1 and item[_START_YEAR].isnull().all():
+        item = item.squeeze(_START_YEAR, drop=True)
     variables = {}
     for key, variable in item.variables.items():
         attrs = {link: variable.encoding[link] for link in LINKS if link in variable.encoding}

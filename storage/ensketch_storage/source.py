@@ -77,6 +77,8 @@ class Source:
     """If it has groups, reads them all, by their paths such as "a/b"."""
     items: tuple[int, ...] = (0,)
     """The places in the caller's list that name it."""
+    label: str = ""
+    """Its key, if the caller gave it in a dict or a tree."""
 
 
 def plain_dims(ndim: int) -> tuple[str, ...]:

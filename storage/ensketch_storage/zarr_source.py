@@ -59,16 +59,23 @@ def _as_regular(part: Document) -> Document:
     return {**part, "chunk_grid": regular, "attributes": attrs}
 
 
-def open_zarr(item: Location | Store | zarr.Group | AnyArray) -> Source:
-    """Open a Location, or a store, group or array of the zarr package."""
+def open_zarr(
+    item: Location | Store | zarr.Group | AnyArray, origin: Location | None = None
+) -> Source:
+    """Open a Location, or a store, group or array of the zarr package.
+
+    `origin` is a file from which such an object can be made again.
+    """
     location = item if isinstance(item, Location) else None
-    name = str(location or "the Zarr store")
+    name = str(location or origin or "the Zarr store")
     try:
         with location.reaching() if location else nullcontext():
             node = item if isinstance(item, zarr.Array | zarr.Group) else _open(item)
             if location is None and type(node.store) is LocalStore:
                 location = Location.of(node.store.root / node.path)
-            return _source(node, location, Source(str(location or name), {}, location=location))
+            return _source(
+                node, location, Source(str(location or name), {}, location=location or origin)
+            )
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:

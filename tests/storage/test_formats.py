@@ -205,7 +205,7 @@ def test_lazy_xarray_objects(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("start", "named"), [(b"GRIB\0\0", "GRIB"), (b"1,2\n", "unknown format"), (b"", "empty")]
+    ("start", "named"), [(b"PAR1\0\0", "Parquet"), (b"1,2\n", "unknown format"), (b"", "empty")]
 )
 def test_unsupported_formats_are_named(tmp_path, start, named):
     (tmp_path / "a.nc").write_bytes(start)

@@ -29,6 +29,7 @@ def newest_with_labels(
         rules = list(_in_natural_order(options.members, sources, parts))
     kept, labels, older = [], {}, []
     for own, rule in zip(parts, rules, strict=True):
+        rule = rule or _keys(own)
         newest = newest_parts(own, rule)
         kept.append([own[at] for at in newest])
         older += [own[at].source for at in sorted({*range(len(own))} - {*newest})]
@@ -38,6 +39,13 @@ def newest_with_labels(
     if lists := list(labels.values()):
         options = replace(options, members=lists[0] if lists == lists[:1] * len(lists) else labels)
     return kept, options, older
+
+
+def _keys(parts: Sequence[Part]) -> list[str] | None:
+    """The keys under which the parts were given, if they have any but the variable's name."""
+    if all(part.source.label in ("", part.variable.name) for part in parts):
+        return None
+    return [part.source.label or part.source.name for part in parts]
 
 
 def _in_natural_order(

@@ -13,7 +13,7 @@ _MEMBER_WORD = re.compile(
     r"(.*-)?r\d+i\d+p\d+(f\d+)?|(r|m|mem|member|e|en|ens|run|real)\d+|s\d{4}", re.IGNORECASE
 )
 _MEMBER_PREFIXES = ("member", "mem", "ens", "ensemble", "run", "realization")
-_ENDING = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5)$")
+_ENDING = re.compile(r"\.(nc\d?|cdf|netcdf|zarr|npy|h5|hdf5|gri?b\d?|json|parq|parquet)$")
 _DATED_VERSION = re.compile(r"/(v\d{8}|latest)(?=/)")
 _ANY_VERSION = re.compile(r"/(v\d+|latest)(?=/)")  # CMIP5 also counts them: v1, v2
 
