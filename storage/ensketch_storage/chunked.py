@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ensketch_storage.array_types import Array, DType
 from ensketch_storage.errors import DamagedError
+from ensketch_storage.hanging import awaiting
 from ensketch_storage.reading import Bytes, Reading
 
 Index = range | NDArray[np.int64]
@@ -110,7 +111,8 @@ class ChunkedArray:
             if whole
             else reading.buffer("chunk", self.decoding_bytes)
         )
-        values = self.decode(chunk, into, reading)
+        with awaiting(self.name):
+            values = self.decode(chunk, into, reading)
         if values is None:
             if not self.allow_absent and self.fill != self.fill:
                 raise DamagedError(f"Chunk {chunk} of {self.name} is absent.")

@@ -15,6 +15,7 @@ import numpy as np
 from ensketch_storage.contiguous import open_npy
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.grib import open_grib
+from ensketch_storage.hanging import awaiting
 from ensketch_storage.holders import contents
 from ensketch_storage.location import Location
 from ensketch_storage.netcdf3 import open_netcdf3
@@ -180,6 +181,11 @@ def _open_references(
 
 
 def _open_file(file: Location, storage_options: dict[str, object] | None) -> Source:
+    with awaiting(file.path if file.local else None):
+        return _open_by_format(file, storage_options)
+
+
+def _open_by_format(file: Location, storage_options: dict[str, object] | None) -> Source:
     if _is_parquet(file):
         return _open_references(file, storage_options)
     if _zarr_on_web(file) or _is_folder(file):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.hanging import moved
 from ensketch_storage.location import Location
 from ensketch_storage.objects import in_memory
 from ensketch_storage.reading import Bytes, Reading
@@ -106,6 +107,7 @@ def _indexes(file: Location) -> list["FileIndex"]:
     import cfgrib
 
     def data_type(message: "ComputedKeysAdapter") -> object:
+        moved()  # asked once a message, in a pass that may take minutes
         own = message.context["dataType"]
         return "pf" if own == "cf" else own  # the control forecast is one more member
 

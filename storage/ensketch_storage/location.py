@@ -20,6 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from ensketch_storage.errors import InputError
+from ensketch_storage.hanging import awaiting
 
 # A password may hold a slash, as AWS secrets do; what follows a host's colon is a port.
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]+:(?!\d+/)[^\s?]*|[^/\s]*)@")
@@ -115,7 +116,8 @@ class Location:
     def reaching(self) -> Iterator[None]:
         """A remote failure becomes an OSError that names this place, and no credential."""
         try:
-            yield
+            with awaiting(self.path if self.local else None):
+                yield
         except Exception as error:
             foreign = type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
             if self.local or not (foreign or isinstance(error, OSError)):

@@ -8,12 +8,14 @@ from typing import TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch_storage.hanging import awaiting, moved
 from ensketch_storage.location import Location
 
 T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 
 _MOST_OPEN = 32
+_STEP_BYTES = 4_000_000  # read at once, so that a slow read shows signs of life
 
 
 class Reading(ExitStack):
@@ -46,9 +48,13 @@ class Reading(ExitStack):
         if not file.local:
             stop = None if size is None or start < 0 else start + size
             return np.frombuffer(file.read(start or None, stop), np.uint8)
-        with open(file.path, "rb") as stream:  # noqa: PTH123
+        with awaiting(file.path), open(file.path, "rb") as stream:  # noqa: PTH123
             length = os.fstat(stream.fileno()).st_size
             start = stream.seek(max(0, length + start) if start < 0 else start)
             size = max(0, length - start) if size is None else min(size, length)
             target = self.buffer("fetched", size) if into is None else into
-            return target[: stream.readinto(target.data)]
+            done = 0
+            while count := stream.readinto(target[done : done + _STEP_BYTES].data):
+                done += count
+                moved()
+            return target[:done]
