@@ -31,6 +31,7 @@ from .companions import connect as connect
 from .engine.memory import TooLargeError as TooLargeError
 from .ensemble.model import Ensemble as Ensemble
 from .ensemble.opening import open_ensemble as open_ensemble
+from .ensemble.own_climatology import own_climatology as own_climatology
 from .example import write_example as write_example
 from .figures.maps import plot_maps as plot_maps
 from .framework.unstacking import unstack as unstack

@@ -1,19 +1,24 @@
 """The terms that each kind of anomaly fits, named so that new samples can find theirs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensketch.array_types import Array
 from ensketch.ensemble import harmonics, times
-from ensketch.ensemble.forecasts import LEAD
 from ensketch.ensemble.grouping import coordinate_for, groups_of, numbered
 from ensketch.ensemble.options import Options, choice_text
+from ensketch.ensemble.row_times import (
+    PLACE_IN_CYCLE,
+    at_dates,
+    in_base_period,
+    row_elapsed,
+    row_months,
+    row_stamps,
+)
 from ensketch.ensemble.samples import Samples
-from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.table import abridged
 from ensketch_storage.errors import InputError
 
@@ -25,11 +30,6 @@ if TYPE_CHECKING:
 RowNumbers = NDArray[np.int64]
 
 _RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
-_PLACE_IN_CYCLE: dict[str, Callable[[times.Clock], Array]] = {
-    "month": lambda dates: dates.keys // times.MONTH % 12 + 1,
-    "dayofyear": lambda dates: times.day_of_year(dates.keys, str(dates.calendar)),
-    "hour": lambda dates: dates.keys % times.DAY * 24 // times.DAY,
-}
 _PARTS = {"trend": [" offset", " slope"], "harmonics": [f" {n}" for n in range(harmonics.WIDTH)]}
 """The terms of one group, for the steps that fit more than a mean."""
 _FOR = " for "  # in a term's name, before its group of `anomaly_by`
@@ -77,7 +77,7 @@ class Climatology:
             resolution = next(fine, 1_000_000)
         if "trend" in steps:
             calendar = (samples.dates and samples.dates.calendar) or calendar
-            elapsed = _elapsed(samples, calendar)
+            elapsed = row_elapsed(samples, calendar)
             origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
         if "member" in samples.run_labels and "member" not in samples.dims:  # one, with no name
             by = [name for name in by if name != "member"]
@@ -87,8 +87,8 @@ class Climatology:
         found = replace(found, ensemble_by=[name for name in by if name not in alone])
         if "harmonics" not in steps:
             return found
-        blend = harmonics.blend_for(_stamps("harmonics", samples))
-        return replace(found, blend=blend, months=np.unique(_months(samples)).tolist())
+        blend = harmonics.blend_for(row_stamps("harmonics", samples))
+        return replace(found, blend=blend, months=np.unique(row_months(samples)).tolist())
 
     def terms(self, samples: Samples) -> list[tuple[list[str], "csr_array"]]:
         """For each step: the names of its terms, and their sparse samples × terms design."""
@@ -110,10 +110,10 @@ class Climatology:
     def _curves(self, step: str, samples: Samples) -> NDArray[np.float64]:
         """What each term of its group adds to each sample."""
         if step == "trend":
-            slope = (_elapsed(samples, self.calendar) - self.origin) / self.span
+            slope = (row_elapsed(samples, self.calendar) - self.origin) / self.span
             return np.c_[np.ones(len(samples)), slope]
         if step == "harmonics":
-            return _at_dates(step, samples, lambda dates: harmonics.waves(dates) @ self.blend)
+            return at_dates(step, samples, lambda dates: harmonics.waves(dates) @ self.blend)
         return np.ones(len(samples))
 
     def names(self, samples: Samples) -> list[str]:
@@ -147,7 +147,7 @@ class Climatology:
             raise InputError(
                 f"The sketch's climatology has no {unknown[0]}, which the new samples need."
             )
-        if self.months and len(outside := np.setdiff1d(_months(samples), self.months)):
+        if self.months and len(outside := np.setdiff1d(row_months(samples), self.months)):
             raise InputError(
                 f"The sketch's harmonics were fitted without month {outside[0]}, which the new "
                 "samples need."
@@ -167,7 +167,7 @@ class Climatology:
     def supported(self, samples: Samples, rows: RowNumbers, options: Options) -> RowNumbers:
         """`rows` without those whose group has no more samples to fit from than it has terms."""
         groups = {step: self._groups(step, samples)[1] for step in self.steps}
-        in_base = _in_base(samples, options)
+        in_base = in_base_period(samples, options)
         while True:  # dropping a sample may leave another alone in the next step
             count = len(rows)
             for step, codes in groups.items():
@@ -211,14 +211,18 @@ class Climatology:
         steps = []
         for step, (names, design) in zip(self.steps, self.terms(samples), strict=True):
             design = only(present, design)
-            basis = design if step == "ensemble-mean" else only(_in_base(samples, options), design)
+            basis = (
+                design
+                if step == "ensemble-mean"
+                else only(in_base_period(samples, options), design)
+            )
             needed, counts = (abs(each).sum(axis=0) for each in (design, basis))
             lacking = np.flatnonzero((needed > 0) & (counts == 0))
             if options.base_period and lacking.size:
                 period = choice_text(options.base_period)
                 raise InputError(f"The base period {period} has no sample for {names[lacking[0]]}.")
             if step == "harmonics":
-                self._require_seasons(samples, present, present & _in_base(samples, options))
+                self._require_seasons(samples, present, present & in_base_period(samples, options))
             if step not in _PARTS and needed.max() < 2:
                 raise InputError(
                     f'anomaly="{step}" would leave only zeros: no two samples share a term of it.'
@@ -232,11 +236,11 @@ class Climatology:
         """Raise unless each group's harmonics are settled in all the months that it has."""
         groups, codes = groups_of(samples, self.by)
         whose = [f"the samples{_FOR * bool(group)}{group}" for group in groups]
-        months = 12 * codes + _months(samples) - 1
+        months = 12 * codes + row_months(samples) - 1
         if len(lacking := np.setdiff1d(months[present], months[fitted])):
             group, month = divmod(lacking[0], 12)
             raise InputError(f"The base period has no month {month + 1}, and {whose[group]} do.")
-        harmonics.require_spread(_stamps("harmonics", samples)[fitted], codes[fitted], whose)
+        harmonics.require_spread(row_stamps("harmonics", samples)[fitted], codes[fitted], whose)
 
     def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
         """The sets of samples that are fitted apart: their names, and each row's place."""
@@ -251,9 +255,9 @@ class Climatology:
     def _pooled_groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
         if step == "ensemble-mean":
             return self._simultaneous(samples)
-        if step not in _PLACE_IN_CYCLE:
+        if step not in PLACE_IN_CYCLE:
             return [step], np.zeros(len(samples), np.intp)
-        distinct, codes = numbered(_at_dates(step, samples, _PLACE_IN_CYCLE[step]))
+        distinct, codes = numbered(at_dates(step, samples, PLACE_IN_CYCLE[step]))
         return [f"{step} {key}" for key in distinct], codes
 
     def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
@@ -278,56 +282,3 @@ class Climatology:
         pairs, codes = numbered(start[samples.runs] * len(text) + moment[samples.steps])
         names = [f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs]
         return names, codes
-
-
-def _at_dates(step: str, samples: Samples, function: Callable[[times.Clock], Array]) -> Array:
-    """`function` of each row's date, with each member in its own calendar."""
-    if samples.forecast_dates:
-        return function(samples.forecast_dates)
-    if not samples.dated:
-        raise InputError(f'anomaly="{step}" needs dates, and {_why_undated(samples)}.')
-    values: Array = np.concatenate([function(each) for each in samples.clocks])[samples.steps]
-    return values
-
-
-def _stamps(step: str, samples: Samples) -> times.Stamps:
-    return _at_dates(step, samples, lambda dates: dates.keys)
-
-
-def _months(samples: Samples) -> RowNumbers:
-    return _at_dates("harmonics", samples, _PLACE_IN_CYCLE["month"])
-
-
-def _elapsed(samples: Samples, calendar: str) -> NDArray[np.float64]:
-    keys = samples.step_keys
-    if not samples.forecast_dates and (samples.independent or keys.dtype.kind not in "iufm"):
-        raise InputError('anomaly="trend" needs a time axis, and these samples have none.')
-    clock = _one_time_axis(samples, 'anomaly="trend"')
-    return times.elapsed_days(clock.keys, calendar) if clock.calendar else clock.keys.astype(float)
-
-
-def _one_time_axis(samples: Samples, option: str) -> times.Clock:
-    """Each row's date or, without dates, its step."""
-    others = [name for name in samples.run_labels if name not in samples.member_dims]
-    if others and not samples.forecast_dates:
-        raise InputError(
-            f"{option} needs one time axis, and these samples lie along both {others[0]} and "
-            f"{samples.step_name}; give starts as dates and leads with units such as days, or "
-            "apply it with xarray first."
-        )
-    return samples.dates or times.Clock(samples.step_keys[samples.steps])
-
-
-def _why_undated(samples: Samples) -> str:
-    labels = [*samples.run_labels.values(), samples.step_labels]
-    if any(each is not None and each.attrs.get("standard_name") == LEAD for each in labels):
-        return "a forecast has them only if its starts are dates and its leads have units of time"
-    return "these samples have none"
-
-
-def _in_base(samples: Samples, options: Options) -> NDArray[np.bool_]:
-    inside: NDArray[np.bool_] = np.full(len(samples), options.base_period is None)
-    if options.base_period:
-        clock = _one_time_axis(samples, "base_period")
-        inside[select_times(clock, options.base_period, samples.step_name)] = True
-    return inside
