@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ensketch.array_types import Array
 from ensketch.engine.chosen_rows import chosen_need, sum_over_cells, witnesses_of
+from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need, require
 from ensketch.engine.products import maps_need, transposed_product
 from ensketch.engine.rows import rows_need, stacked
@@ -31,11 +32,27 @@ _PAIR_BYTES = 200  # the tables of all pairs of groups, as they are summed, labe
 
 
 def comparing_need(shape: Shape, options: GroupOptions) -> Need:
-    """For two groups. What more of them take is asked for once they are counted."""
+    """Groups other than members are counted later, and what they take is asked for then."""
     need = rows_need(shape.n, shape.k, shape.itemsize) + Need(100 * shape.n)
     if shape.source is None:
         return need
-    return need | (shape.maps_need(4) if options.of == "mean" else chosen_need(shape.source.matrix))
+    members = shape.source.samples.run_labels.get("member")
+    by_member = isinstance(options.by, str) and options.by == "member"
+    count = len(set(members.values)) if by_member and members is not None else 2
+    if options.of == "mean":
+        return need | _means_need(shape.source.matrix, count)
+    return need | _series_need(shape.source.matrix, count, shape.n)
+
+
+def _means_need(matrix: Matrix, count: int) -> Need:
+    held = Need(32 * count * matrix.n_columns + _PAIR_BYTES * count**2)
+    return maps_need(matrix, 2 * count) | held
+
+
+def _series_need(matrix: Matrix, count: int, cells: int) -> Need:
+    """`cells` is the number of groups times that of times."""
+    held = Need(_PAIR_BYTES * count**2, 80 * count**2 + 32 * (cells + _SERIES_VALUES))
+    return chosen_need(matrix) + held
 
 
 @dataclass(frozen=True)
@@ -108,9 +125,8 @@ def _half(place: Array, length: Array | int) -> Array:
 def _between_means(job: Job, groups: Groups, moments: Array) -> Array:
     sketch, source, count = job.sketch, job.source, len(groups.labels)
     matrix = source.matrix if source else matrix_of(sketch.arrays["projection"])
-    held = Need(64 * count * matrix.n_columns + _PAIR_BYTES * count**2)
     otherwise = "pass maps=False (--no-maps)" if source else ""
-    require(maps_need(matrix, 2 * count) + held, f"Comparing {count:,} {groups.noun}", otherwise)
+    require(_means_need(matrix, count), f"Comparing {count:,} {groups.noun}", otherwise)
     sizes = np.bincount(groups.codes)
     place = np.argsort(np.lexsort((moments, groups.codes))) - (sizes.cumsum() - sizes)[groups.codes]
     column = groups.codes + count * _half(place, sizes[groups.codes])
@@ -122,15 +138,18 @@ def _between_means(job: Job, groups: Groups, moments: Array) -> Array:
     sums = transposed_product(matrix, coefficients).reshape(2, count, -1)
     sums *= sketch.weights if source else 1
     counts = np.bincount(column, minlength=2 * count).reshape(2, count, 1)
-    means = [sums.sum(axis=0) / sizes[:, None], *(sums / np.where(counts, counts, np.nan))]
-    return np.array([squared_distances(each, each) for each in means])
+    whole = sums.sum(axis=0) / sizes[:, None]
+    sums /= np.where(counts, counts, np.nan)
+    return np.array([squared_distances(each, each) for each in (whole, *sums)])
 
 
 def _between_series(job: Job, groups: Groups, moments: Array) -> Array:
     sketch, count, length = job.sketch, len(groups.labels), moments.max() + 1
     matrix = job.source.matrix if job.source else matrix_of(sketch.arrays["projection"])
-    held = Need(_PAIR_BYTES * count**2, 80 * count**2 + 32 * (count * length + _SERIES_VALUES))
-    require(chosen_need(matrix) + held, f"Comparing the series of {count:,} {groups.noun}")
+    require(
+        _series_need(matrix, count, count * length),
+        f"Comparing the series of {count:,} {groups.noun}",
+    )
     second = _half(np.arange(length), length)
     moments, middle = np.argsort(np.argsort(second, kind="stable"))[moments], length - second.sum()
     cells, samples = groups.codes * length + moments, np.arange(sketch.n_samples)

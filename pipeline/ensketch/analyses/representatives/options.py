@@ -25,8 +25,8 @@ class RepresentativeOptions(GroupOptions, _Positional):
     -------
     xarray.Dataset
         `chosen` and `weight` by rank: the labels, and the share of the groups nearest to each.
-        `held_out_skill` is the share of random picks that do worse than a pick made on one half of
-        the record, when both are judged on the other half.
+        `held_out_skill` judges a pick made on one half of the record on the other half: 0 is a
+        random pick, and 1 the best there is.
 
     Examples
     --------

@@ -14,7 +14,7 @@ from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled
 
 _RANDOM_PICKS = 1000
-_CONVINCING = 0.9
+_CONVINCING = 0.7
 
 
 def need(shape: Shape, options: RepresentativeOptions) -> Need:
@@ -38,7 +38,7 @@ def compute(job: Job, options: RepresentativeOptions) -> xr.Dataset:
         "chosen": ("rank", labels[chosen[order]], "the representatives"),
         "weight": ("rank", weights[order], "share of the groups that are nearest to it"),
         "representative": ("group", labels[chosen[nearest]], "the one that stands for it"),
-        "held_out_skill": ((), _skill(compared.halves, others), "share of random picks beaten"),
+        "held_out_skill": ((), _skill(compared.halves, others), "share of the gain that is kept"),
     }
     result = compared.dataset().assign(labelled(spans | variables, rank=1 + np.arange(n)))
     for name in spans:
@@ -48,14 +48,13 @@ def compute(job: Job, options: RepresentativeOptions) -> xr.Dataset:
 
 
 def _skill(halves: Array, others: Array) -> float:
-    """How many random picks lose, on one half of the record, to the pick made on the other."""
+    """The gain over a random pick of the pick made on the other half, as a share of the most."""
     if not np.isfinite(halves).all() or others.shape[1] == halves.shape[1]:
         return np.nan
-    shares = []
-    for made_on, judged_on in (halves, halves[::-1]):
-        own = costs(judged_on, medoids(made_on, others.shape[1])[None])
-        shares.append((1 + np.sign(costs(judged_on, others) - own).mean()) / 2)
-    return float(np.mean(shares))
+    picks = np.array([medoids(each, others.shape[1]) for each in halves])
+    gains = np.array([costs(each, others).mean() - costs(each, picks) for each in halves])
+    most = gains.trace()
+    return float((gains.sum() - most) / most) if most > 1e-9 * halves.max() else np.nan
 
 
 def _verdict(result: xr.Dataset, compared: Comparison) -> str:
@@ -76,6 +75,6 @@ def _verdict(result: xr.Dataset, compared: Comparison) -> str:
         return text + "The choice cannot be checked on two halves of the record."
     outcome = "holds" if skill >= _CONVINCING else "is not clearly better than chance"
     return text + (
-        f"The choice {outcome}: made on one half of the record, it beats {skill:.0%} of random "
-        "picks on the other."
+        f"The choice {outcome}: made on one half of the record, it has {max(skill, 0):.0%} of the "
+        "best pick's advantage on the other."
     )
