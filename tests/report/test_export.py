@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import ensketch as es
-from climate import temperatures
+from climate import member_files, temperatures
+from ensketch.cli.app import main
 
 needs_cdo = pytest.mark.skipif(not shutil.which("cdo"), reason="CDO is not installed")
 
@@ -102,3 +103,17 @@ def test_only_an_unchanged_export_is_written_over(tmp_path):
             es.export(result, other)
         assert other.read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_the_command_writes_a_result_or_its_fields(tmp_path, monkeypatch, capsys, client):
+    monkeypatch.chdir(tmp_path)
+    es.project(member_files(temperatures(), tmp_path), k=12, store="tas.zarr")
+    assert main(["export", "tas.zarr", "mssa"]) == 2
+    assert "those in tas.zarr are: audit" in capsys.readouterr().err
+    modes = es.eof("tas.zarr", 3)
+    assert main(["export", "tas.zarr"]) == main(["export", "tas.zarr", "eof", "--modes", "2"]) == 0
+    assert xr.load_dataset("eof.nc")["scores"].dims == ("time", "mode", "member")
+    found = xr.load_dataset("eof_reconstruction.nc")["tas"].transpose("member", ...)
+    expected = es.eof_reconstruction(modes, 2)["tas"].values
+    np.testing.assert_allclose(found.values.reshape(expected.shape), expected)
+    assert main(["export", "tas.zarr", "audit", "--reconstruction"]) == 2

@@ -13,6 +13,7 @@ COMMANDS = {
     "append": "Add new members or later times to a sketch.",
     **{each.command: each.summary for each in catalogue()},
     "report": "Write a sketch's results as one HTML page.",
+    "export": "Write a result as CF NetCDF, with member and time axes.",
     "run": "Project, analyse and report in one go.",
     "submit": "Run another command as a batch job.",
 }
