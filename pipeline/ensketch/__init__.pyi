@@ -23,6 +23,8 @@ from .analyses.mssa.reconstruction import mssa_reconstruction as mssa_reconstruc
 from .analyses.regimes import regimes as regimes
 from .analyses.regimes.figure import plot_regimes as plot_regimes
 from .analyses.regimes.work import apply_regimes as apply_regimes
+from .analyses.regress import regress as regress
+from .analyses.regress.figure import plot_regression as plot_regression
 from .analyses.representatives import representatives as representatives
 from .analyses.representatives.figure import plot_representatives as plot_representatives
 from .companions import InputError as InputError

@@ -13,6 +13,7 @@ _PACKAGES = (
     "bcm",
     "regimes",
     "forced",
+    "regress",
     "analogues",
     "distances",
     "representatives",

@@ -19,9 +19,9 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
     worth = float(result["equivalent_members"])
     size = f"{share:.1%} of the variance" if share >= 5e-4 else "a share too small to measure"
     text = (
-        f"The forced response is {size}, and internal variability the rest "
-        f"(p ≤ {chance:.2g}). Filtered to {patterns}, the {members} members are worth about "
-        f"{float(f'{worth:.2g}'):,g} in a plain ensemble mean."
+        f"The forced response is {size}. The rest is internal variability, which alone would "
+        f"hardly make members agree so well (p ≤ {chance:.2g}). Filtered to {patterns}, the "
+        f"{members} members are worth about {float(f'{worth:.2g}'):,g} in a plain ensemble mean."
     )
     if worth < result["member_count"].mean():
         text += " So the plain mean is the better estimate here."

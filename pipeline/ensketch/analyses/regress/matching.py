@@ -1,0 +1,155 @@
+"""An index as a table of samples, and its row for each sample of another variable."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ensketch.array_types import Array
+from ensketch.ensemble.model import Ensemble
+from ensketch.projection.api import as_sketch, is_sketch
+from ensketch.sketch.preparation import labels_of
+from ensketch_storage.errors import InputError
+
+_DAYS = {"years": 365.25, "months": 30.44, "days": 1, "hours": 1 / 24}
+_DATE_PARTS = {"year": 1, "month": 13, "day": 32, "hour": 24, "minute": 60}
+_PARTS_KEPT = {"years": 1, "months": 2, "days": 3}
+
+
+def as_index(scores: object, of: str) -> xr.DataArray:
+    """Numbers with any labels that they have. A sketch gives the scores of its result `of`."""
+    if is_sketch(scores):
+        sketch, name = as_sketch(scores), of.replace("-", "_")
+        if name not in sketch.results:
+            raise InputError(f"This sketch has no saved {name}; run that first, for its scores.")
+        scores = sketch.load(name)
+    if isinstance(scores, xr.Dataset):
+        if "scores" not in scores:
+            raise InputError("That result has no scores; give one of its variables as the index.")
+        scores = scores["scores"]
+    if isinstance(scores, pd.Series | pd.DataFrame) and not isinstance(scores.index, pd.RangeIndex):
+        table = scores.rename_axis([each or "time" for each in scores.index.names])
+        scores = table.to_xarray()
+        scores = scores.to_dataarray("mode") if isinstance(scores, xr.Dataset) else scores
+    if not isinstance(scores, xr.DataArray):
+        values = np.ma.asarray(scores)
+        if values.ndim not in (1, 2) or values.dtype.kind not in "biuf":
+            raise InputError("scores must be a sketch, or numbers by sample and perhaps by mode.")
+        scores = xr.DataArray(values, dims=("sample", "mode")[: values.ndim])
+    if scores.dtype.kind not in "biuf" or not scores.size:
+        raise InputError("There are no scores to regress on: they are empty, or not numbers.")
+    return scores
+
+
+def as_table(index: xr.DataArray, ensemble: Ensemble) -> xr.DataArray:
+    """The index by sample and mode. Its modes are along the dimension that the samples lack."""
+    known = {"sample", "member", "time", *ensemble.samples.dims}
+    along = [dim for dim in index.dims if dim in known or _dated(index[dim].values)]
+    others = [dim for dim in index.dims if dim not in along]
+    if not along and others and others[0] != "mode":
+        along.append(others.pop(0))
+    if len(others) > 1 or not along:
+        raise InputError(
+            f"An index lies along samples, and at most one more dimension; this has {index.dims}."
+        )
+    shape = {dim: index.sizes[dim] for dim in along}
+    coords = {
+        str(name): ("sample", each.variable.set_dims(shape).values.ravel())
+        for name, each in index.coords.items()
+        if set(each.dims) <= set(along) and (each.dims or name == "member")
+    }
+    values = index.transpose(*along, ...).values.reshape(np.prod([*shape.values()]), -1)
+    modes = next((index[dim] for dim in (*others, "mode") if dim in index.coords), None)
+    labels = 1 + np.arange(values.shape[1]) if modes is None else np.atleast_1d(modes.values)
+    return xr.DataArray(values.astype("f8"), {**coords, "mode": labels}, ("sample", "mode"))
+
+
+def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
+    """The index for each row of the ensemble's matrix, or NaN."""
+    samples, n = ensemble.samples, len(ensemble.samples)
+    theirs = {name: each.values for name, each in labels_of(ensemble, np.arange(n)).coords.items()}
+    # Results that have a dimension `member` or `time` call their samples' coordinate `…_label`.
+    ours = {
+        str(name).removesuffix("_label") if name not in theirs else name: each.values
+        for name, each in table.coords.items()
+        if each.dims == ("sample",)
+    }
+    step = samples.step_name
+    if step not in ours and samples.dated:
+        dated = [name for name, each in ours.items() if _dated(each) and name not in theirs]
+        ours |= {step: ours.pop(dated[0])} if len(dated) == 1 else {}
+    if step not in ours or step not in theirs:
+        return _by_position(table, ensemble, ours, theirs)
+    names = [name for name in samples.dims if name in ours and name != step]
+    keys = [[_plain(side[name]) for name in names] for side in (ours, theirs)]
+    for side, times in zip(keys, _times(ours[step], theirs[step], ensemble), strict=True):
+        side.append(times)
+    own, wanted = map(pd.MultiIndex.from_arrays, keys)
+    if not own.is_unique:
+        raise InputError(
+            f"The scores have several values for one {' and '.join([*names, step])} of the data. "
+            "Select one member of them, or give both the same members and time step."
+        )
+    rows = own.get_indexer(wanted)
+    if (rows < 0).all():
+        spans = (f"{x} {ours[x][0]} to {ours[x][-1]}" for x in (*names, step))
+        raise InputError(
+            f"No sample of the data ({samples.name(0)} to {samples.name(n - 1)}) is among those "
+            f"of the scores ({', '.join(spans)})."
+        )
+    return np.where(rows[:, None] < 0, np.nan, table.values[rows])
+
+
+def _by_position(
+    table: xr.DataArray, ensemble: Ensemble, ours: dict[object, Array], theirs: dict[object, Array]
+) -> Array:
+    """Where one side has no times: a value for every sample, or for every step of each member."""
+    lengths, n = np.bincount(ensemble.samples.runs), len(ensemble.samples)
+    shared = [name for name in ours if name in ensemble.samples.dims and name in theirs]
+    if len(table) == n and all(np.array_equal(_plain(ours[x]), _plain(theirs[x])) for x in shared):
+        return table.values
+    if not shared and (lengths == len(table)).all():
+        return np.tile(table.values, (len(lengths), 1))
+    raise InputError(
+        f"Without times on both sides, the scores ({len(table):,}) must be one for each sample of "
+        f"the data ({n:,}), with the members in the same order."
+    )
+
+
+def _dated(values: Array) -> bool:
+    return values.dtype.kind == "M" or hasattr(values.flat[0], "calendar")
+
+
+def _plain(labels: Array) -> Array:
+    """Labels that are equal however a file holds them."""
+    if _dated(labels):
+        return _date_numbers(labels, len(_DATE_PARTS))
+    return (labels.astype("f8") if labels.dtype.kind in "iuf" else labels).astype(str)
+
+
+def _date_numbers(dates: Array, parts: int) -> Array:
+    """A number for each date, from its first so many parts: the year, the month, and so on."""
+    codes, distinct = pd.factorize(dates)
+    fields, number = xr.DataArray(distinct).dt, np.zeros(len(distinct), np.int64)
+    for name, base in list(_DATE_PARTS.items())[:parts]:
+        number = number * base + getattr(fields, name).values
+    return np.asarray(number[codes])
+
+
+def _times(ours: Array, theirs: Array, ensemble: Ensemble) -> tuple[Array, Array]:
+    """Both sides' times as keys. Stamps may differ within a year, month or day that is the step."""
+    size, unit = ensemble.samples.time_step or (1, "")
+    if not _dated(ours) and not _dated(theirs):
+        return _plain(ours), _plain(theirs)
+    if not _dated(theirs) or not (_dated(ours) or (unit == "years" and ours.dtype.kind in "iuf")):
+        raise InputError("Only one of the scores and the data has dates, so they cannot be paired.")
+    parts = _PARTS_KEPT.get(unit, len(_DATE_PARTS))
+    if not _dated(ours):
+        return ours.astype(np.int64), _date_numbers(theirs, parts)
+    steps = np.abs(np.diff(ours).astype("m8[s]") / np.timedelta64(1, "D"))
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
+    if unit in _DAYS and usual > 1.5 * size * _DAYS[unit]:
+        raise InputError(
+            f"The scores are {usual:.3g} days apart, and the data's step is {size:g} {unit}; "
+            "average the data to the same step, with average= (--average)."
+        )
+    return _date_numbers(ours, parts), _date_numbers(theirs, parts)
