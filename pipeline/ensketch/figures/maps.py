@@ -110,7 +110,7 @@ class Gallery:
         patterns, levels = _one_level(patterns)
         name = literal(patterns.attrs.get("long_name", patterns.name or ""))
         text = ": ".join(filter(None, [what, ", ".join([name, *levels])]))
-        text += "; dotted where significant" * (DOTS in patterns.coords)
+        text = f"{text} (dotted where significant)".lstrip() if DOTS in patterns.coords else text
         return cls(patterns, titles, text, shared, painter_for(patterns))
 
     @property

@@ -14,7 +14,7 @@ DOTS = "significant"
 """The name of the maps that say where to stipple, and the `gid` of the dots."""
 
 _DOTS_A_MAP = 1800
-_ROUGHEST = 0.12  # mean square step between neighbours, over the mean square; noise has 2
+_ROUGHEST = 0.35  # mean square step between neighbours, over the mean square; noise has 2
 _FEWEST_CELLS = 100
 _MOST_POINTS = 250  # along a side, for contours
 
@@ -42,7 +42,7 @@ class Lattice:
             total, weight = (gaussian_filter(a, width) for a in (np.nan_to_num(field), 1.0 * known))
             field = total / np.where(known, weight, np.nan)
         limit = float(norm.vmax or 1)
-        levels = np.asarray(MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(-limit, limit))
+        levels = np.asarray(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(-limit, limit))
         levels = levels[(np.abs(levels) > 1e-6 * limit) & (np.abs(levels) <= limit)]
         axes.contour(
             self.x[every[1]],
@@ -52,7 +52,7 @@ class Lattice:
             colors=["#7F1020" if level > 0 else "#0B3C70" for level in levels],
             linestyles=["solid" if level > 0 else "dashed" for level in levels],
             linewidths=0.45,
-            alpha=0.6,
+            alpha=0.7,
         )
 
     def stipple(self, axes: Axes, significant: Array, shape: float) -> None:

@@ -54,7 +54,8 @@ def heading(band: SubFigure, text: str) -> None:
 
 
 def legend(axes: Axes, place: Corner | Literal["best"] = "best") -> None:
-    axes.legend(loc=place, edgecolor="none", framealpha=0.9, fontsize=9)
+    """In a box, or its markers would pass for data."""
+    axes.legend(loc=place, edgecolor=GREY, facecolor="#F4F6F8", framealpha=0.9, fontsize=9)
 
 
 def plain_logarithms(axis: Axis) -> None:

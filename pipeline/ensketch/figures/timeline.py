@@ -81,6 +81,7 @@ class Timeline:
         middles = np.array([each[len(each) // 2] for each in stretches])
         some = slice(None, None, -(-len(middles) // _MOST_TICKS))
         names = [f"{np.floor(each) if self.label == 'year' else each:g}" for each in middles[some]]
+        names = ["" if name in names[:at] else name for at, name in enumerate(names)]
         return replace(
             self,
             times=self.times - shifts[np.searchsorted(times[gaps], self.times)],

@@ -45,7 +45,7 @@ def _histogram(axes: Axes, audit: xr.Dataset) -> None:
     eps, centres = float(audit["eps"]), audit["bin"].values
     asked = audit.attrs["eps_requested"]
     if asked:
-        axes.axvspan(-eps, eps, color=BAND, label=f"within ε = {eps:g}")
+        axes.axvspan(-eps, eps, color=BAND, label=f"tolerance, ε = {_percent(eps, None)}")
     colours = np.where(np.abs(centres) > eps, ORANGE, BLUE)
     axes.bar(centres, audit["histogram"], centres[1] - centres[0], color=colours)
     axes.fill_between([], [], color=BLUE, label="measured")

@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ensketch.analyses.bcm.options import LEVEL
 from ensketch.figures import histograms
 from ensketch.figures.maps import Gallery, pattern_sets
 from ensketch.figures.sheet import BLUE, PALETTE, caption, legend, require, sheet
@@ -36,8 +37,12 @@ def plot_bcm(result: xr.Dataset) -> Figure:
     best = np.lexsort((result["risk"].values, result["p_value"].values))
     shown = result.isel(neuron=np.sort(best[: histograms.MOST_NEURONS]))
     titles = [f"Neuron {number}" for number in shown["neuron"].values]
+    real = shown["p_value"].values < LEVEL
+    named = [
+        t + (": lopsided" if r else ": may be noise") for t, r in zip(titles, real, strict=True)
+    ]
     galleries = [
-        Gallery.of(each, titles, "Patterns, per standard deviation of the response", shared=False)
+        Gallery.of(each, named, "Patterns, per standard deviation of the response", shared=False)
         for each in pattern_sets(shown, "patterns")
     ]
     figure, (top, middle, *rest) = sheet(3, histograms.HEIGHT, *(g.height for g in galleries))
@@ -70,7 +75,9 @@ def _evidence(axes: Axes, result: xr.Dataset) -> None:
         title = "Only held-out samples are evidence"
         axes.bar(places + 0.18, result["held_out_index"], 0.34, color=BLUE, label="held out")
     axes.hlines(result["gaussian_index"], places - 0.42, places + 0.42, "k", label="Gaussian noise")
-    chances = ["" if np.isnan(p) else f"\np = {p:.2g}" for p in result["p_value"].values]
+    chances = [
+        "\nnot tested" if np.isnan(p) else f"\np = {p:.2g}" for p in result["p_value"].values
+    ]
     names = [f"neuron {n}{p}" for n, p in zip(result["neuron"].values, chances, strict=True)]
     axes.set_xticks(places, names)
     axes.margins(y=0.25)

@@ -245,10 +245,11 @@ def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
         )
     elif real := int((p < LEVEL).sum()):
         text = (
-            f"The samples are lopsided in {counted(real, 'direction')} of {len(p)} tried "
-            f"(p = {np.nanmin(p):.2g}), which by itself does not mean regimes. {method}: skewed, "
-            "or with a group apart. They are tested against Gaussian noise on held-out samples. "
-            "The regimes analysis tells whether there is a group apart."
+            f"The data is lopsided (not Gaussian) in {counted(real, 'direction')} of {len(p)} "
+            f"tried, which by itself does not mean regimes. {method}, and are tested against "
+            f"Gaussian noise on held-out samples (least p = {np.nanmin(p):.2g}). Skewness, a "
+            "trend or a seasonal cycle can be the cause, as can a group apart. Compare the maps "
+            "with the EOFs, and see the regimes analysis for whether there are groups."
         )
     else:
         text = (

@@ -71,8 +71,8 @@ def _result(radii: Array, closer: Array, n: int) -> xr.Dataset:
 
 def _verdict(fit: Scaling | None, slopes: Array, limit: float, n: int) -> str:
     method = (
-        "It is the slope at which the number of close pairs of samples grows with their distance, "
-        "on logarithmic axes"
+        "The dimension is the slope at which the number of close pairs of samples grows with "
+        "their distance, on logarithmic axes"
     )
     too_few = f"{n:,} samples cannot show a dimension above {limit:.1f}"
     if fit is None:

@@ -14,7 +14,7 @@ from ensketch.array_types import Array
 _FEWEST_INDEPENDENT = 50  # held out; with fewer, even well-parted regimes would often be missed
 _MANY_OUTLIERS, _MANY_OUTLIERS_SHARE = 5, 0.01  # more than a Gaussian loses to the screens
 _SAME_GROUPS = 0.8
-_TEST = "The test looks for a valley, a thinly filled gap between groups, in held-out samples"
+_TEST = "test looks for a valley, a thinly filled gap between groups, in held-out samples"
 _NONE = "No regimes were found."
 _TRY = "For groups that overlap, such as weather regimes, try n_regimes=4 on a region and a season."
 
@@ -54,7 +54,7 @@ def verdict(
         many = outliers >= max(_MANY_OUTLIERS, _MANY_OUTLIERS_SHARE * len(labels))
         said = _without_valley(tree, count, many, bool(clusters and clusters.significant), alpha)
 
-    evidence, sentences = "none", [f"{_TEST}, {said.reason}"]
+    evidence, sentences = "none", [f"{'A stricter' if clusters else 'The'} {_TEST}, {said.reason}"]
     if forced and not said.supported:
         sentences.append(f"Valleys do not support n_regimes={count}.")
     if clusters:
@@ -87,8 +87,8 @@ def _of_groups(said: Verdict, count: int, evidence: str) -> str:
         return f"{said.answer[:-1]}, fewer than the {count} groups shown."
     if evidence == "none":
         return f"No regimes were confirmed: the {count} groups may be arbitrary."
-    kind = "tighter than in noise" if evidence == "significant" else "reproducible"
-    return f"{count} regimes were found that are {kind}, though they may overlap."
+    kind = "tighter than groups in noise" if evidence == "significant" else "reproducible"
+    return f"The samples fall into {count} regimes, which are {kind} but may overlap."
 
 
 def _of_valley(tree: Tree, count: int, at_valleys: bool, forced: bool, most: int) -> Verdict:
@@ -114,7 +114,7 @@ def _without_valley(
         gaussian = float(np.fmin(gaussian, 2 * tree.p_calendar))
     if np.isnan(valley) or tree.independent_samples < _FEWEST_INDEPENDENT:
         reason = (
-            f"those held out are worth about {tree.independent_samples:.0f} independent ones"
+            f"those are too few: worth about {tree.independent_samples:.0f} independent ones"
             if tree.independent_samples < _FEWEST_INDEPENDENT
             else "the most promising direction changes too slowly (if the order of the samples "
             "means nothing, pass independent=True)"
