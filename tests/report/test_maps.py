@@ -219,8 +219,8 @@ def test_significant_cells_are_stippled_and_no_others(kind):
 def test_contours_follow_a_smooth_field_and_spare_noise():
     smooth = band(0, 360, -90, 90)
     (contours,) = es.plot_maps(smooth).axes[0].collections
-    line = contours.get_paths()[list(contours.levels).index(0.5)].vertices
-    np.testing.assert_allclose(np.cos(np.radians(line[:, 0])), 0.5, atol=1e-3)
+    line = contours.get_paths()[np.abs(contours.levels - 0.4).argmin()].vertices
+    np.testing.assert_allclose(np.cos(np.radians(line[:, 0])), 0.4, atol=1e-3)
     noise = smooth.copy(data=np.random.default_rng(0).standard_normal(smooth.shape))
     assert not es.plot_maps(noise).axes[0].collections
 

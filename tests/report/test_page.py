@@ -1,8 +1,11 @@
 import json
+import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import ensketch as es
 from climate import temperatures
@@ -32,11 +35,12 @@ def exact():
 
 def test_verdicts_come_first_then_figures_then_the_recipe(analysed, tmp_path):
     page = Page(es.report(analysed, tmp_path / "report.html"))
-    verdicts = page.text[: page.text.index("How the projection changed")]
+    verdicts = page.text[: page.text.index("Enlarge")]
     assert "1,199 samples of 137 values each, projected to 100" in verdicts
     assert "Samples dropped for being empty: 1 (member=r3 time=0950-06-01)" in verdicts
     assert "3 cells that never have data." in verdicts
-    assert all(analysed.load(name).attrs["summary"] in verdicts for name in analysed.results)
+    for summary in (analysed.load(name).attrs["summary"] for name in analysed.results):
+        assert summary.partition(". ")[0] in verdicts and summary in " ".join(page.text.split())
     assert "k=100, kind='fourier', seed=0" in page.text.rpartition("Recipe")[2]
     assert page.tags.count("img") == 6
     assert all(link.startswith(("data:", "#")) for link in page.links)
@@ -44,7 +48,53 @@ def test_verdicts_come_first_then_figures_then_the_recipe(analysed, tmp_path):
 
 def test_broken_distances_are_said_plainly(tmp_path):
     sketch = es.project(np.random.default_rng(0).standard_normal((20, 99)), eps=0.1, k=4)
-    assert "No. In all 190 pairs" in Page(es.report(sketch, tmp_path / "report.html")).text
+    text = Page(es.report(sketch, tmp_path / "report.html")).text
+    assert "Did distances hold?\nNo. " in text and "In all 190 pairs" in text
+
+
+def test_an_analysis_that_found_nothing_is_folded_away(tmp_path):
+    sketch = es.project(np.random.default_rng(0).standard_normal((400, 20)))
+    es.regimes(sketch), es.eof(sketch, 2)
+    html = es.report(sketch, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert '<details id="regimes">\n<summary><b>Regimes.</b> No regimes were found.<' in html
+    assert html.index('<section id="eof">') < html.index("<details")
+
+
+@pytest.mark.parametrize(
+    ("cycle", "trend", "anomaly", "warned"),
+    [
+        (0, 0, None, []),
+        (1, 0, None, ["seasonal cycle"]),
+        (0, 1, "month", ["linear trend"]),
+        (1, 1, None, ["seasonal cycle", "linear trend"]),
+        (1, 1, "month,trend", []),
+    ],
+)
+def test_a_cycle_or_trend_that_dominates_is_said_first(cycle, trend, anomaly, warned, tmp_path):
+    steps, time = np.arange(240), xr.date_range("2000", periods=240, freq="MS", calendar="noleap")
+    signal = cycle * 2**0.5 * np.cos(steps * np.pi / 6) + trend * (steps - 120) / steps.std()
+    values = signal[:, None] + np.random.default_rng(0).standard_normal((240, 30))
+    data = xr.DataArray(values, {"time": time}, ("time", "x"))
+    sketch = es.project(es.open_ensemble(data, anomaly=anomaly))
+    top = Page(es.report(sketch, tmp_path / "report.html")).text.partition("What was found")[0]
+    found = re.findall(r"The (\w+ \w+) was not removed, and makes up about (\d+)%", top)
+    assert [name for name, _ in found] == warned
+    for _, share in found:
+        assert int(share) == pytest.approx(100 / (1 + cycle + trend), abs=4)
+
+
+def test_a_notebook_shows_the_path_as_a_link(exact, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = es.report(exact, tmp_path / "a <b>#.html")
+    assert isinstance(path, Path) and path == tmp_path / "a <b>#.html"
+    assert 'href="a%20%3Cb%3E%23.html"' in path._repr_html_()
+    assert "<b>" not in path._repr_html_()
+
+
+def test_no_dimension_of_length_one_is_shown(tmp_path):
+    sketch = es.project(temperatures().expand_dims(height=[2.0], axis=2))
+    assert "height 1" in repr(sketch)
+    assert "height 1" not in Page(es.report(sketch, tmp_path / "report.html")).text
 
 
 def test_text_from_files_stays_text(tmp_path):

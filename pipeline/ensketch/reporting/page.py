@@ -1,24 +1,27 @@
 """The report: verdicts, figures and the recipe, in one file that needs nothing else."""
 
-import json
 import os
+import re
 from base64 import b64encode
-from collections.abc import Mapping
-from dataclasses import asdict
+from html import escape
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import cast
+from urllib.parse import quote
 
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensketch.analyses import catalogue
-from ensketch.ensemble.options import choice_text
 from ensketch.ensemble.table import abridged
 from ensketch.figures.sheet import Sheet
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options, declared
+from ensketch.framework.options import Options
+from ensketch.framework.wording import counted
 from ensketch.projection.verdict import percent
+from ensketch.reporting.leftovers import Shares, shares, warnings
+from ensketch.reporting.recipe import Calls
+from ensketch.reporting.scripts import as_commands, as_python
 from ensketch.sketch.format import open_sketch
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.violations import broken_eps
@@ -26,7 +29,17 @@ from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location, redact
 
 _MARK = b'<meta name="generator" content="ensketch">'
-_MOST_FILES = 200
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z\d])")
+_SIZES = re.compile(r"\(((?:[^()]+ \d+ × )*[^()]+ \d+)\)(?=, weights )")
+
+
+class Link(PosixPath):
+    """A path that a notebook shows as a link."""
+
+    def _repr_html_(self) -> str:
+        # Jupyter serves files by their place from the notebook's folder.
+        address = quote(os.fsencode(os.path.relpath(self)))
+        return f'<a href="{address}" target="_blank">{escape(str(self))}</a>'
 
 
 def report(
@@ -37,9 +50,19 @@ def report(
     Parameters
     ----------
     sketch
-        A Sketch or the path of one. Run the analyses first: the report computes nothing.
+        A Sketch or the path of one. Run the analyses first: the report runs none.
     path
         The page. An earlier report there is replaced; any other file is refused.
+
+    Returns
+    -------
+    pathlib.Path
+        A notebook shows it as a link.
+
+    Examples
+    --------
+    >>> es.report(es.project(es.lorenz63(50, d=400), k=64), "lorenz.html").name
+    'lorenz.html'
     """
     page = checked_page(path)
     if isinstance(sketch, str | os.PathLike):
@@ -48,7 +71,7 @@ def report(
         raise InputError(f"A report needs a sketch or its path, not {type(sketch).__name__}.")
     # A file name may hold bytes that are no text.
     Location.of(page).write(_render(sketch).encode(errors="replace"))
-    return page
+    return Link(page) if os.name == "posix" else page
 
 
 def checked_page(path: str | os.PathLike[str]) -> Path:
@@ -65,14 +88,13 @@ def checked_page(path: str | os.PathLike[str]) -> Path:
 
 
 def _render(sketch: Sketch) -> str:
-    present, calls, figures = sketch.results, {}, []
-    for topic in (each for each in catalogue() if each.name in present):
-        name, result = topic.name, sketch.load(topic.name)
-        calls[name] = _options(topic, result)
-        if topic.in_run or not sketch.exact:  # exact distances need no figure
-            png = b64encode(cast(Sheet, topic.figure(result)).png()).decode()
-            figures.append({"name": name, "topic": topic, "summary": result.summary, "png": png})
-    files = [redact(file) for file in sketch.recipe.files]
+    present = sketch.results
+    results = [(each, sketch.load(each.name)) for each in catalogue() if each.name in present]
+    # Exact distances need no figure, and the check of others comes after the findings.
+    shown = [(each, result) for each, result in results if each.in_run or not sketch.exact]
+    sections = [_section(*each) for each in shown]
+    sections.sort(key=lambda each: (not each["finding"], not each["found"]))
+    calls, left = Calls.of(sketch, results), shares(sketch)
     pages = Environment(
         loader=PackageLoader("ensketch.reporting", "."),
         autoescape=True,
@@ -84,25 +106,63 @@ def _render(sketch: Sketch) -> str:
             each.attrs.get("long_name", f"Variable {each.name}") for each in sketch.fields
         ),
         read=_read(sketch),
-        facts=sketch.facts.description,
+        warnings=warnings(sketch, left),
+        facts=_facts(sketch, left),
         dropped=_dropped(sketch),
         held=_held(sketch, sketch.audit if sketch.audited else None),
-        figures=figures,
-        recipe=_recipe(sketch, calls),
-        files=files[:_MOST_FILES],
-        n_files=len(files),
+        sections=sections,
+        python=as_python(calls),
+        commands=as_commands(calls),
+        blanks=calls.blanks,
+        store=redact(str(sketch.store.place)) if sketch.store else "",
         version=version("ensketch"),
     )
 
 
+def _section(topic: Analysis[Options], result: xr.Dataset) -> dict[str, object]:
+    answer, *rest = _SENTENCE_END.split(result.attrs["summary"], maxsplit=1)
+    return {
+        "topic": topic,
+        "finding": topic.in_run,
+        "found": topic.found(result),
+        "answer": answer,
+        "rest": "".join(rest),
+        "png": b64encode(cast(Sheet, topic.figure(result)).png()).decode(),
+    }
+
+
 def _read(sketch: Sketch) -> str:
-    start = f"{sketch.n_samples:,} samples of {sketch.n_features:,} values each"
+    start = f"{counted(sketch.n_samples, 'sample')} of {counted(sketch.n_features, 'value')}"
+    start += " each" * (sketch.n_samples > 1)
     if sketch.exact:
         return f"{start}, kept exact."
     ratio = sketch.n_features / sketch.k
-    return f"{start}, projected to {sketch.k:,}" + (
-        f": {ratio:.3g} times smaller." if ratio > 1 else "."
-    )
+    smaller = f" ({ratio:.3g} times smaller)" * (ratio > 1)
+    return f"{start}, projected to {sketch.k:,}{smaller}. This compressed copy is the sketch."
+
+
+def _facts(sketch: Sketch, left: Shares) -> list[tuple[str, str]]:
+    """The ensemble's table, without dimensions of length one, and always with its anomaly."""
+
+    def longer(sizes: re.Match[str]) -> str:
+        kept = [each for each in sizes[1].split(" × ") if not each.endswith(" 1")]
+        return f"({' × '.join(kept) or 'one value'})"
+
+    rows = [
+        (label, _SIZES.sub(longer, text) if label == "variable" else text)
+        for label, text in sketch.facts.description
+        if not (label == "members" and text.startswith("1: "))
+    ]
+    if not sketch.recipe.options.anomaly:
+        rows.append(
+            (
+                "anomaly",
+                "; ".join(
+                    filter(None, ["none, so any cycle or trend is still in", left.in_words()])
+                ),
+            )
+        )
+    return rows
 
 
 def _dropped(sketch: Sketch) -> list[str]:
@@ -118,36 +178,13 @@ def _dropped(sketch: Sketch) -> list[str]:
 
 
 def _held(sketch: Sketch, audit: xr.Dataset | None) -> dict[str, str]:
-    if audit is None:
+    broken = audit is not None and (broken_eps(audit, sketch.recipe.eps) or broken_eps(audit, None))
+    if audit is None or (sketch.exact and not broken):
         text = "The data was kept exact." if sketch.exact else "Run ensketch audit to find out."
         return {"answer": "Yes." if sketch.exact else "Not checked.", "text": text, "tone": ""}
     answer, tone = "Yes.", "good"
-    if broken_eps(audit, sketch.recipe.eps) or broken_eps(audit, None):
+    if broken:
         answer, tone = "No.", "bad"
     elif not audit.attrs["eps_requested"]:
         answer, tone = f"They changed by up to {percent(float(audit['max_error']))}.", ""
     return {"answer": answer, "text": audit.attrs["summary"], "tone": tone}
-
-
-def _options(analysis: Analysis[Options], result: xr.Dataset) -> Mapping[str, object]:
-    """A result of store format 1 records only some of its options, each as an attribute."""
-    names = [each.name for each in declared(analysis.options)[1:]]
-    recorded = {name: result.attrs[name] for name in names if name in result.attrs}
-    return recorded | dict(json.loads(result.attrs.get("options", "{}")))
-
-
-def _recipe(sketch: Sketch, analyses: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
-    recipe, options = sketch.recipe, asdict(sketch.recipe.options)
-    options["sel"] = {dim: choice_text(each) for dim, each in options["sel"].items()}
-    options["base_period"] = options["base_period"] and choice_text(options["base_period"])
-    options["weights"] = [each.weighting for each in sketch.fields]
-    calls: dict[str, Mapping[str, object]] = {
-        "open_ensemble": {key: value for key, value in options.items() if value},
-        "project": {key: getattr(recipe, key) for key in ("eps", "k", "kind", "seed")},
-    }
-    rows = {
-        name: ", ".join(f"{key}={value!r}" for key, value in call.items() if value is not None)
-        for name, call in (calls | dict(analyses)).items()
-    }
-    rows["store"] = str(sketch.store.place) if sketch.store else ""
-    return {name: redact(text) for name, text in rows.items() if text}

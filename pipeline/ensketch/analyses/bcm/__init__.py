@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ensketch.analyses.bcm.options import BcmOptions
+from ensketch.analyses.bcm.options import LEVEL, BcmOptions
 from ensketch.framework.analysis import Analysis, Table, Work
 from ensketch.framework.function import public_function
 
@@ -45,5 +45,6 @@ ANALYSIS = Analysis(
     "can fit noise too, so a direction counts only where the blue bar, from samples that took no "
     "part in training, stands well above the black line. The histograms show the samples along "
     "each direction, and the maps the anomaly that goes with it.",
+    found=lambda result: bool((result["p_value"] < LEVEL).any() or not result["held_out"].any()),
 )
 bcm = public_function(ANALYSIS, BcmOptions, __name__)

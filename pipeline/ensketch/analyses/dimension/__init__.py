@@ -34,5 +34,6 @@ ANALYSIS = Analysis(
     title="Attractor dimension",
     guide="The dimension counts the variables needed to describe the system's states. It can be "
     "read only where the slope, on the right, stays level over a range of radii (distances).",
+    found=lambda result: bool(result["dimension"].notnull()),
 )
 correlation_dimension = public_function(ANALYSIS, DimensionOptions, __name__)

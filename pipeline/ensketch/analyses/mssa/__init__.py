@@ -33,6 +33,10 @@ def _rebuild(
     return mssa_reconstruction(result, sketch, modes, source=source)
 
 
+def _found(result: "xr.Dataset") -> bool:
+    return bool(result.get("oscillation_significant", result["oscillation"]).any())
+
+
 ANALYSIS = Analysis(
     name="mssa",
     command="mssa",
@@ -57,6 +61,8 @@ ANALYSIS = Analysis(
     title="Oscillations",
     guide="Each dot is a mode: a pattern in space and time. An oscillation is a pair of modes with "
     "one period, and counts only if the spectrum has a peak there that noise would seldom give. "
-    "The maps follow the strongest through half a cycle; the other half has the opposite signs.",
+    "Modes too slow for the record, such as a trend, are not tested. Any maps follow the strongest "
+    "oscillation through half a cycle; the other half has the opposite signs.",
+    found=_found,
 )
 mssa = public_function(ANALYSIS, MssaOptions, __name__)

@@ -40,5 +40,6 @@ ANALYSIS = Analysis(
     "regimes make two humps with a valley at 0, and one hump means none. PC 1 and 2 are the "
     "leading EOFs' time series, for comparison. Groups from k-means have no histograms, and are "
     "compared with surrogates: noise of the same spectrum.",
+    found=lambda result: result.sizes["regime"] > 1,
 )
 regimes = public_function(ANALYSIS, RegimesOptions, __name__)
