@@ -5,7 +5,6 @@ python examples/weather_regimes.py slp_daily_natl_2001-2010.nc [--var slp] [--ou
 
 import argparse
 
-import xarray as xr
 from sklearn.metrics import adjusted_rand_score
 
 import ensketch as es
@@ -18,16 +17,20 @@ def main():
     parser.add_argument("--out", default="regimes.png")
     options = parser.parse_args()
 
-    pressure = xr.open_dataset(options.path)[options.var]
-    winters = pressure.sel(time=pressure["time"].dt.season == "DJF")
-    sketch = es.project(es.open_ensemble(winters, anomaly="month"))
+    winters = es.open_ensemble(options.path, options.var, season="DJF", anomaly="month")
+    sketch = es.project(winters)
     found = es.regimes(sketch, n_regimes=4)
     print(found.attrs["summary"])
     print(found[["share", "persistence"]].to_pandas().round(2))
     others = [es.regimes(sketch, 4, patterns=False, seed=seed) for seed in range(1, 5)]
     least = min(adjusted_rand_score(found["label"], each["label"]) for each in others)
     print(f"Least adjusted Rand index with four other seeds: {least:.2f}")
-    es.plot_maps(found["patterns"], shared_scale=True).savefig(options.out, dpi=80)
+    shares = [
+        f"{number}: {share:.0%} of days" for number, share in enumerate(found["share"].values)
+    ]
+    maps = found["patterns"].assign_coords(regime=shares)
+    maps.attrs["long_name"] = "Winter regimes: anomaly of sea-level pressure"
+    es.plot_maps(maps, shared_scale=True).savefig(options.out, dpi=100)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,9 @@ class Gallery:
     @property
     def columns(self) -> int:
         count, shape = len(self.patterns), self.painter.shape
-        most = 4 if shape > 0.9 or count == 8 else 3 if shape > 0.35 else 2
+        most = (
+            4 if shape > (0.75 if count == 4 else 0.9) or count == 8 else 3 if shape > 0.35 else 2
+        )
         return 2 if count == 4 and most == 3 else -(-count // -(-count // most))
 
     @property
