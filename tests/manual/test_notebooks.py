@@ -15,6 +15,7 @@ EXPECTED = {
     "1": [r"http://127\.0\.0\.1:\d+/status", "<b>Ensemble</b>", "<b>Plan</b>", "<b>Sketch</b>"],
     "2": [r"EOF 1: correlation (0\.99|1\.0)", r"EOF 2: correlation (0\.9[6-9]|1\.0)"],
     "3": [r"ten EOFs: -?0\.0", "3 regimes", r"regimes: (0\.9[5-9]|1\.0)", "No regimes were found"],
+    "4": [r"forced response: 0\.[01]", "is robust", "choice holds", "list is certain"],
 }
 
 

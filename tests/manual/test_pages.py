@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 import ensketch as es
@@ -29,6 +30,8 @@ def members(tmp_path_factory):
     data = temperatures(3, 600, (12, 24), start="1951")
     data += planted((0.6, 0.4), members=3, steps=600, grid=(12, 24), modes=20, separation=16).values
     member_files(data, folder)
+    (folder / "new").mkdir()
+    member_files(data[:1].assign_coords(member=["r4"]) + np.float32(0.5), folder / "new")
     return folder
 
 
