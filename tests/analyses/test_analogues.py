@@ -87,6 +87,13 @@ def test_new_maps_get_the_sketch_s_climatology_mask_and_fills(data):
     assert (result["query_time"] == data["time"].values[:7]).all()
 
 
+def test_a_biased_record_finds_itself_by_its_own_climatology(data):
+    sketch = es.project(es.open_ensemble(data[0], anomaly="month"), k=100, audit=False)
+    result = es.analogues(sketch, data[0] + 5, n=1, own_climatology=True)
+    assert result["index"].values.ravel().tolist() == list(range(60))
+    assert result["distance"].max() < 1e-4
+
+
 @pytest.mark.parametrize("how", [{"k": 300}, {"kind": "exact"}], ids=["projected", "exact"])
 def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path, how):
     path = tmp_path / "tas.zarr"

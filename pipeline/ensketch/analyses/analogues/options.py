@@ -47,6 +47,9 @@ class AnalogueOptions(SourceOptions):
     candidates: Annotated[int | None, checks.whole(1)] = None
     """Compare at most this many samples exactly for each query, even if its list is then not
     certain."""
+    own_climatology: bool = False
+    """Take the anomalies of maps from their own climatology, and not from the sketch's, as for
+    observations against a model with a bias."""
     maps: bool = True
     """Read the candidates' maps from the source. Without, the ranking is the sketch's."""
 

@@ -11,7 +11,7 @@ import xarray as xr
 from ensketch.array_types import Array
 from ensketch.engine.projection import project_in_memory
 from ensketch.ensemble.model import Ensemble
-from ensketch.ensemble.own_climatology import finished_rows
+from ensketch.ensemble.own_climatology import finished_rows, own_climatology
 from ensketch.ensemble.times import Clock, clock_of, date_span, day_of_year, iso_date
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.preparation import labels_of
@@ -33,15 +33,17 @@ class Queries:
     """The new maps in the space of the sketch."""
 
     @classmethod
-    def of(cls, sketch: Sketch, query: object) -> Self:
+    def of(cls, sketch: Sketch, query: object, own: bool) -> Self:
         rows = _rows_named(sketch, query)
         if rows is not None:
+            if own:
+                raise InputError("own_climatology is for a query of maps, not of samples.")
             return cls(rows, {name: each[rows] for name, each in sketch.coords.items()})
         if "component" in getattr(query, "dims", ()):
             raise InputError(
                 "query takes maps, or rows of the sketch by number; not projected rows."
             )
-        new = sketch.conform(query)
+        new = sketch.conform(own_climatology(query) if own else query)
         values, census = project_in_memory(
             new.matrix, sketch.operator, sketch.design(new), sketch.arrays.get("climatology")
         )

@@ -32,7 +32,7 @@ def compute(job: Job, options: AnalogueOptions) -> xr.Dataset:
     sketch, n = job.sketch, min(options.n, job.sketch.n_samples)
     if options.candidates and options.candidates < n:
         raise InputError(f"candidates={options.candidates} is fewer than the n={n} analogues.")
-    queries = Queries.of(sketch, options.query)
+    queries = Queries.of(sketch, options.query, options.own_climatology)
     rules = Eligibility.of(sketch, queries, options.exclude, options.window)
     exact = job.source and ExactSamples(sketch, job.source, queries.new)
     if exact:
