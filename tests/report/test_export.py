@@ -47,6 +47,12 @@ def test_scores_can_be_selected_by_time_and_keep_their_model():
         es.unstack(scores[[0, 0]])
 
 
+def test_scores_share_the_member_axis_of_modes_by_member():
+    result = es.eof(temperatures(3), 2, by="member")
+    assert es.unstack(result)["scores"].dims == ("member", "time", "mode")
+    assert es.unstack(result["scores"])["member"].values.tolist() == ["r1", "r2", "r3"]
+
+
 @needs_cdo
 def test_cdo_reads_a_reconstruction_as_a_time_series(tmp_path):
     data = temperatures(2, 12, (3, 4), calendar="noleap")

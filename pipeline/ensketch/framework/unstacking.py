@@ -48,6 +48,11 @@ def unstack(result: Labelled) -> Labelled:
             f"This takes a result or one of its variables, not {type(result).__name__}."
         )
     coords = {str(name): each.variable for name, each in result.coords.items()}
+    if (own := coords.get("member_label")) is not None and own.dims == ("sample",):
+        # So named by a result that has an axis of members already, which the samples then share.
+        members = pd.unique(own.values).tolist()
+        if "member" not in coords or coords["member"].values.tolist() == members:
+            coords["member"] = coords.pop("member_label")
     labels = {name: each for name, each in coords.items() if each.dims == ("sample",)}
     if "member" in labels and len(labels) > 1 and (labels["member"].values == _UNNAMED).all():
         del labels["member"], coords["member"]
