@@ -49,11 +49,14 @@ def paths_in(given: object) -> list[object] | None:
         given = given.esmcat.df[given.esmcat.assets.column_name]
     elif pandas and isinstance(given, pandas.DataFrame):
         given = next((given[name] for name in _PATH_COLUMNS if name in given), given)
-    kinds = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray) if pandas else ()
-    if not isinstance(given, (np.ndarray, *kinds)) or given.ndim != 1:
+    if pandas and isinstance(
+        given, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    ):
+        given = np.asarray(given)
+    if not isinstance(given, np.ndarray) or given.ndim != 1 or given.dtype.kind not in "OUT":
         return None
-    paths = list(given) if given.dtype.kind in "OUT" else []
+    paths = list(given)
     named = [isinstance(each, str | os.PathLike) for each in paths]
     if any(named) and not all(named):
         raise InputError(f"Row {named.index(False)} of the column of paths holds no path.")
-    return paths if given.dtype.kind in "OUT" and all(named) else None
+    return paths if all(named) else None

@@ -111,7 +111,7 @@ class Climatology:
         """What each term of its group adds to each sample."""
         if step == "trend":
             slope = (row_elapsed(samples, self.calendar) - self.origin) / self.span
-            return np.c_[np.ones(len(samples)), slope]
+            return np.column_stack([np.ones(len(samples)), slope])
         if step == "harmonics":
             return at_dates(step, samples, lambda dates: harmonics.waves(dates) @ self.blend)
         return np.ones(len(samples))
@@ -129,10 +129,10 @@ class Climatology:
             raise InputError(
                 "The sketch has a trend removed, so new samples need times like its own."
             )
-        if lacking := [name for name in self.by if not coordinate_for(samples, name)]:
+        if unnamed := [name for name in self.by if not coordinate_for(samples, name)]:
             raise InputError(
-                f"The sketch has a climatology for each {lacking[0]}, and the new samples name "
-                f"no {lacking[0]}. {_OWN}"
+                f"The sketch has a climatology for each {unnamed[0]}, and the new samples name "
+                f"no {unnamed[0]}. {_OWN}"
             )
         places = {name: place for place, name in enumerate(known)}
         names = self.names(samples)

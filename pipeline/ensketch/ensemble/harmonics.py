@@ -21,7 +21,7 @@ def waves(dates: times.Clock) -> NDArray[np.float64]:
         for keys in (dates.keys, start, start + times.YEAR)
     )
     angles = 2 * np.pi * np.outer((now - first) / (last - first), (1, 2, 3))
-    return np.c_[np.ones(len(now)), np.cos(angles), np.sin(angles)]
+    return np.column_stack([np.ones(len(now)), np.cos(angles), np.sin(angles)])
 
 
 def blend_for(stamps: times.Stamps) -> list[list[float]]:
@@ -31,7 +31,7 @@ def blend_for(stamps: times.Stamps) -> list[list[float]]:
     """
     require_spread(stamps, np.zeros(len(stamps), np.intp), ["the samples"])
     days = np.unique(stamps % times.YEAR // times.DAY * times.DAY)
-    upper = np.linalg.qr(waves(times.Clock(days, "all_leap")) / len(days) ** 0.5, mode="r")
+    upper = np.linalg.qr(waves(times.Clock(days, "all_leap")) / len(days) ** 0.5).R
     blend: list[list[float]] = np.linalg.inv(upper * np.sign(upper.diagonal())[:, None]).tolist()
     return blend
 
