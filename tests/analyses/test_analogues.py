@@ -126,6 +126,14 @@ def test_a_list_is_not_certain_with_too_few_candidates_or_a_broken_eps(data, ske
     assert not broken["certain"].any() and "beyond eps=0.05" in broken.summary
 
 
+def test_rows_can_be_named_in_several_ways_and_maps_in_another_precision(data):
+    sketch = es.project(data.astype("f8"), k=100, audit=False)
+    dates = {"member": "r1", "time": slice("2000-03", "2000-04")}
+    for query in (slice(2, 4), np.isin(np.arange(180), [2, 3]), dates):
+        assert es.analogues(sketch, query)["query_index"].values.tolist() == [2, 3]
+    assert_nearest(es.analogues(sketch, data[1, :2]), data, data[1, :2])
+
+
 def test_unprojected_data_is_ranked_exactly(data):
     result = es.analogues(data, [3, -1], n=500)
     assert_nearest(result, data)

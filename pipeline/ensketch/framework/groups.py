@@ -27,7 +27,7 @@ class Groups:
         names = [by] if isinstance(by, str) else by
         noun = "groups"
         if isinstance(by, Mapping):
-            labels = _mapped(_members(sketch), by)
+            labels = _mapped(_coordinate(sketch, "member"), by)
         elif isinstance(names, list | tuple) and 0 < len(names) < sketch.n_samples:
             labels = _joined([_coordinate(sketch, name) for name in names])
             noun = f"{names[0]}s" if names[0] in ("member", "model") and not names[1:] else noun
@@ -45,8 +45,6 @@ class Groups:
 
 
 def _coordinate(sketch: Sketch, name: object) -> Array:
-    if name == "member":
-        return _members(sketch)
     if name == "model" and name not in sketch.coords and "source_id" in sketch.coords:
         name = "source_id"  # as CMIP6 calls it
     try:
@@ -56,10 +54,6 @@ def _coordinate(sketch: Sketch, name: object) -> Array:
             f"The samples have no coordinate {name!r}; theirs are: "
             f"{', '.join(sketch.coords) or 'none'}. by= also takes a dict from members to groups."
         ) from None
-
-
-def _members(sketch: Sketch) -> Array:
-    return sketch.coords["member"].values if "member" in sketch.coords else sketch.series
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -44,6 +44,7 @@ class Queries:
                 "query takes maps, or rows of the sketch by number; not projected rows."
             )
         new = sketch.conform(own_climatology(query) if own else query)
+        new = replace(new, dtype=sketch.dtype)  # as they will be read beside the source
         values, census = project_in_memory(
             new.matrix, sketch.operator, sketch.design(new), sketch.arrays.get("climatology")
         )
@@ -51,7 +52,7 @@ class Queries:
         kept = new.kept
         coords = {str(name): each for name, each in labels_of(new, kept).variables.items()}
         samples = sketch.n_samples + np.arange(len(kept))
-        return cls(samples, coords, new, values.astype(sketch.dtype))
+        return cls(samples, coords, new, values)
 
 
 def _rows_named(sketch: Sketch, query: object) -> Array | None:
@@ -65,6 +66,10 @@ def _rows_named(sketch: Sketch, query: object) -> Array | None:
             query = {each[1]: each[2] for each in labels if each}
         elif all(re.fullmatch(r"-?\d+", word) for word in query):
             query = [int(word) for word in query]
+    if isinstance(query, slice):
+        query = range(n)[query]
+    if getattr(query, "dtype", None) == np.bool_ and getattr(query, "shape", ()) == (n,):
+        query = np.flatnonzero(np.asarray(query)).tolist()
     if isinstance(query, dict):
         return _rows_labelled(sketch, query)
     if isinstance(query, list | tuple | range) and not len(query):
@@ -89,7 +94,10 @@ def _rows_labelled(sketch: Sketch, labels: Mapping[str, object]) -> Array:
             known = ", ".join(coords) or "none"
             raise InputError(f"The samples have no coordinate {name!r}; theirs are: {known}.")
         values, wanted = coords[name].values, np.atleast_1d(np.asarray(label))
-        if clock := clock_of(values):
+        if (clock := clock_of(values)) and isinstance(label, slice):
+            chosen &= label.start is None or clock.keys >= date_span(label.start)[0]
+            chosen &= label.stop is None or clock.keys < date_span(label.stop)[1]
+        elif clock:
             dates = wanted.astype("M8[s]") if wanted.dtype == "M8[ns]" else wanted
             spans = [date_span(each) for each in dates]
             chosen &= np.any([(low <= clock.keys) & (clock.keys < high) for low, high in spans], 0)
