@@ -21,6 +21,7 @@ from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
 from ensketch.ensemble.remapping import Tracer, stored_choices
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
+from ensketch_storage.holders import paths_in
 from ensketch_storage.source import Source
 
 
@@ -121,6 +122,8 @@ def _part(source: Source, name: str, field: Field, options: Options, trained: Op
 
 def _labelled(new: object, fields: Sequence[Field]) -> object:
     """A plain array, of flattened samples or of maps, as a Dataset on the fields' dimensions."""
+    if paths := paths_in(new):
+        return paths
     if isinstance(new, list | tuple) and new and isinstance(new[0], int | float | list | tuple):
         new = np.asarray(new)
     if isinstance(new, xr.DataArray | xr.Dataset) or not hasattr(new, "shape"):

@@ -240,6 +240,8 @@ def _require_unrelated(source: Source, wanted: Sequence[str]) -> None:
     own = conventions.data_variables(source)
     static = not any(conventions.has_samples(name, source) for name in own)
     named_for_ours = any(in_name(name, source.name.rpartition("/")[2]) for name in wanted)
+    if source.label and not source.location:  # trees and catalogues hold all sorts
+        return
     if named_for_ours or not (static or any(in_name(name, source.name) for name in own)):
         raise InputError(
             f"{source.name} has no variable {wanted[0]!r}; it has {', '.join(own) or 'none'}."

@@ -41,7 +41,8 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         _require_alike(parts[0], part)
     clocks = [part.step.stored for part in parts]
     name = parts[0].variable.name
-    labels = member_labels([part.source for part in parts], clocks, name, rule_for(options, name))
+    rule = rule_for(options, name)
+    labels = member_labels([part.source for part in parts], clocks, name, rule)
     parts, labels = wanted_parts(parts, labels, options)
     require_one_frequency(parts, labels, bool(options.average))
 
@@ -77,7 +78,7 @@ def stack(parts: Sequence[Part], grid: Grid, options: Options) -> tuple[Samples,
         if len(kept[number])
     ]
     first = parts[0]
-    run_labels, member_dims = _run_labels(runs, first)
+    run_labels, member_dims = _run_labels(runs, first, isinstance(rule, list))
     step_name = first.step.name
     if step_name == "sample":
         step_name = "" if first.step.labels is None else "sample_label"
@@ -195,8 +196,10 @@ def _same_step(keys: Array, across: NDArray[np.bool_], clocks: Sequence[Clock]) 
     return np.asarray(gaps <= across * min(step / 100, DAY / 100))
 
 
-def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable], list[str]]:
-    """A coordinate for each outer axis, and `member`."""
+def _run_labels(
+    runs: Sequence[Run], part: Part, given: bool
+) -> tuple[dict[str, xr.Variable], list[str]]:
+    """A coordinate for each outer axis, and `member`. `given`: the user labelled the sources."""
     labels: dict[str, xr.Variable] = {}
     for at, axis in enumerate(part.outer):
         attrs = {} if axis.labels is None else axis.labels.attrs
@@ -204,7 +207,7 @@ def _run_labels(runs: Sequence[Run], part: Part) -> tuple[dict[str, xr.Variable]
         labels[name] = xr.Variable("sample", np.array([run[1:][at][0] for run in runs]), attrs)
     inner = [name for name, axis in zip(labels, part.outer, strict=True) if axis.role == "member"]
     from_files = [run[0] for run in runs]
-    telling = _need_labels(runs) or (len(set(from_files)) > 1 and not inner)
+    telling = _need_labels(runs) or (len(set(from_files)) > 1 and (given or not inner))
     if telling or (len(inner) > 1 and part.step.role != "member"):
         columns = [from_files] * telling + [labels[name].values.astype(str) for name in inner]
         words = ["/".join(row) for row in zip(*columns, strict=True)]
