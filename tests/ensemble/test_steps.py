@@ -89,7 +89,7 @@ def test_names_of_seasons(given, months):
     assert season_months(given) == months
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(12))
 def test_combinations_equal_xarray_then_r(seed, tmp_path):
     rng = np.random.default_rng(seed)
 

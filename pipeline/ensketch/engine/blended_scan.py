@@ -79,7 +79,9 @@ class _BlendedStrip(Strip):
         by_grid = defaultdict(list)
         for term in blend.terms:
             by_grid[term.piece.remap].append(term)
-        totals = np.zeros((2, len(blend.rows), self.width), self.scan.tile.dtype)
+        # Means are few, and their anomalies small beside float32's rounding.
+        dtype = np.dtype(np.float64) if blend.averages else self.scan.tile.dtype
+        totals = np.zeros((2, len(blend.rows), self.width), dtype)
         for remap, terms in by_grid.items():
             if remap:
                 self._add_remapped(blend, terms, remap, totals)

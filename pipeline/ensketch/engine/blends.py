@@ -132,7 +132,7 @@ class Blend:
         stored = max(BATCH_VALUES, width * prod(self.typical.grain[: self.typical.rows.ndim]))
         sums = 24 * rows * width if self.averages else 0
         spread = 8 * min(rows * prod(box), rows * width if self.averages else 4 * stored)
-        totals = (2 * itemsize + 1) * rows * prod(box)
+        totals = (2 * (8 if self.averages else itemsize) + 1) * rows * prod(box)
         return (itemsize + 3) * stored + 8 * BATCH_VALUES + sums + 2 * spread + totals + 32 * width
 
     def split(self, most_rows: int) -> list["Blend"]:
