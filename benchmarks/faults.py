@@ -4,7 +4,8 @@
 
 A trial fails if a broken store opens and gives other values than the uninterrupted run's, or if
 the resumed store differs from that one in any file, or if it loses one of the user's files that are
-put among its own before the resume. Full disks need root, to mount a tmpfs.
+put among its own before the resume. A killed `ensketch append` must also leave a sketch that opens,
+the shorter or the longer. Full disks need root, to mount a tmpfs.
 """
 
 import argparse
@@ -62,9 +63,12 @@ class Trial:
     def __init__(self, source, out, log):
         self.source, self.out, self.log = source, str(out), log
         self.theirs, self.edited, self.flags = {}, {}, []
+        self.appended = None
 
     def start(self, *flags, most_bytes=None):
         arguments = ["run", self.source, "--out", self.out, *FLAGS, *flags]
+        if self.appended:
+            arguments = ["append", self.out, self.appended, "--workers=2"]
         context = multiprocessing.get_context("forkserver")
         self.process = context.Process(target=command, args=(arguments, self.log, most_bytes))
         self.process.start()
@@ -136,6 +140,8 @@ class Campaign:
     def __init__(self, folder, gate, stack):
         self.folder, self.gate, self.stack, self.known = folder, gate, stack, {}
         write_input(folder / "input")
+        write_input(folder / "member", members=[4])
+        write_input(folder / "times", year=2020, steps=60)
         loaded = measure(modules_of_a_run, str(folder / "input"), str(folder / "first"), runs=1)
         multiprocessing.set_forkserver_preload([*loaded.result, "s3fs"])
 
@@ -256,6 +262,39 @@ class Campaign:
         time.sleep(rng.uniform(0, 0.1))
         return trial.signal(signal.SIGKILL) != 0
 
+    def before_append(self, trial, what):
+        """Give the trial a copy of the finished run's store, and make its command an append."""
+        self.reference("local")
+        shutil.copytree(self.folder / "reference-local/out.zarr", trial.out)
+        trial.appended = str(self.folder / what)
+        return trial
+
+    def append_reference(self, what):
+        """As `reference`, for an append of a member or of later times."""
+        if what not in self.known:
+            trial = self.before_append(self.trial(f"reference-{what}", "local"), what)
+            start = time.monotonic()
+            assert trial.start().wait() == 0, Path(trial.log).read_text()
+            self.known[what] = trial.files(), trial.readings(), time.monotonic() - start
+            assert len(self.known[what][1]) == 5
+        return self.known[what]
+
+    def kill_append(self, trial, rng):
+        """At any time, while the longer sketch is written, or while it is moved in."""
+        files, _, seconds = self.append_reference(what := rng.choice(["member", "times"]))
+        self.before_append(trial, what)
+        trial.theirs, when, root = trial.add_users_files(), rng.randrange(3), Path(trial.out)
+        trial.start()
+        if when == 0:
+            time.sleep(rng.uniform(0, seconds))
+        elif when == 1:
+            own = [name for name in sorted(files) if name.startswith(("/projection", "/order"))]
+            trial.until(Path(root, ".ensketch/work/longer" + rng.choice(own)).exists)
+        else:
+            trial.until(lambda: not (root / "zarr.json").exists())
+            time.sleep(rng.uniform(0, 0.02))
+        return trial.signal(signal.SIGKILL) != 0
+
     def s3_passing_errors(self, trial, rng):
         errors, before = (
             ["InternalError", "SlowDown", "ServiceUnavailable", "cut"],
@@ -290,7 +329,14 @@ class Campaign:
         trial = self.trial(str(number), place)
         hit = getattr(self, fault)(trial, rng)
         self.gate.fault = lambda *_: None
-        for reader, got in trial.readings().items():
+        found = trial.readings()
+        if trial.appended:
+            files, longer, _ = self.append_reference(Path(trial.appended).name)
+            if sum("ensketch" in reader for reader in found) < 3:
+                raise Unsafe("the sketch or a result no longer opens")
+            if found["ensketch projection"].shape == longer["ensketch projection"].shape:
+                readings = longer
+        for reader, got in found.items():
             # Zarr itself fills absent chunks, and has no checksum on metadata.
             exempt = "xarray" in reader and fault in (
                 "flip_finished",
@@ -314,15 +360,16 @@ def flip(path, rng):
     path.write_bytes(data)
 
 
-def write_input(folder):
+def write_input(folder, members=range(4), year=2000, steps=240):
     import numpy as np
     import xarray as xr
 
     folder.mkdir()
-    time_axis = xr.date_range("2000-01", periods=240, freq="MS")
+    time_axis = xr.date_range(f"{year}-01", periods=steps, freq="MS")
     coords = {"time": time_axis, "lat": np.linspace(-80, 80, 72), "lon": np.arange(144) * 2.5}
-    for member in range(4):
-        values = 280 + np.random.default_rng(member).standard_normal((240, 72, 144), np.float32)
+    for member in members:
+        rng = np.random.default_rng([member, year])
+        values = 280 + rng.standard_normal((steps, 72, 144), np.float32)
         values[:, 10:20, 30:60] = np.nan
         dataset = xr.Dataset({"tas": (("time", "lat", "lon"), values)}, coords)
         dataset.to_netcdf(
@@ -341,11 +388,11 @@ def upload(folder):
     member.to_zarr("s3://input/tas.zarr", encoding=encoding)
 
 
-# How often each fault comes in every 25 runs.
+# How often each fault comes in every 28 runs.
 FAULTS = {"kill_driver": 5, "terminate": 1, "kill_worker": 1, "full_disk": 3, "file_size_limit": 1}
 FAULTS |= {"flip_unfinished": 2, "flip_finished": 3, "delete_unfinished": 1, "delete_finished": 2}
 FAULTS |= {"s3_passing_errors": 1, "s3_outage": 1, "s3_kill_driver": 1}
-FAULTS |= {"half_copied": 2, "stopped_overwrite": 1}
+FAULTS |= {"half_copied": 2, "stopped_overwrite": 1, "kill_append": 3}
 
 
 def main():

@@ -150,8 +150,8 @@ def test_the_same_calls_again_lose_and_add_nothing(stored, tmp_path):
     for source in (old, str(tmp_path / "in")):
         assert project(source, store, anomaly="month").n_samples == 108
     assert contents(store) == before
-    for lost in ("projection/c/1/0", "order/roster/c/0", "zarr.json"):
-        (store / lost).unlink()
+    for spoiled in ("projection/c/1/0", "order/roster/c/0", "zarr.json"):
+        (store / spoiled).write_bytes(b"oops" + (store / spoiled).read_bytes()[4:])
         repaired = project(old, store, anomaly="month")
         np.testing.assert_allclose(repaired.projection, values, atol=1e-5)
         assert repaired.outdated == ["eof"]
@@ -204,6 +204,15 @@ def test_what_cannot_be_exact_changes_nothing(tmp_path, options, new, reason):
     assert contents(tmp_path) == before
 
 
+def test_a_file_that_grew_is_appended_in_parts(tmp_path):
+    path, store = tmp_path / "tas.nc", tmp_path / "s.zarr"
+    DATA[:, :24].to_netcdf(path)
+    project(path, store)
+    DATA.to_netcdf(path)
+    es.append(store, path, sel={"time": "2002:"})
+    assert_audited(es.audit(es.open_sketch(store)), as_matrix(DATA), 1e-6)
+
+
 def test_empty_samples_and_a_flipped_grid(tmp_path):
     data = DATA.copy()
     data[0, 3] = data[2, 5] = np.nan
@@ -216,11 +225,11 @@ def test_empty_samples_and_a_flipped_grid(tmp_path):
     assert es.audit(longer)["pairs"] > 0
 
 
-def test_a_stop_at_any_write_leaves_one_sketch_or_the_other(stored, tmp_path, monkeypatch):
+def test_a_stop_while_writing_leaves_one_sketch_or_the_other(stored, tmp_path, monkeypatch):
     shorter, _, new = stored
     pristine, write, found = tmp_path / "s.zarr", Location.write, set()
     expected = {72: shorter.projection.values}
-    for last in (None, 1, 20, 45, 52, 60, 80, 100):
+    for last in (None, 20, 60, 100):
         store, writes = shutil.copytree(pristine, tmp_path / f"{last}.zarr"), []
 
         def failing(self, *parts, writes=writes, last=last):

@@ -32,6 +32,11 @@ def test_every_number_is_the_same(folder, kind):
         np.testing.assert_allclose(values, expected[name], rtol=1e-5, atol=1e-5, err_msg=name)
 
 
+def test_it_is_not_appended_to(folder):
+    with pytest.raises(es.InputError, match=r"earlier ensketch.*project it again"):
+        es.append(folder / "fourier.zarr", folder / "source.nc")
+
+
 def test_the_report_shows_every_result_and_approves_of_no_unasked_eps(folder):
     page = es.report(folder / "fourier.zarr", folder / "page.html").read_text()
     assert page.count("<img") == 6

@@ -32,6 +32,17 @@ def test_redaction(text, shown):
     assert redact(text) == shown
 
 
+def test_appending_on_s3(s3):
+    dated = DATA.assign_coords(time=xr.date_range("2000", periods=12, freq="MS"))
+    early = es.open_ensemble(dated.isel(time=slice(7)), anomaly="mean")
+    es.append(es.project(early, k=8, store=f"{s3.bucket}/s.zarr"), dated.isel(time=slice(7, None)))
+    longer = es.open_sketch(f"{s3.bucket}/s.zarr")
+    expected = (X - X.mean(0)).reshape(12, -1) @ longer.operator.matrix().compute()
+    np.testing.assert_allclose(longer.projection, expected, atol=1e-5)
+    assert (longer.results, longer.outdated) == (["audit"], [])
+    assert not s3.fs.find(f"{s3.bucket}/s.zarr/.ensketch/work")
+
+
 def test_s3_in_and_out_with_passing_errors_and_no_credential_kept(s3, tmp_path, monkeypatch):
     DATA.to_netcdf(tmp_path / "tas.nc")
     s3.fs.put(str(tmp_path / "tas.nc"), f"{s3.bucket}/tas.nc")

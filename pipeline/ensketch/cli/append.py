@@ -17,7 +17,7 @@ def append(
 ) -> int:
     """Add new members or later times to a sketch. The same command resumes, or adds nothing.
 
-    Example: `ensketch append monthly.zarr 'new/tas_*.nc'`
+    Example: `ensketch append tas.zarr 'new/tas_*.nc'`
 
     Parameters
     ----------
@@ -34,5 +34,6 @@ def append(
 
     with computing.session():
         sketch = appending.append(store, source, members=members, sel=subsets(sel))
-    computing.show(sketch_facts(sketch) | {"outdated": sketch.outdated}, repr(sketch))
-    return sketch_status(sketch)
+    facts = sketch_facts(sketch) if sketch.audited else {"n_samples": sketch.n_samples}
+    computing.show(facts | {"outdated": sketch.outdated}, repr(sketch))
+    return sketch_status(sketch) if sketch.audited else 0

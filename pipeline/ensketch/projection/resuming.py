@@ -82,13 +82,14 @@ def _all_stamps(recipe: Recipe) -> dict[str, str | None]:
 
 def _appended_to(store: SketchStore) -> Recipe | None:
     """The recipe of the store's sketch, if samples were appended to that."""
-    if note := store.notes.read("recipe"):
-        noted = Recipe.parse(json.dumps(note))
-        if noted.appended or not store.whole:
-            return noted if noted.appended else None
-    with suppress(DamagedError):
-        return recipe if (recipe := recorded(store)[0]).appended else None
-    return None
+    try:
+        recipe = recorded(store)[0]
+    except DamagedError:  # or absent
+        note = store.notes.read("recipe")
+        if not note:
+            return None
+        recipe = Recipe.parse(json.dumps(note))
+    return recipe if recipe.appended else None
 
 
 def _longer(
@@ -101,26 +102,31 @@ def _longer(
 ) -> Sketch:
     """The sketch with all that was appended to it: as it is, or made again if it is damaged."""
     _require_same_recipe(longer, recipe, store.place)
-    last, options = longer.appended[-1], storage_options
-    sketch = None
+    last, place, found = longer.appended[-1], store.place, None
+    changed = _first_change(
+        _all_stamps(longer) if longer.all_files else longer.stamps, recipe.stamps
+    )
+    error = f"{changed or 'The input'} has changed since {place} was made; {_REPLACE}."
     with suppress(DamagedError):
-        sketch = (
-            replace(pinned(read_sketch(store)), storage_options=options) if store.whole else None
-        )
-    stamps = _all_stamps(longer) if longer.all_files else longer.stamps
-    changed = _first_change(stamps, recipe.stamps)
-    error = f"{changed or 'The input'} has changed since {store.place} was made; {_REPLACE}."
-    if sketch:
-        return repaired(sketch, store, audit, error, doubt=bool(changed)) or sketch
+        if store.whole:
+            found = replace(read_sketch(store), storage_options=storage_options)
+    if found and (sketch := repaired(found, store, audit, error, doubt=bool(changed))):
+        return sketch
     if not longer.all_files:
         raise InputError(
-            f"{store.place} is damaged, and some of its samples came from objects; {_REPLACE}."
+            f"{place} is damaged, and some of its samples came from objects; {_REPLACE}."
         )
-    tell(f"Making the damaged {store.place} again from all its inputs, and keeping its results.")
-    places = {name: Location.of(name, options) for name in longer.all_files}
+    tell(f"Making the damaged {place} again from all its inputs, and keeping its results.")
     fields = plan.ensemble.fields
-    whole = from_inputs(places, longer, fields, options)
-    whole = replace(whole, fields=fields, digest=tuple(last.digest), if_changed=error)
+    if found:
+        whole = found.ensemble()
+        whole = replace(whole, kept=np.arange(len(whole.samples)))
+    else:
+        places = {name: Location.of(name, storage_options) for name in longer.all_files}
+        whole = from_inputs(places, longer, fields, storage_options)
+    whole = replace(
+        whole, fields=found.fields if found else fields, digest=tuple(last.digest), if_changed=error
+    )
     request = Request(last.eps, None if last.kind == EXACT else last.k, last.kind, longer.seed)
     plan = plan_for(whole.keeping(whole.kept), request, in_memory=False)
     store.start(asdict(longer))
