@@ -17,7 +17,7 @@ from ensketch_storage.chunk_writer import ChunkWriter, SketchArray
 from ensketch_storage.claim import Permit, claim
 from ensketch_storage.codecs import checksum
 from ensketch_storage.discovery import SKETCH_FOLDER
-from ensketch_storage.errors import InputError
+from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.groups import METADATA, Files
 from ensketch_storage.ledger import LARGE_ARRAYS, Ledger
 from ensketch_storage.location import Location
@@ -253,13 +253,19 @@ class SketchStore:
                 raise InputError(
                     f"{self.place} is unfinished; run the same projection again to resume."
                 )
-        version = groups.attributes(self.place).get("format_version")
+        root = groups.attributes(self.place)
+        version = root.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.place} has format version {version}, and this ensketch reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
             )
-        return groups.read(self.place)
+        try:
+            return groups.read(self.place)
+        except DamagedError:
+            if self.whole and groups.attributes(self.place) == root:
+                raise
+        return self.read()  # an append was committed meanwhile
 
     def array(self, files: Files, name: str) -> SketchArray:
         """One of the large arrays, whose metadata is among `files`."""

@@ -72,8 +72,8 @@ def append(
         raise InputError(f"append needs a sketch or its path, not {type(sketch).__name__}.")
     sketch = replace(sketch, storage_options=storage_options or sketch.storage_options)
     with limits(workers, memory), show_progress(progress), busy("append"):
+        sketch.listed()  # which a store of format 1 refuses
         require_fixed_preparation(sketch)
-        sketch.listed()
         new = opened(sketch, source, members, sel)
         if sketch.store is None:
             work = Lengthening.of(sketch, new)
