@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import shlex
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from distributed import Security
 from distributed.deploy.spec import ProcessInterface
 
 from ensketch_clusters import scripts, systems
+from ensketch_clusters.address import own_address
 from ensketch_clusters.errors import ClusterError
 from ensketch_clusters.janitor import Janitor
 from ensketch_clusters.keeper import Keeper
@@ -114,7 +114,7 @@ def start_cluster(
     if not scheduler.keys() & {"host", "interface"}:
         # Left to itself, Dask listens everywhere and finds its address through a public one.
         where = "interface" if job["interface"] else "host"
-        scheduler[where] = job["interface"] or socket.gethostbyname(socket.gethostname())
+        scheduler[where] = job["interface"] or own_address()
     cluster = Cluster(
         security=security,
         scheduler_options={"interface": None, **scheduler},

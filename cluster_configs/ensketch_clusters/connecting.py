@@ -9,6 +9,7 @@ import socket
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from html import escape
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import ClassVar
@@ -26,6 +27,8 @@ from ensketch_clusters.settings import Settings, load
 from ensketch_storage.errors import InputError
 
 _JOIN_SECONDS = 10
+
+_started_by_connect = ExitStack()
 
 
 def connect(
@@ -59,6 +62,7 @@ def connect(
     -------
     distributed.Client
         Dask's default client from now on. Closing it ends the cluster, if it started one.
+        So does the next call that starts a cluster.
 
     Examples
     --------
@@ -78,7 +82,11 @@ def connect(
                 f"{', '.join(overrides)} cannot be set for a cluster that runs already."
             )
         return join(target)
-    return start(load(target, overrides))
+    load(target, overrides)  # a mistake in the new settings must not cost the old cluster
+    _started_by_connect.close()
+    client = start(load(target, overrides))  # now without the old cluster's Dask configuration
+    _started_by_connect.callback(client.close)
+    return client
 
 
 def join(scheduler: str) -> Client:
@@ -119,8 +127,18 @@ def start(settings: Settings) -> Client:
     assert cluster.scheduler
     link, port = cluster.dashboard_link, cluster.scheduler.http_server.port
     tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {_user()}{socket.gethostname()}"
-    print(f"Dashboard: {link} (from another machine, by this tunnel: {tunnel})", file=sys.stderr)
+    _show_dashboard(link, f"(from another machine, by this tunnel: {tunnel})")
     return client
+
+
+def _show_dashboard(link: str, remark: str) -> None:
+    """In a notebook as a link, since stderr would be shown as an error."""
+    text, ipython = f"Dashboard: {link} {remark}", sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        html = f'<a href="{escape(link)}" target="_blank">Dashboard</a> {escape(remark)}'
+        ipython.display.display({"text/plain": text, "text/html": html}, raw=True)
+    else:
+        print(text, file=sys.stderr)
 
 
 def _dashboard_link() -> dict[str, str]:

@@ -4,7 +4,10 @@ import asyncio
 import sys
 import time
 from contextlib import suppress
+from math import inf
 from typing import TYPE_CHECKING
+
+from dask.utils import parse_timedelta
 
 from ensketch_clusters import scripts
 from ensketch_clusters.janitor import Janitor
@@ -25,11 +28,13 @@ class Keeper:
 
     def __init__(self, settings: Settings, janitor: Janitor) -> None:
         self.settings, self._janitor = settings, janitor
+        self._patience = parse_timedelta(settings.dask_config["ensketch.stall-timeout"])
         self.trouble: str | None = None
         self.waiting: list[str] = []
         self.live: set[str] = set()
         self.wanted = 0
         self._arrived: dict[str, float] = {}
+        self._seen: dict[str, float] = {}
         self._relieved: set[str] = set()
         self._leaving: set[str] = set()
         self._failures = 0
@@ -68,6 +73,7 @@ class Keeper:
             present = {name.partition("-")[0] for name in names}
             for name in present - self._arrived.keys():
                 self._arrived[name], self._failures = time.monotonic(), 0
+            self._seen |= dict.fromkeys(present, time.monotonic())
             if scheduler.tasks:  # an idle notebook must not spend an allocation for ever
                 await self._top_up(present, cluster)
             absent = set(cluster.worker_spec) - present
@@ -99,13 +105,18 @@ class Keeper:
             return
         self.waiting = [why for job_id in ids.values() if (why := listed.get(job_id))]
         for name, job_id in ids.items():
-            if job_id in listed:
+            if listed.get(job_id):  # requeued or suspended: it will need time to start again
+                self._seen.pop(name, None)
+            # A queue shows the job of a host that is cut off as running, perhaps for ever.
+            silent = time.monotonic() - self._seen.get(name, inf) > self._patience
+            lost = silent and job_id in listed
+            if job_id in listed and not lost:
                 continue
             cluster.worker_spec.pop(name, None)
             self.live.discard(job_id)
             if name in self._arrived:
                 self._failures = 0  # its place is free, if a limit on jobs was the trouble
-                print(f"Worker job {job_id} has ended.", file=sys.stderr)
+                print(f"Worker job {job_id} {'is lost' if lost else 'has ended'}.", file=sys.stderr)
             else:
                 self._failures += 1
                 self.trouble = self._last_words(job_id) if job_id else self.trouble

@@ -1,7 +1,12 @@
 import os
 import subprocess
 
+import numpy as np
 import pytest
+import xarray as xr
+
+from batch_runs import FLAGS, contents
+from ensketch.cli.app import main
 
 
 @pytest.fixture
@@ -33,3 +38,22 @@ def slurm(tmp_path, monkeypatch):
     if left:
         subprocess.run(["scancel", *left], check=True)
     assert not list(tmp_path.rglob("hacked"))
+
+
+@pytest.fixture(scope="session")
+def local(tmp_path_factory):
+    """A source and one process's store of it. Made on first use, so free where tests skip."""
+    folder = tmp_path_factory.mktemp("local") / "my $HOME's data"
+
+    def made():
+        if not folder.exists():
+            folder.mkdir()
+            time_axis = {"time": xr.date_range("2000-01", periods=240, freq="MS")}
+            for member in range(3):
+                values = np.random.default_rng(member).standard_normal((240, 72, 144), np.float32)
+                dataset = xr.Dataset({"tas": (("time", "y", "x"), values)}, time_axis)
+                dataset.to_netcdf(folder / f"tas_r{member + 1}.nc")
+            assert main(["run", f"{folder}/*.nc", f"--out={folder}/out.zarr", *FLAGS]) == 0
+        return f"{folder}/*.nc", contents(folder / "out.zarr")
+
+    return made

@@ -3,17 +3,13 @@
 import json
 import subprocess
 import time
-from hashlib import sha256
 from pathlib import Path
 
-import numpy as np
 import pytest
-import xarray as xr
 
+from batch_runs import FLAGS, contents, until
 from ensketch.cli.app import main
 from ensketch_clusters.systems import live_jobs
-
-FLAGS = ["--k=64", "--anomaly=month", "--analyses=eof", "--option=eof.refine=false", "--no-report"]
 
 # Each worker finishes one tile, then stops in the middle of its next until the test lets it go.
 HOLD = """
@@ -32,38 +28,6 @@ def held(self, scan, crate, final, real=Projection._project, done=[]):
 if Projection._project.__name__ != "held":
     Projection._project = held
 """
-
-
-def contents(store):
-    files = filter(Path.is_file, store.rglob("*"))
-    return {str(p.relative_to(store)): sha256(p.read_bytes()).hexdigest() for p in files}
-
-
-def until(condition):
-    deadline = time.monotonic() + 150
-    while not (value := condition()):
-        assert time.monotonic() < deadline, [p.read_text() for p in Path().glob("*/*.log")]
-        time.sleep(0.2)
-    return value
-
-
-@pytest.fixture(scope="module")
-def local(tmp_path_factory):
-    """Made on first use, so that it costs nothing where Slurm is absent."""
-    folder = tmp_path_factory.mktemp("local") / "my $HOME's data"
-
-    def made():
-        if not folder.exists():
-            folder.mkdir()
-            time_axis = {"time": xr.date_range("2000-01", periods=240, freq="MS")}
-            for member in range(3):
-                values = np.random.default_rng(member).standard_normal((240, 72, 144), np.float32)
-                dataset = xr.Dataset({"tas": (("time", "y", "x"), values)}, time_axis)
-                dataset.to_netcdf(folder / f"tas_r{member + 1}.nc")
-            assert main(["run", f"{folder}/*.nc", f"--out={folder}/out.zarr", *FLAGS]) == 0
-        return f"{folder}/*.nc", contents(folder / "out.zarr")
-
-    return made
 
 
 def submit(capsys, *arguments):

@@ -12,7 +12,7 @@ jobqueue:
     project: null
     lsf-units: null                 # the unit of memory limits; null reads it from lsf.conf
     use-stdin: true
-    interface: null                 # such as ib0; null uses the address of the host's name
+    interface: null                 # such as ib0; null finds the host's own address
     local-directory: null           # where workers spill, such as $TMPDIR
     log-directory: ensketch-logs
     shared-temp-directory: ~/.cache/ensketch  # for the TLS keys; every node must see it

@@ -12,7 +12,7 @@ jobqueue:
     queue: null                     # null is the site's default
     project: null
     resource-spec: null             # such as m_mem_free=2G, which counts for each core
-    interface: null                 # such as ib0; null uses the address of the host's name
+    interface: null                 # such as ib0; null finds the host's own address
     local-directory: null           # where workers spill, such as $TMPDIR
     log-directory: ensketch-logs
     shared-temp-directory: ~/.cache/ensketch  # for the TLS keys; every node must see it

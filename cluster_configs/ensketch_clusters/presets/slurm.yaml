@@ -10,7 +10,7 @@ jobqueue:
     walltime: "01:00:00"            # workers retire a little earlier and are replaced
     queue: null                     # the partition; null is the site's default
     account: null
-    interface: null                 # such as ib0; null uses the address of the host's name
+    interface: null                 # such as ib0; null finds the host's own address
     local-directory: null           # where workers spill, such as $TMPDIR
     log-directory: ensketch-logs
     shared-temp-directory: ~/.cache/ensketch  # for the TLS keys; every node must see it

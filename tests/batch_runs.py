@@ -1,0 +1,20 @@
+"""What the tests of whole runs on batch systems share."""
+
+import time
+from hashlib import sha256
+from pathlib import Path
+
+FLAGS = ["--k=64", "--anomaly=month", "--analyses=eof", "--option=eof.refine=false", "--no-report"]
+
+
+def contents(store):
+    files = filter(Path.is_file, store.rglob("*"))
+    return {str(p.relative_to(store)): sha256(p.read_bytes()).hexdigest() for p in files}
+
+
+def until(condition):
+    deadline = time.monotonic() + 150
+    while not (value := condition()):
+        assert time.monotonic() < deadline, [p.read_text() for p in Path().glob("*/*.log")]
+        time.sleep(0.2)
+    return value
