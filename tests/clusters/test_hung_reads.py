@@ -1,0 +1,68 @@
+"""Reads that never return. To open a named pipe without a writer hangs as a frozen disk does."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import zarr
+
+from ensketch.engine.runtime import map_tasks
+from ensketch_storage import hanging, reading
+from ensketch_storage.errors import InputError
+from ensketch_storage.location import Location
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes")
+
+
+def python(*arguments):
+    environment = os.environ | {"ENSKETCH_READ_TIMEOUT": "2"}
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=200
+    )
+
+
+def test_a_script_gets_an_error_with_the_name_and_can_exit(tmp_path):
+    path = tmp_path / "x.zarr"
+    zarr.create_array(path, data=np.random.default_rng(0).random((40, 50)), chunks=(10, 50))
+    frozen = path / "c/2/0"
+    frozen.unlink()
+    os.mkfifo(frozen)
+    done = python("-c", f"import ensketch as es; es.project({str(path)!r}, k=8)")
+    assert done.returncode == 1
+    assert f"HungReadError: {frozen} has not answered for 2 s" in done.stderr
+
+
+def test_a_command_ends_even_if_its_main_thread_hangs(tmp_path):
+    os.mkfifo(frozen := tmp_path / "x.nc")
+    done = python("-m", "ensketch.cli", "project", frozen, "--k=8", f"--out={tmp_path}/o.zarr")
+    assert done.returncode == 1
+    assert f"ensketch: {frozen} has not answered for 2 s" in done.stderr
+
+
+def test_a_slow_read_and_long_work_may_outlast_the_limit(tmp_path, monkeypatch):
+    class Slow(io.FileIO):
+        def readinto(self, target):
+            time.sleep(0.01 * len(target))
+            return super().readinto(target)
+
+    def task(file):
+        data = reading.Reading().fetch(file)
+        time.sleep(1.2)
+        return bytes(data)
+
+    (tmp_path / "x").write_bytes(bytes(range(130)))
+    monkeypatch.setenv("ENSKETCH_READ_TIMEOUT", "1")
+    monkeypatch.setattr(reading, "open", Slow, raising=False)
+    monkeypatch.setattr(reading, "_STEP_BYTES", 3)
+    assert map_tasks("slow", task, [Location.of(tmp_path / "x")]) == [bytes(range(130))]
+
+
+@pytest.mark.parametrize("given", ["0", "-1", "soon", "nan"])
+def test_the_limit_must_be_seconds(given, monkeypatch):
+    monkeypatch.setenv("ENSKETCH_READ_TIMEOUT", given)
+    with pytest.raises(InputError, match="ENSKETCH_READ_TIMEOUT"):
+        hanging.seconds_allowed()
