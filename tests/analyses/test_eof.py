@@ -220,7 +220,7 @@ def test_the_last_mode_is_judged_against_the_next(refine, third, separated):
     data = np.linalg.qr(noise - noise.mean(axis=0))[0] * [9, 3, third, 0.5]
     result = es.eof(data, 2, refine=refine)
     assert result.separated.values.tolist() == [True, separated]
-    assert result.summary.endswith("below 1e-06.") == refine
+    assert result.summary.endswith("below 0.0001%.") == refine
 
 
 def test_agrees_with_xeofs_and_eofs():

@@ -53,8 +53,9 @@ ANALYSIS = Analysis(
         further_dims=("member",),
     ),
     title="EOFs",
-    guide="A map is the anomaly that goes with one standard deviation of its score. A mode that "
-    "is not separated from its neighbours may be a mixture of them.",
+    guide="EOFs (empirical orthogonal functions) are the patterns that carry most variance. A map "
+    "is the anomaly that goes with one standard deviation of its score, the time series below. "
+    "Error bars follow North's rule; an EOF that is close to a neighbour may be mixed with it.",
     guiding_k=lambda options: max(GUIDING_K, 4 * options.n_modes) if options.refine else None,
 )
 eof = public_function(ANALYSIS, EofOptions, __name__)

@@ -89,7 +89,8 @@ def _with_errors(axes: Axes, result: xr.Dataset) -> None:
             share, errors = (
                 100 * some[x] for x in ("explained_variance_ratio", "north_error_serial")
             )
-            axes.errorbar(some["mode"], share, errors, fmt="o", color=colour, ms=4, label=label)
+            axes.errorbar(some["mode"], share, errors, fmt="o", color=colour, ms=4)
+            axes.fill_between([], [], color=colour, label=label)  # a dot would pass for a mode
     legend(axes, "upper right")
 
 
@@ -106,5 +107,5 @@ def _spectrum(axes: Axes, result: xr.Dataset) -> None:
     else:
         axes.set_ylim(0, min(102, axes.get_ylim()[1]))
     _mode_axis(axes, result)
-    title = "After rotation" if rotated else "Spectrum, with North's errors"
+    title = "After rotation" if rotated else "Spectrum, with sampling errors"
     caption(axes, title, "mode", "share of the variance (%)")

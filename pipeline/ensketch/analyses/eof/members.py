@@ -183,6 +183,6 @@ def members_verdict(result: xr.Dataset) -> str:
     if not result.attrs["members_converged"]:
         text += (
             f" Some members' modes have not converged (estimated error "
-            f"{float(result['member_error'].max()):.1g}); raise max_reads or ask for fewer."
+            f"{float(result['member_error'].max()):.2%}); raise max_reads or ask for fewer."
         )
     return text

@@ -31,6 +31,7 @@ from ensketch.linalg.refining import (
     thinnest_step,
 )
 from ensketch.projection.plan import moment_terms
+from ensketch.projection.verdict import percent
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
@@ -218,10 +219,10 @@ def _accuracy_verdict(result: xr.Dataset, sketch: Sketch, tolerance: float) -> s
     reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
     if facts["converged"]:
         error = facts["error_estimate"]
-        size = f"{error:.1g}" if error >= _LEAST_ERROR else f"below {_LEAST_ERROR:g}"
-        return f"After {reads}, their estimated error is {size}."
+        size = "below " * (error < _LEAST_ERROR) + f"{100 * max(error, _LEAST_ERROR):.2g}%"
+        return f"After {reads}, their numerical error is estimated to be {size}."
     errors = np.maximum(result["component_error"].values, result["variance_error"].values)
     return (
         f"After {reads}, modes from {np.argmax(errors > tolerance) + 1} on have not converged "
-        f"(estimated error {facts['error_estimate']:.1g}); raise max_reads or ask for fewer."
+        f"(estimated error {percent(facts['error_estimate'])}); raise max_reads or ask for fewer."
     )
