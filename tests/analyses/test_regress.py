@@ -69,6 +69,17 @@ def test_an_index_by_time_alone_serves_every_member(form):
     assert_as_scipy(es.regress(given[form], field), index, field)
 
 
+def test_an_index_by_year_meets_yearly_dates():
+    field = temperatures(2, 30, freq="YS-JUL")
+    values = np.random.default_rng(0).standard_normal(30)
+    same = xr.DataArray(values[:25], {"time": field["time"][5:]})
+    for given in (
+        pd.Series(values, range(2005, 2035)),
+        xr.DataArray(values, {"year": np.arange(2005, 2035)}),
+    ):
+        assert_as_scipy(es.regress(given, field), same, field)
+
+
 def test_empty_samples_and_anomalies_are_allowed_for():
     index, field = linked()
     field[1, :7] = np.nan

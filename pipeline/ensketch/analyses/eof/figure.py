@@ -58,7 +58,8 @@ def plot_eof(result: xr.Dataset, n_modes: int = 6) -> Figure:
         caption(axes, "", y=f"EOF {int(score['mode'])}")
         axes.tick_params(labelbottom=axes is panels[-1])
     panels[-1].set_xlabel(timeline.label)
-    panels[0].set_title(timeline.title("Standardised scores"), loc="left", fontsize=11)
+    title = timeline.title("Standardised scores").replace("member_label", "member")
+    panels[0].set_title(title, loc="left", fontsize=11)
     return figure
 
 

@@ -12,7 +12,7 @@ from ensketch.analyses.eof.rotation import flat_components, unit, varimax
 from ensketch.array_types import Array
 from ensketch.engine.grouped import Grouped, grouped_need
 from ensketch.engine.memory import STEP_COLUMNS, Need
-from ensketch.engine.rows import gathered, held, selected
+from ensketch.engine.rows import Rows, gathered, held, selected
 from ensketch.engine.sweep import read_whole
 from ensketch.ensemble.field import split_cells
 from ensketch.ensemble.model import Ensemble
@@ -148,18 +148,20 @@ def _streamed(
         images = {number: back[rows[number], : asked[number].shape[1]] for number in asked}
         return {number: (maps[number], each - each.mean(axis=0)) for number, each in images.items()}
 
-    limits = {"count": count, "tolerance": options.tolerance, "steps": options.max_reads // 2}
+    lanczos = partial(
+        iterate, count=count, tolerance=options.tolerance, steps=options.max_reads // 2
+    )
     projected = held(sketch.matrix)
     guesses = (_guess(projected, members == number, width) for number in range(len(rows)))
-    found = in_lockstep([partial(iterate, start=each, **limits) for each in guesses], products)
+    found = in_lockstep([partial(lanczos, start=each) for each in guesses], products)
     errors = (np.r_[0, each.axis_error, each.value_error].max() for each in found)
     parts = zip(found, np.sqrt(np.maximum(totals, 0)).tolist(), errors, strict=True)
     return [_Own(each.scores / size, error) for each, size, error in parts], reads
 
 
-def _guess(projected: Array, rows: Array, width: int) -> Array:
+def _guess(projected: Rows, rows: Array, width: int) -> Array:
     """Columns near the leading scores of these rows of the sketch, and then random ones."""
-    n = np.count_nonzero(rows)
+    n = int(rows.sum())
     guess = np.random.default_rng(0).standard_normal((n, max(1, min(width, n - 1))))
     if n > 1:
         if n * projected.shape[1] <= _EXACT_GUESS and min(n, projected.shape[1]) <= 1024:
@@ -167,7 +169,7 @@ def _guess(projected: Array, rows: Array, width: int) -> Array:
         else:
             known = rough_scores(selected(projected, rows), guess.shape[1])
         guess[:, : known.shape[1]] = known
-    return guess - guess.mean(axis=0) * (n > 1)
+    return np.asarray(guess - guess.mean(axis=0) * (n > 1))
 
 
 def members_verdict(result: xr.Dataset) -> str:

@@ -44,7 +44,8 @@ def unit(columns: Array) -> Array:
 def flat_components(result: xr.Dataset) -> Array:
     """Cells of all variables × modes, with zeros where a cell is not in use."""
     maps = maps_by_variable(result, "components").values()
-    return np.nan_to_num(np.hstack([each.values.reshape(len(each), -1) for each in maps])).T
+    rows = np.hstack([each.values.reshape(len(each), -1) for each in maps])
+    return np.asarray(np.nan_to_num(rows).T)
 
 
 def rotated(result: xr.Dataset) -> xr.Dataset:

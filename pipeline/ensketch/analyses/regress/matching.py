@@ -26,12 +26,12 @@ def as_index(scores: object, of: str) -> xr.DataArray:
         if "scores" not in scores:
             raise InputError("That result has no scores; give one of its variables as the index.")
         scores = scores["scores"]
-    if isinstance(scores, pd.Series | pd.DataFrame) and not isinstance(scores.index, pd.RangeIndex):
+    if isinstance(scores, pd.Series | pd.DataFrame) and not _counts_rows(scores.index):
         table = scores.rename_axis([each or "time" for each in scores.index.names])
         scores = table.to_xarray()
         scores = scores.to_dataarray("mode") if isinstance(scores, xr.Dataset) else scores
     if not isinstance(scores, xr.DataArray):
-        values = np.ma.asarray(scores)
+        values: Array = np.ma.asarray(scores)
         if values.ndim not in (1, 2) or values.dtype.kind not in "biuf":
             raise InputError("scores must be a sketch, or numbers by sample and perhaps by mode.")
         scores = xr.DataArray(values, dims=("sample", "mode")[: values.ndim])
@@ -40,9 +40,13 @@ def as_index(scores: object, of: str) -> xr.DataArray:
     return scores
 
 
+def _counts_rows(labels: pd.Index) -> bool:
+    return isinstance(labels, pd.RangeIndex) and labels.start == 0
+
+
 def as_table(index: xr.DataArray, ensemble: Ensemble) -> xr.DataArray:
     """The index by sample and mode. Its modes are along the dimension that the samples lack."""
-    known = {"sample", "member", "time", *ensemble.samples.dims}
+    known = {"sample", "member", "time", "year", *ensemble.samples.dims}
     along = [dim for dim in index.dims if dim in known or _dated(index[dim].values)]
     others = [dim for dim in index.dims if dim not in along]
     if not along and others and others[0] != "mode":
@@ -75,7 +79,8 @@ def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
     }
     step = samples.step_name
     if step not in ours and samples.dated:
-        dated = [name for name, each in ours.items() if _dated(each) and name not in theirs]
+        dated = [name for name, each in ours.items() if _dated(each) or name == "year"]
+        dated = [name for name in dated if name not in theirs]
         ours |= {step: ours.pop(dated[0])} if len(dated) == 1 else {}
     if step not in ours or step not in theirs:
         return _by_position(table, ensemble, ours, theirs)
