@@ -25,6 +25,7 @@ OPENINGS = [
 @pytest.fixture(autouse=True)
 def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ensketch.figures.sheet.Sheet.png", lambda figure: b"")  # for speed
     temperatures().assign_coords(member=["a", "b"]).to_netcdf(AWKWARD)
 
 
@@ -60,8 +61,7 @@ def test_the_recipe_gives_the_same_sketch(run, opening):
 
 
 @pytest.mark.parametrize("run", [by_python, by_shell])
-def test_the_recipe_gives_the_same_results(run, monkeypatch):
-    monkeypatch.setattr("ensketch.figures.sheet.Sheet.png", lambda figure: b"")  # for speed
+def test_the_recipe_gives_the_same_results(run):
     sketch = es.project(AWKWARD, k=12)
     es.eof(sketch, 2, refine=False, max_reads=5)  # the command refuses a flag without effect
     es.analogues(sketch, 3, n=2)
@@ -70,6 +70,28 @@ def test_the_recipe_gives_the_same_results(run, monkeypatch):
     assert set(again.results) == set(sketch.results)
     for name in sketch.results:
         xr.testing.assert_allclose(again.load(name), sketch.load(name))
+
+
+@pytest.mark.parametrize("run", [by_python, by_shell])
+def test_appends_are_made_again_and_an_older_result_is_marked(run):
+    shorter = es.project(es.open_ensemble(AWKWARD, sel={"member": ["a"]}), k=9, store="s.zarr")
+    es.eof(shorter, 1)
+    sketch = es.append(shorter, AWKWARD, sel={"member": ["b"]})
+    top = es.report(sketch).read_text(encoding="utf-8").partition("What was read")[0]
+    assert "Of the shorter sketch" in top and "The first EOF explains" in top
+    assert_same(run(sketch), sketch)
+
+
+def test_a_second_input_is_asked_for():
+    temperatures().assign_coords(member=["a", "b"]).to_netcdf("other.nc")
+    sketch, other = es.project(AWKWARD, k=9), es.open_ensemble("other.nc", anomaly="month")
+    scores = es.eof(sketch, 1)["scores"]
+    slope = es.regress(sketch, other)["slope"]
+    for again in (by_python(sketch, DATA=other), by_shell(sketch, DATA="other.nc --anomaly month")):
+        np.testing.assert_allclose(again.load("regress")["slope"], slope, atol=1e-6)
+    es.regress(scores, other, sketch=sketch)
+    again = by_python(sketch, DATA=other, SCORES=scores)
+    np.testing.assert_allclose(again.load("regress")["slope"], slope, atol=1e-6)
 
 
 @pytest.mark.parametrize("attrs", [{}, {"standard_name": "cell_area", "units": "m2"}])

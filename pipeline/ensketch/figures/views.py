@@ -123,7 +123,7 @@ def coastlines() -> Array:
     """Natural Earth's points (lon, lat), with NaN between lines. None crosses the date line."""
     rows = files(__package__).joinpath("coasts.txt").read_text().splitlines()
     numbers = " nan nan ".join(row for row in rows if not row.startswith("#")).split()
-    return np.array([*numbers, "nan", "nan"], float).reshape(-1, 2) / 100
+    return np.asarray(np.array([*numbers, "nan", "nan"], float).reshape(-1, 2) / 100)
 
 
 def _degrees(value: float, sides: str) -> str:

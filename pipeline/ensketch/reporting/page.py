@@ -120,13 +120,14 @@ def _render(sketch: Sketch) -> str:
 
 
 def _section(topic: Analysis[Options], result: xr.Dataset) -> dict[str, object]:
-    answer, *rest = _SENTENCE_END.split(result.attrs["summary"], maxsplit=1)
+    sentences = _SENTENCE_END.split(result.attrs["summary"])
+    first = 1 + ("shorter_sketch" in result.attrs)  # a sentence that says so precedes the answer
     return {
         "topic": topic,
         "finding": topic.in_run,
         "found": topic.found(result),
-        "answer": answer,
-        "rest": "".join(rest),
+        "answer": " ".join(sentences[:first]),
+        "rest": " ".join(sentences[first:]),
         "png": b64encode(cast(Sheet, topic.figure(result)).png()).decode(),
     }
 

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -14,7 +14,7 @@ from ensketch.ensemble.opening import from_options
 from ensketch.ensemble.options import CELLS, Choice, choice, choice_text
 from ensketch.ensemble.options import Options as Reading
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options, declared
+from ensketch.framework.options import OTHER_DATA, Options, declared
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import redact
@@ -27,6 +27,8 @@ class Blank:
     """An argument of which the sketch keeps no copy, so that the reader has to supply it."""
 
     name: str
+    words: bool = False
+    """Whether a command takes it as files and the flags that read them."""
 
     def __repr__(self) -> str:
         return self.name.upper()
@@ -39,6 +41,8 @@ class Calls:
     source: list[str] | Blank
     opening: Mapping[str, object]
     projecting: Mapping[str, object]
+    additions: list[tuple[list[str] | Blank, Mapping[str, object]]]
+    """The source and the keywords of each append."""
     analyses: list[tuple[Analysis[Options], Mapping[str, object]]]
 
     @classmethod
@@ -46,9 +50,13 @@ class Calls:
         recipe = sketch.recipe
         asked = {key: getattr(recipe, key) for key in ("eps", "k", "kind", "seed")}
         return cls(
-            [redact(file) for file in recipe.files] or Blank("source"),
+            _source(recipe.files, "source"),
             _opening(sketch),
             {key: value for key, value in asked.items() if value is not None},
+            [
+                (_source(each.files, f"addition_{number}"), _changes(recipe.options, each.options))
+                for number, each in enumerate(recipe.appended, 1)
+            ],
             [
                 (analysis, _keywords(analysis, result))
                 for analysis, result in results
@@ -58,9 +66,21 @@ class Calls:
 
     @property
     def blanks(self) -> list[Blank]:
-        groups = self.opening, *(keywords for _, keywords in self.analyses)
-        values = self.source, *(value for group in groups for value in group.values())
+        groups = self.opening, *(keywords for _, keywords in (*self.additions, *self.analyses))
+        sources = self.source, *(source for source, _ in self.additions)
+        values = *sources, *(value for group in groups for value in group.values())
         return list(dict.fromkeys(each for each in values if isinstance(each, Blank)))
+
+
+def _source(files: list[str], name: str) -> list[str] | Blank:
+    return [redact(file) for file in files] or Blank(name)
+
+
+def _changes(first: Reading, added: Reading) -> dict[str, object]:
+    """The keywords of an append."""
+    sel = {dim: _selection(each) for dim, each in added.sel.items() if each != first.sel.get(dim)}
+    members = Blank("added_members") if isinstance(added.members, dict) else added.members
+    return {key: value for key, value in (("members", members), ("sel", sel)) if value}
 
 
 def _opening(sketch: Sketch) -> dict[str, object]:
@@ -107,18 +127,22 @@ def _weights_are_automatic(sketch: Sketch) -> bool:
 
 def _keywords(analysis: Analysis[Options], result: xr.Dataset) -> dict[str, object]:
     """The options that had an effect and are not defaults."""
-    own = {each.name: each for each in declared(analysis.options)[1:] if each.has_flag}
+    first, *others = (each for each in declared(analysis.options) if each.has_flag)
     # A result of store format 1 records only some of its options, each as an attribute.
     recorded = json.loads(result.attrs["options"]) if "options" in result.attrs else result.attrs
-    given = {
-        name: _argument(name, recorded[name]) if option.type is object else recorded[name]
-        for name, option in own.items()
-        if name in recorded and recorded[name] != option.default
-    }
+    given: dict[str, object] = {}
+    for option in others:
+        name, value = option.name, recorded.get(option.name, option.default)
+        if OTHER_DATA in option.marks:  # only its name is recorded, and not how it was read
+            given[name] = Blank(name, words=True)
+        elif value != option.default:
+            given[name] = _argument(name, value) if option.type is object else value
+    make: Callable[..., Options] = analysis.options
     with suppress(InputError, TypeError):  # a blank may not pass for the real thing
-        for name in analysis.options(*[None], **given).idle():
+        for name in make(None, **given).idle():
             given.pop(name, None)
-    return given
+    # The input is recorded only where it was something other than the sketch.
+    return {first.name: Blank(first.name), **given} if first.name in recorded else given
 
 
 def _argument(name: str, described: object) -> object:

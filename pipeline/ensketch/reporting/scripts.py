@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterable, Mapping
 
+from ensketch.framework.analysis import Analysis
+from ensketch.framework.options import Options, declared
 from ensketch.reporting.recipe import Blank, Calls
 
 _STORE = "again.zarr"
@@ -14,17 +16,30 @@ class _PythonOnly(Exception):
 
 
 def as_python(calls: Calls) -> str:
-    source = calls.source
-    files = repr(source) if isinstance(source, Blank) else _joined("[", map(repr, source), "]")
     lines = [
         "import ensketch as es\n",
-        f"source = {files}",
+        _assigned(calls.source),
         _call("ensemble", "open_ensemble", "source", calls.opening),
         _call("sketch", "project", "ensemble", calls.projecting),
-        *(_call(each.name, each.name, "sketch", keywords) for each, keywords in calls.analyses),
-        'es.report(sketch, "again.html")',
     ]
-    return "\n".join(lines)
+    for source, keywords in calls.additions:
+        lines += [_assigned(source), _call("sketch", "append", "sketch, source", keywords)]
+    for each, keywords in calls.analyses:
+        if _has_own_input(each, keywords):
+            lines.append(_call(each.name, each.name, "sketch=sketch", keywords))
+        else:
+            lines.append(_call(each.name, each.name, "sketch", keywords))
+    return "\n".join([*lines, 'es.report(sketch, "again.html")'])
+
+
+def _has_own_input(analysis: Analysis[Options], keywords: Mapping[str, object]) -> bool:
+    return declared(analysis.options)[0].name in keywords
+
+
+def _assigned(source: list[str] | Blank) -> str:
+    if isinstance(source, Blank):
+        return f"source = {source!r}"
+    return _joined("source = [", map(repr, source), "]")
 
 
 def _call(result: str, function: str, first: str, keywords: Mapping[str, object]) -> str:
@@ -40,15 +55,21 @@ def _joined(start: str, items: Iterable[str], end: str) -> str:
 
 def as_commands(calls: Calls) -> str | None:
     """None if an argument can be given only in Python."""
-    source = [calls.source] if isinstance(calls.source, Blank) else calls.source
+    if any(_has_own_input(*each) for each in calls.analyses):
+        return None
     try:
         flags = _flags({**calls.opening, **calls.projecting, "out": _STORE})
-        commands = [["project", *map(_word, source), *flags]]
+        commands = [["project", *_files(calls.source), *flags]]
+        commands += [["append", _STORE, *_files(s), *_flags(given)] for s, given in calls.additions]
         commands += [[each.command, _STORE, *_flags(given)] for each, given in calls.analyses]
     except _PythonOnly:
         return None
     commands.append(["report", _STORE, "--out=again.html"])
     return "\n".join(map(_command, commands))
+
+
+def _files(source: list[str] | Blank) -> list[str]:
+    return [_word(source)] if isinstance(source, Blank) else list(map(_word, source))
 
 
 def _command(words: list[str]) -> str:
@@ -66,6 +87,8 @@ def _flags(keywords: Mapping[str, object]) -> list[str]:
         name = key.replace("_", "-")
         if isinstance(value, bool):
             flags.append(f"--{'' if value else 'no-'}{name}")
+        elif isinstance(value, Blank) and value.words:
+            flags.insert(0, _word(value).strip('"'))
         elif key == "members" and not isinstance(value, str):
             raise _PythonOnly
         elif isinstance(value, dict):
