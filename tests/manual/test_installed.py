@@ -41,6 +41,7 @@ def test_the_wheel_holds_the_files_that_are_not_modules(wheel):
     assert set(ZipFile(wheel).namelist()) >= {
         "ensketch/__init__.pyi",
         "ensketch/py.typed",
+        "ensketch/figures/coasts.txt",
         "ensketch/reporting/page.html",
         "ensketch_clusters/presets/slurm.yaml",
     }
