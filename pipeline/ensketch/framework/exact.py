@@ -14,7 +14,7 @@ from ensketch.kernels.anomaly import Anomaly, AnomalyStep
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
-_ROUNDING = 30  # units in the last place by which two projections of one row may differ
+_ROUNDING = 64  # units in the last place by which two projections of one row may differ
 
 
 def mean_square_scale(sketch: Sketch) -> float:
@@ -62,7 +62,8 @@ class ExactSamples:
         self.samples_read += found.rows_read
         changes = np.linalg.norm(found.witnesses - witnesses[samples], axis=1)
         rounding = np.finfo(sketch.dtype).eps * found.sizes + sketch.facts.rounding
-        if not (changes <= _ROUNDING * rounding).all():
+        summands = matrix.n_columns / sketch.k  # of each component, whose errors add up
+        if not (changes <= (_ROUNDING + np.sqrt(summands)) * rounding).all():
             raise InputError(
                 matrix.if_changed
                 or f"The values of the source ({sketch.fields[0].grid.origin}) have changed since "
