@@ -34,8 +34,8 @@ _PARTS = {"trend": [" offset", " slope"], "harmonics": [f" {n}" for n in range(h
 """The terms of one group, for the steps that fit more than a mean."""
 _FOR = " for "  # in a term's name, before its group of `anomaly_by`
 _OWN = (
-    "Label them as in the sketch, or let them take their own climatology by passing "
-    "ensketch.own_climatology(data)."
+    "Label them as in the sketch, as {label: data} does for a member, or let them take their own "
+    "climatology by passing ensketch.own_climatology(data)."
 )
 
 
