@@ -37,7 +37,7 @@ ANALYSIS = Analysis(
     figure=_figure,
     example="--pairs all",
     table=Table(),
-    title="Distances",
+    title="Check of the sketch",
     guide="The analyses use a compressed copy of the data, the sketch. This shows how much that "
     "changed the squared distance of each pair of samples that was checked. A shaded band is the "
     "tolerance ε, and the curve is what theory expects.",
