@@ -114,6 +114,7 @@ def _render(sketch: Sketch) -> str:
         python=as_python(calls),
         commands=as_commands(calls),
         blanks=calls.blanks,
+        partial=any(each.in_run and "options" not in result.attrs for each, result in results),
         store=redact(str(sketch.store.place)) if sketch.store else "",
         version=version("ensketch"),
     )
