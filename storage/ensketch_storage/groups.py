@@ -23,6 +23,7 @@ Files = dict[str, bytes]
 METADATA = "zarr.json"
 CHECKSUMS = "checksums"
 _CHUNK_BYTES = 64_000_000
+_TEXT_CHUNK_BYTES = 1_000_000  # of pointers; the codec takes twenty times as much
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,7 @@ def as_files(
     for name, dataset in groups.items():
         dataset = dataset.drop_encoding()
         text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
-        dataset = dataset.assign(
-            {key: dataset[key].variable.astype(str).astype(object) for key in text}
-        )
+        dataset = dataset.assign({key: _as_objects(dataset[key].variable) for key in text})
         encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
         dataset.to_zarr(
             store,
@@ -76,6 +75,13 @@ def as_files(
     return files | {METADATA: consolidated(root, files)}
 
 
+def _as_objects(text: xr.Variable) -> xr.Variable:
+    """Equal texts share one object: a member's label is repeated for each of its samples."""
+    distinct, places = np.unique(text.values, return_inverse=True)
+    values = distinct.astype(str).astype(object)[places.ravel()]
+    return xr.Variable(text.dims, values.reshape(text.shape), text.attrs)
+
+
 def _hash(data: bytes, like: str | int = "") -> str | int:
     """Not the CRC-32C of format 1, which is the same for all chunks that end in their own."""
     return checksum(data) if isinstance(like, int) else sha256(data).hexdigest()[:16]
@@ -84,7 +90,8 @@ def _hash(data: bytes, like: str | int = "") -> str | int:
 def _encoding(variable: xr.Variable) -> dict[str, object]:
     chunks = [max(1, size) for size in variable.shape]
     if chunks:
-        chunks[0] = -(-chunks[0] // (1 + variable.nbytes // _CHUNK_BYTES))
+        most = _TEXT_CHUNK_BYTES if variable.dtype == object else _CHUNK_BYTES
+        chunks[0] = -(-chunks[0] // (1 + variable.nbytes // most))
     return {"chunks": tuple(chunks), "compressors": [ZstdCodec(level=1), Crc32cCodec()]}
 
 

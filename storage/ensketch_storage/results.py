@@ -55,8 +55,13 @@ class Results:
     def _staged(self) -> Location:
         return self.place / SKETCH_FOLDER / "staged"
 
+    @property
+    def current(self) -> bool:
+        """Whether the store still holds their sketch."""
+        return groups.is_at(self.place, self.own)
+
     def names(self) -> list[str]:
-        return self._names() if groups.is_at(self.place, self.own) else []
+        return self._names() if self.current else []
 
     def _names(self) -> list[str]:
         taken = {key.partition("/")[0] for key in self.own}
@@ -102,7 +107,7 @@ class Results:
         self.written[name] = groups.version(files)
 
     def _require_current(self) -> None:
-        if not groups.is_at(self.place, self.own):
+        if not self.current:
             raise InputError(f"{self.place} was replaced or removed after it was opened.")
 
     def _replace(self, name: str, files: Files) -> None:

@@ -72,7 +72,7 @@ def append(
         raise InputError(f"append needs a sketch or its path, not {type(sketch).__name__}.")
     sketch = replace(sketch, storage_options=storage_options or sketch.storage_options)
     with limits(workers, memory), show_progress(progress), busy("append"):
-        sketch.listed()  # which a store of format 1 refuses
+        sketch.require_roster()
         require_fixed_preparation(sketch)
         new = opened(sketch, source, members, sel)
         if sketch.store is None:
@@ -86,6 +86,8 @@ def _current(sketch: Sketch, store: "SketchStore") -> Sketch:
     """What the store holds now, which earlier appends may have made longer."""
     from ensketch.sketch.format import pinned, read_sketch
 
+    if sketch.saved and sketch.saved.current:
+        return replace(pinned(sketch), recent={})
     found = replace(pinned(read_sketch(store)), storage_options=sketch.storage_options)
     if found.identity == sketch.identity:
         return replace(found, source=sketch.source)

@@ -141,14 +141,19 @@ class Preparation:
 
     def listed(self) -> Roster:
         """All samples of the source and their files, without opening any."""
+        self.require_roster()
         if self.roster is not None:
             return Roster.unpacked(self.roster)
-        if self.source is None or format_1.made(self.facts):
+        assert self.source
+        return Roster.of(self.source)
+
+    def require_roster(self) -> None:
+        """Raise if only the source's files could tell what `listed` does."""
+        if self.roster is None and (self.source is None or format_1.made(self.facts)):
             raise InputError(
                 "An earlier ensketch made this sketch, and kept too little of its samples to add "
                 "to them; project it again, with overwrite=True (--overwrite)."
             )
-        return Roster.of(self.source)
 
     def _source_files(self) -> list[Location]:
         if self.source is None:
