@@ -21,6 +21,7 @@ import psutil
 from fsspec import AbstractFileSystem
 
 from ensketch_storage.errors import InputError
+from ensketch_storage.hanging import awaiting
 from ensketch_storage.location import Location
 
 _BEAT_SECONDS = 2.0
@@ -81,11 +82,12 @@ def claim(folder: Location) -> Iterator[Permit]:
         yield Permit(folder / name)
     finally:
         released.set()
-        if heart.is_alive():
-            heart.join()
-        _own_claims.discard(name)
-        with suppress(Exception):  # a claim that stays behind is seen to be dead
-            fs.rm_file(path)
+        with awaiting(path if folder.local else None):
+            if heart.is_alive():
+                heart.join()
+            _own_claims.discard(name)
+            with suppress(Exception):  # a claim that stays behind is seen to be dead
+                fs.rm_file(path)
 
 
 def _outlast(fs: AbstractFileSystem, rival: str, own: str, root: str) -> None:

@@ -202,6 +202,18 @@ def test_strangers_are_refused_until_they_take_their_own_climatology():
         sketched(data).transform(own)
 
 
+def test_a_members_file_finds_its_climatology_alone_and_other_data_by_a_key(tmp_path):
+    data = runs(members=2).drop_vars(["member", "model"])
+    for name, values in zip("ab", data, strict=True):
+        values[:80].to_netcdf(tmp_path / f"{name}_early.nc")
+        values[80:].to_netcdf(tmp_path / f"{name}_late.nc")
+    sketch = sketched(tmp_path, anomaly="month", anomaly_by="member")
+    for new in tmp_path / "b_late.nc", {"b": data[1, 80:]}:
+        np.testing.assert_allclose(sketch.transform(new), sketch.projection[-80:], atol=1e-9)
+    with pytest.raises(es.InputError, match="name no member"):
+        sketch.transform(shutil.copy(tmp_path / "b_late.nc", tmp_path / "observed.nc"))
+
+
 def test_groups_are_part_of_the_identity():
     data = runs(steps=24)
     regrouped = data.assign_coords(model=("member", ["M0", "M1", "M0", "M1"]))

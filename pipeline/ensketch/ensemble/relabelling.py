@@ -27,6 +27,22 @@ def relabelled(samples: Samples, changes: Mapping[str, str]) -> Samples:
     return replace(samples, run_labels={**samples.run_labels, "member": member})
 
 
+def labelled_as_before(new: Roster, old: Roster) -> Samples:
+    """The new samples with the old members' labels, if they all come from the old files."""
+    free = all(each.is_file and not each.label for each in new.origins)
+    if not (free and all("member" in each.samples.run_labels for each in (old, new))):
+        return new.samples
+    runs = _runs(old, 0)
+    held = np.unique(np.c_[old.origin_of, old.samples.runs], axis=0)
+    before = {(old.origins[at].name, runs[run][1]): runs[run][0] for at, run in held}
+    pairs = {
+        (label, before.get((new.origins[at].name, inner), "")) for label, inner, at in _runs(new, 0)
+    }
+    changes = dict(pairs)
+    settled = len(changes) == len(pairs) and all(changes.values())
+    return relabelled(new.samples, changes) if settled else new.samples
+
+
 def label_changes(
     old: Roster, new: Roster, variable: str, rule: str | None
 ) -> tuple[dict[str, str], dict[str, str]]:
@@ -56,6 +72,7 @@ def label_changes(
         for (_, inner, at), rest in zip(ours + theirs, others, strict=True)
     }
     telling = len({run[1:] for run in runs}) < len(runs)
+    telling |= any(each.label for each in origins) and len({*labels.values()}) > 1
 
     def changes(own: Sequence[_Run]) -> dict[str, str]:
         parts = {label: (labels[at] * (telling or not inner), inner) for label, inner, at in own}

@@ -13,6 +13,7 @@ from ensketch.ensemble.model import Ensemble, fingerprint
 from ensketch.ensemble.new_samples import conform
 from ensketch.ensemble.opening import from_options
 from ensketch.ensemble.own_climatology import OwnClimatology
+from ensketch.ensemble.relabelling import labelled_as_before
 from ensketch.ensemble.roster import Roster
 from ensketch.ensemble.times import decoded
 from ensketch.sketch import format_1
@@ -173,7 +174,10 @@ class Preparation:
             like, base_period = self.facts.climatology, self.recipe.options.base_period
             return new.applied(self.conform(new.data), like, base_period)
         as_stamped = format_1.fitted_by_stamps(self.facts, self.coords.values())
-        return conform(new, self.fields, self.recipe.options, self.storage_options, as_stamped)
+        found = conform(new, self.fields, self.recipe.options, self.storage_options, as_stamped)
+        if found.files and self.facts.climatology and "member" in self.facts.climatology.by:
+            return replace(found, samples=labelled_as_before(Roster.of(found), self.listed()))
+        return found
 
     def design(self, new: Ensemble) -> "csr_array | None":
         """Samples × terms: what each new sample takes from the climatology, if there is one."""
