@@ -135,11 +135,11 @@ def _surrogates(axes: Axes, result: xr.Dataset) -> None:
     axes.plot(counts, 100 * result["explained"].values - usual, "o", color=BLUE, label="data")
     axes.axhline(0, color=GREY, lw=0.8)
     axes.use_sticky_edges = False
-    axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1))
+    axes.set(xticks=counts, xlim=(counts[0] - 1 - len(counts) / 2, counts[-1] + 1))
     title = "Variance explained, beyond noise of the same spectrum"
     caption(axes, title, "number of groups", "percentage points")
     axes.margins(y=0.35)
-    axes.legend(loc="lower left", ncols=2, frameon=False, fontsize=9, borderaxespad=0)
+    legend(axes, "lower left")
 
 
 def _agreement(axes: Axes, result: xr.Dataset) -> None:
