@@ -371,3 +371,29 @@ def test_real_daily_means_agree_with_cdo(real_data, tmp_path):
     anomalies = cdo("-ymonsub", "-monmean", path, "-ymonmean", "-monmean", path)
     found = exactly(path, average="month", anomaly="month", weights=None).projection
     assert abs(found - anomalies.reshape(found.shape)).max() < 1e-6 * winters.mean()
+
+
+@pytest.mark.parametrize("options", [{}, {"grid": 45}, {"standardize": True}])
+def test_a_number_for_gaps_does_not_make_up_empty_samples(options):
+    data = daily(2, 30, start="2000-01-01", freq="MS", dtype="f8")
+    data = data.where(np.random.default_rng(0).uniform(size=data.shape) > 0.3)
+    data[0, 7] = data[1, 20:] = np.nan
+    filled = data.fillna(0).where(data.notnull().any(["lat", "lon"]))
+    sketch, expected = (
+        es.project(es.open_ensemble(each, anomaly="mean", missing=gaps, **options), k=16)
+        for each, gaps in ((data, 0), (filled, "drop"))
+    )
+    assert (sketch.n_samples, sketch.facts.findings.n_empty_samples) == (49, 11)
+    np.testing.assert_allclose(sketch.projection, expected.projection, atol=1e-8)
+    np.testing.assert_allclose(sketch.transform(data), expected.projection, atol=1e-8)
+    ours, theirs = (abs(es.eof(each, 2)["components"]) for each in (sketch, expected))
+    np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+
+def test_a_number_for_gaps_does_not_enter_a_mean_for_an_empty_step():
+    data = daily(1, 120, start="2000-01-01", dtype="f8")
+    data[:, :, 0] = data[0, 40] = data[0, 90:] = np.nan
+    sketch = es.project(es.open_ensemble(data, average="month", missing=0), k=16)
+    assert_projects(sketch, as_matrix(means(data.fillna(0), "month"))[[0, 2]])
+    assert sketch.facts.findings.n_empty_samples == 1
+    assert "1 incomplete dropped" in repr(sketch)

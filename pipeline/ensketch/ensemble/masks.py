@@ -1,5 +1,6 @@
 """What a pass over the values finds: empty samples, the mask, and each cell's fill and scale."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -7,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.engine.blends import terms_of
+from ensketch.engine.matrix import Rows
 from ensketch.engine.moments import column_sums, column_variances
 from ensketch.engine.scan import Census
 from ensketch.engine.sweep import assemble
-from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
+from ensketch.ensemble.doubts import Mask, require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch_storage.errors import InputError
@@ -102,6 +104,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         fields[number] = replace(
             field, used=field.used & ever & (~gappy | (field.fill is not None))
         )
+    kept = _not_made_up(ensemble, census, kept)
     empty = np.setdiff1d(np.arange(n), kept, assume_unique=True) if len(kept) < n else kept[:0]
     unused = sum(field.grid.size - field.n_used for field in fields)
     dropped = 0 if ensemble.options.missing == "mean" else partial
@@ -121,21 +124,42 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     return replace(settled, fields=tuple(fields), findings=findings)
 
 
-def _whole_means(ensemble: Ensemble, census: Census, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`rows` without the means within which a run's data begins or ends, as where it is padded."""
-    if not ensemble.options.average or ensemble.options.stand_in is not None:
-        return rows
-    runs = ensemble.samples.runs
+def _stored_samples(ensemble: Ensemble, census: Census) -> Iterator[tuple[Rows, Rows, Mask]]:
+    """For each blended variable: its stored samples, the rows they enter, and which have data."""
     for variable, found in census.stored_with_data.items():
         terms = list(terms_of(ensemble.pieces[variable]))
         stored = np.concatenate([term.piece.rows.ravel() for term in terms])
         into = np.concatenate([term.into.ravel() for term in terms])
-        run, has_data = runs[into], np.isin(stored, np.concatenate(found))
+        yield stored, into, np.isin(stored, np.concatenate(found))
+
+
+def _not_made_up(ensemble: Ensemble, census: Census, rows: Rows) -> Rows:
+    """`rows` without those in which some variable is nothing but the number for missing values."""
+    if ensemble.options.stand_in is None:
+        return rows
+    for _, into, has_data in _stored_samples(ensemble, census):
+        rows = np.intersect1d(rows, into[has_data])
+    if not len(rows):
+        raise InputError(f"Every sample of {ensemble.fields[0].grid.origin} is empty.")
+    return rows
+
+
+def _whole_means(ensemble: Ensemble, census: Census, rows: Rows) -> Rows:
+    """`rows` without the means within which a run's data begins or ends, as where it is padded.
+
+    With a number for missing values, any empty step spoils its mean, having entered as that.
+    """
+    if not ensemble.options.average:
+        return rows
+    runs = ensemble.samples.runs
+    for stored, into, has_data in _stored_samples(ensemble, census):
+        run = runs[into]
         first, last = np.full(runs[-1] + 1, stored.max() + 1), np.full(runs[-1] + 1, -1)
         np.minimum.at(first, run[has_data], stored[has_data])
         np.maximum.at(last, run[has_data], stored[has_data])
         padding = (stored < first[run]) | (stored > last[run])
-        rows = np.setdiff1d(rows, np.intersect1d(into[padding], into[has_data]))
+        spoiling = padding if ensemble.options.stand_in is None else ~has_data
+        rows = np.setdiff1d(rows, np.intersect1d(into[spoiling], into[has_data]))
     if not len(rows):
         raise InputError(
             f"{ensemble.fields[0].grid.origin} has data for no complete {ensemble.options.average}."
@@ -169,4 +193,4 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
                 f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
                 'the sketch uses; fill them, or make the sketch with missing="mean".'
             )
-    return _whole_means(ensemble, census, kept)
+    return _whole_means(ensemble, census, _not_made_up(ensemble, census, kept))
