@@ -54,7 +54,7 @@ def members_of(source: Ensemble) -> tuple[Array, Array]:
 def members_need(source: Ensemble, count: int) -> Need:
     matrix, members, width = source.matrix, len(members_of(source)[1]), count + _LEAST_SPARE + 1
     passes = grouped_need(matrix, members, width, moment_terms(source))
-    bases = Need(3 * width * matrix.dtype.itemsize * members * matrix.n_columns)
+    bases = Need(5 * width * matrix.dtype.itemsize * members * matrix.n_columns)
     return passes + bases | Need(32 * count * members * matrix.n_columns)
 
 
