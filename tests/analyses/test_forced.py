@@ -87,7 +87,7 @@ def test_ragged_members_are_filtered_at_every_time():
 @pytest.mark.parametrize(("members", "memory"), [(2, 0.6), (3, 0.97)])
 def test_unforced_ensembles_get_none_found(members, memory):
     runs = (ensemble(seed, members, 50, 30, 0, memory)[0] for seed in range(12))
-    assert sum("none found" not in es.forced_response(each).summary for each in runs) <= 1
+    assert sum("No forced response" not in es.forced_response(each).summary for each in runs) <= 1
 
 
 @pytest.mark.parametrize("forcing", [0, 1])
@@ -95,7 +95,7 @@ def test_the_command_saves_a_result_that_the_report_shows(tmp_path, capsys, forc
     ensemble(0, cells=30, forcing=forcing)[0].to_netcdf(tmp_path / "tas.nc")
     es.project(tmp_path / "tas.nc", k=24, store=tmp_path / "s.zarr", audit=False)
     assert main(["forced-response", str(tmp_path / "s.zarr")]) == 0
-    assert ("none found" in capsys.readouterr().out) == (not forcing)
+    assert ("No forced response" in capsys.readouterr().out) == (not forcing)
     saved = es.open_sketch(tmp_path / "s.zarr").load("forced_response")
     assert saved["patterns"].shape == (2 * forcing, 30)
     assert saved.summary[:40] in es.report(tmp_path / "s.zarr", tmp_path / "r.html").read_text()

@@ -35,8 +35,10 @@ ANALYSIS = Analysis(
         {"signal_fraction": ("forced", ".1%"), "explained_variance_ratio": ("variance", ".2%")},
     ),
     title="Forced response",
-    guide="Each map times its series, summed, is the response that the members share. The last "
-    "panel shows how well each number of patterns predicts members that were left out.",
+    guide="The patterns are those in which the members agree most, compared with their spread "
+    "(signal-to-noise maximising patterns). Each map times its series, summed, is the response. "
+    "The last panel shows how well each number of patterns predicts members that were left out.",
+    found=lambda result: result.sizes["mode"] > 0,
     by_default=False,
     guiding_k=lambda options: 1024,
 )

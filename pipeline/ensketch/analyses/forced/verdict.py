@@ -5,6 +5,9 @@ import xarray as xr
 from ensketch.analyses.forced.options import ForcedOptions
 from ensketch.sketch.model import Sketch
 
+_NONE = "No forced response stands out: none found."
+_TRY = "A weak one takes more members, or means over seasons or years, to show."
+
 
 def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
     count, members = result.sizes["mode"], result.attrs["n_members"]
@@ -12,10 +15,10 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
     unforced = f"The {members} members agree no more than unforced runs might (p = {chance:.2g})."
     if not count:
         weak = f"The members agree (p = {chance:.2g}), but no pattern predicts one left out."
-        return f"Forced response: none found. {unforced if chance > options.alpha else weak}"
+        return f"{_NONE} {unforced if chance > options.alpha else weak} {_TRY}"
     patterns = f"{count} pattern{'s' * (count > 1)}"
     if chance > options.alpha:
-        return f"Forced response: none found. {unforced} Shown as asked: {patterns} of noise."
+        return f"{_NONE} {unforced} Shown as asked: {patterns} of noise."
     worth = float(result["equivalent_members"])
     size = f"{share:.1%} of the variance" if share >= 5e-4 else "a share too small to measure"
     text = (

@@ -62,6 +62,7 @@ ANALYSIS = Analysis(
     title="Regression",
     guide="A map is the change in the other variable that goes with one standard deviation of a "
     "score. Stippled cells are significant, given memory in time and the number of cells tested.",
+    found=lambda result: bool(result["significant_area"].any()),
     by_default=False,
     takes_raw_data=False,
 )

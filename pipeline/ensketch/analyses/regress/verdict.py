@@ -25,7 +25,7 @@ def verdict(result: xr.Dataset, ensemble: Ensemble, alpha: float) -> str:
     some = f" (of {ensemble.n_samples:,})" * (n < ensemble.n_samples)
     text += (
         f" The {n:,} matched samples{some} count as about {float(best['effective_samples']):,.0f} "
-        f"independent ones, and the false discovery rate is {alpha:g}."
+        f"independent ones, and the false discovery rate is {100 * alpha:g}%."
     )
     if "member" in ensemble.samples.dims and best["effective_samples"] < n / 10:
         text += ' If the members\' mean states differ, try anomaly_by="member".'
