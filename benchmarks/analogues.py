@@ -86,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=2, help="of the source, in GB")
     parser.add_argument("--rows", type=int, default=256, help="of the grid, which is twice as wide")
-    parser.add_argument("--eps", type=float, nargs="+", default=[0.1, 0.3])
+    parser.add_argument("--eps", type=float, nargs="+", default=[0.1])
     options = parser.parse_args()
     grid = options.rows, 2 * options.rows
     n = int(options.size * 1e9 / 4 / np.prod(grid))

@@ -113,6 +113,8 @@ def test_one_query_reads_few_chunks_and_notices_a_change_in_them(data, tmp_path,
     changed.to_zarr(path, region=region, consolidated=False)
     with pytest.raises(es.InputError, match="have changed since"):
         es.analogues(sketch, 74, n=3)
+    with pytest.raises(es.InputError, match="have changed since"):
+        es.analogues(sketch, n=3)
 
 
 def test_a_list_is_not_certain_with_too_few_candidates_or_a_broken_eps(data, sketch, monkeypatch):

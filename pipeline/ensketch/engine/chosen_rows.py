@@ -93,6 +93,7 @@ def sum_over_cells(
     The first row is taken from all, which keeps their differences and saves float32's digits;
     `precise` segments are float64 in any case.
     Only the chunks are read that hold these rows, or those that their climatology is fitted to.
+    Without a `kernel` for witnesses, a read of all rows is held to the checksum.
     """
     mixing, sums = anomaly.for_rows(rows) if anomaly else (None, None)
     wanted = np.zeros(matrix.n_rows, bool) if sums is None else np.diff(sums.indptr) > 0
@@ -107,7 +108,8 @@ def sum_over_cells(
         checkpoints = _checkpoints(column_bytes * matrix.n_columns, stack)
         gather = partial(with_census, partial(_gather, checkpoints, kernel, len(rows)))
         probe = replace(probe, segment=width)
-        (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, tiles)
+        only = None if kernel is None and len(read) == matrix.n_rows else tiles
+        (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, only)
         gathered = Gathered(entries, part, mixing)
         count = min(len(gathered.segments), _MOST_TASKS)
         tasks = [gathered.segments[start::count] for start in range(count)]

@@ -55,6 +55,9 @@ class ExactSamples:
                 anomaly = anomaly.beside(self.new.anomaly)
             elif anomaly:
                 anomaly = _extended(anomaly, self.sketch.design(self.new))
+        if self.new is None and len(samples) == matrix.n_rows and matrix.digest:
+            self.samples_read += len(samples)  # all of the source, which has a checksum
+            return sum_over_cells(function, matrix, rows, anomaly, None, precise).total
         sketch = self.sketch
         found = sum_over_cells(
             function, matrix, rows[samples], anomaly, sketch.operator.kernel, precise
