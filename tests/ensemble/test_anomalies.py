@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy import sparse
 
 import ensketch as es
+from ensketch.kernels.sums import add_sums
 
 CALENDARS = "standard", "noleap", "360_day", "all_leap", "julian"
 
@@ -255,3 +257,14 @@ def test_daily_pressure_less_its_monthly_means_agrees_with_cdo(real_data, tmp_pa
     ours, theirs = sketched(file, k=50, anomaly="month"), sketched(out, k=50)
     error = float(abs(ours.projection.values - theirs.projection.values).max())
     assert error < 1e-5 * float(abs(theirs.projection).max()), error
+
+
+def test_a_block_adds_to_just_the_terms_that_it_touches():
+    terms = sparse.csr_array(([1.0, 2.0, 3.0], ([0, 1, 1], [7, 7, 19_999])), (2, 20_000))
+    values, out = np.arange(200.0).reshape(2, 100), np.zeros((20_000, 100))
+    tracemalloc.start()
+    add_sums(terms, values, out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(out, terms.toarray().T @ values)
+    assert peak < out.nbytes / 10

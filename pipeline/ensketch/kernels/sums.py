@@ -20,7 +20,11 @@ _TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
 def add_sums(terms: "csr_array", values: Array, out: NDArray[np.float64]) -> None:
     """out += termsᵀ·values, for sparse (CSR) rows × terms."""
     if values.shape[1] < _WIDE:
-        out += terms.T @ values
+        if len(out) <= terms.nnz:
+            out += terms.T @ values
+        else:  # each member has terms of its own, and a block touches few
+            used = np.unique(terms.indices)
+            out[used] += terms[:, used].T @ values
         return
     rows = np.repeat(np.arange(len(values)), np.diff(terms.indptr))
     for row, term, weight in zip(rows, terms.indices, terms.data, strict=True):
