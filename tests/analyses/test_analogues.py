@@ -125,7 +125,7 @@ def test_a_list_is_not_certain_with_too_few_candidates_or_a_broken_eps(data, ske
     assert capped["candidates"].max() == 12
     monkeypatch.setattr(ranking, "expected_eps", lambda n, k: 0)
     broken = es.analogues(es.project(data, k=20, eps=0.05, audit=False), range(30))
-    assert not broken["certain"].any() and "beyond eps=0.05" in broken.summary
+    assert not broken["certain"].any() and "tolerance of 5%" in broken.summary
 
 
 def test_rows_can_be_named_in_several_ways_and_maps_in_another_precision(data):

@@ -117,7 +117,7 @@ def _certainty(found: Ranking, sketch: Sketch) -> str:
         f"{found.candidates.mean():,.0f} of {sketch.n_samples:,} samples were compared exactly"
         f"{' for each query, on average' * (count > 1)}"
     )
-    eps = "the exact sketch" if sketch.exact else f"eps={found.eps:.3g}"
+    eps = "the exact sketch" if sketch.exact else f"the sketch's tolerance of {percent(found.eps)}"
     if found.stretch > found.eps:
         return (
             f"No list is certain: {compared}, and the sketch overstated one squared distance by "

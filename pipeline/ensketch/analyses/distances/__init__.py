@@ -41,8 +41,8 @@ ANALYSIS = Analysis(
         further_dims=("other",),
     ),
     title="Distances between groups",
-    guide="Groups that join low in the tree are alike. The tree means little unless the two halves "
-    "of the record agree on the distances.",
+    guide="Groups that the tree joins at a small distance are alike. It means little unless the "
+    "two halves of the record agree on the distances.",
     by_default=False,
 )
 distances = public_function(ANALYSIS, DistanceOptions, __name__)
