@@ -28,7 +28,8 @@ class Keeper:
 
     def __init__(self, settings: Settings, janitor: Janitor) -> None:
         self.settings, self._janitor = settings, janitor
-        self._patience = parse_timedelta(settings.dask_config["ensketch.stall-timeout"])
+        timeout: str = settings.dask_config["ensketch.stall-timeout"]
+        self._patience = parse_timedelta(timeout)
         self.trouble: str | None = None
         self.waiting: list[str] = []
         self.live: set[str] = set()
@@ -127,6 +128,8 @@ class Keeper:
         with suppress(OSError, IndexError):
             lines = log.read_text(errors="replace").strip().splitlines()
             last = ([line for line in lines if "error" in line.lower()] or lines)[-1]
+            if "--tls-" in last:
+                last += " Every node must see shared-temp-directory."
             return f"Job {job_id} ended before its workers connected; {log} says: {last.strip()}"
         return f"Job {job_id} ended before its workers connected, and wrote nothing to {log}."
 
