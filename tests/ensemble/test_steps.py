@@ -277,6 +277,8 @@ def test_an_undeclared_fill_is_not_averaged_in():
         ("K", "degC", 1, -273.15),
         ("C", "K", 1, 273.15),
         ("hPa", "Pa", 100, 0),
+        ("mb", "Pa", 100, 0),
+        ("gpm", "km", 0.001, 0),
         ("kg m-2 s-1", "mm/day", 86400, 0),
     ],
 )

@@ -10,7 +10,8 @@ from ensketch.ensemble.parts import Part
 from ensketch_storage.errors import InputError
 
 _WATER = "1000 kg m-3"
-_BARE = {"C": "degC", "F": "degF"}  # which UDUNITS would take for coulomb and farad
+_BARE = {"C": "degC", "F": "degF", "mb": "hPa", "gpm": "m"}
+"""Usual spellings that UDUNITS lacks, or takes for coulomb, farad and millibarn."""
 
 
 def conversion(stored: str, wanted: str) -> tuple[float, float] | None:
