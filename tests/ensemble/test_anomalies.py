@@ -145,9 +145,18 @@ def test_harmonics_of_one_month_keep_their_digits_and_stay_within_it():
         sketch.transform(year)
     with pytest.raises(es.InputError, match="base period has no month 1,"):
         es.open_ensemble(year, anomaly="harmonics", base_period=(1999, 1999))
-    months = runs(freq="MS")
     with pytest.raises(es.InputError, match='have 3; use anomaly="month"'):
-        es.open_ensemble(months.sel(time=months.time.dt.month < 4), anomaly="harmonics")
+        es.open_ensemble(july.sel(time=july.time.dt.day < 11), anomaly="harmonics")
+
+
+@pytest.mark.parametrize("average", ["month", "season"])
+def test_harmonics_through_a_few_means_are_those_means(average):
+    data = runs(members=2, steps=1500, freq="D", start="1999-12-01")
+    options = {"season": "DJF", "average": average, "anomaly_by": "member"}
+    sketch = sketched(data, anomaly="harmonics", **options)
+    expected = sketched(data, anomaly="month", **options).projection
+    np.testing.assert_allclose(sketch.projection, expected, atol=1e-9)
+    np.testing.assert_allclose(sketch.transform(data), expected, atol=1e-9)
 
 
 def test_drift_goes_with_each_leads_own_mean_whatever_its_name_and_unit():

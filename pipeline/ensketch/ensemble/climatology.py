@@ -81,6 +81,10 @@ class Climatology:
             origin, span = float(elapsed.mean()), float(np.ptp(elapsed)) or 1.0
         if "member" in samples.run_labels and "member" not in samples.dims:  # one, with no name
             by = [name for name in by if name != "member"]
+        if "harmonics" in steps and harmonics.are_monthly_means(
+            row_stamps("harmonics", samples), groups_of(samples, by)[1], samples.runs
+        ):
+            steps = list(dict.fromkeys("month" if s == "harmonics" else s for s in steps))
         found = cls(list(steps), bool(samples.dates), resolution, calendar, origin, span, by=[*by])
         named = samples.run_labels
         alone = [k for k, v in named.items() if v is named.get("member") and len(steps) > 1]

@@ -36,6 +36,21 @@ def blend_for(stamps: times.Stamps) -> list[list[float]]:
     return blend
 
 
+def are_monthly_means(stamps: times.Stamps, groups: NDArray[np.intp], runs: times.Stamps) -> bool:
+    """Whether the harmonics would pass through every month's mean, in each group.
+
+    They do if a group has fewer months than they have terms, and a run one time in each month.
+    """
+    months = stamps // times.MONTH % 12
+    if np.bincount(np.unique(12 * groups + months) // 12).max() >= WIDTH:
+        return False
+    keys = (groups * (runs.max() + 1) + runs) * 12 + months
+    order, days = np.argsort(keys), stamps % times.MONTH // times.DAY
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    first, last = (each.reduceat(days[order], starts) for each in (np.minimum, np.maximum))
+    return bool((last - first < _APART).all())
+
+
 def require_spread(stamps: times.Stamps, groups: NDArray[np.intp], names: Sequence[str]) -> None:
     """Raise if a group has dates, but at too few times of the year to settle the harmonics."""
     seen = np.zeros((_DAYS, len(names)), bool)
