@@ -399,3 +399,13 @@ def test_a_number_for_gaps_does_not_enter_a_mean_for_an_empty_step():
     assert_projects(sketch, as_matrix(means(data.fillna(0), "month"))[[0, 2]])
     assert sketch.facts.findings.n_empty_samples == 1
     assert "1 incomplete dropped" in repr(sketch)
+
+
+@pytest.mark.parametrize("missing", ["drop", 250])
+def test_a_dropped_mean_does_not_enter_the_audited_anomalies(missing):
+    data = daily(2, 1095, start="2000-01-01", dtype="f8")
+    data[1, 1080:] = np.nan
+    options = {"average": "month", "anomaly": "mean", "anomaly_by": "member", "missing": missing}
+    sketch = es.project(es.open_ensemble(data, **options), k=16)
+    members = [as_matrix(means(each, "month")) for each in (data[0], data[1, :1080])]
+    assert_audited(sketch.audit, np.concatenate([m - m.mean(axis=0) for m in members]), 1e-6)

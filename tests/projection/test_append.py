@@ -92,6 +92,11 @@ def test_objects_against_xarray():
     assert_audited(es.audit(longer, pairs="all"), matrix, 1e-6)
 
 
+def test_an_unlabelled_member_takes_the_name_given():
+    longer = es.append(project(DATA[:2]), DATA[2].drop_vars("member"), members=["r3"])
+    assert_same(longer, project(DATA))
+
+
 def test_plain_rows_follow_on_and_are_added_once():
     x = np.random.default_rng(0).standard_normal((30, 50))
     longer = es.append(es.project(x[:20], k=8), x[20:])

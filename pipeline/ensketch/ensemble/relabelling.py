@@ -72,7 +72,9 @@ def label_changes(
         for (_, inner, at), rest in zip(ours + theirs, others, strict=True)
     }
     telling = len({run[1:] for run in runs}) < len(runs)
-    telling |= any(each.label for each in origins) and len({*labels.values()}) > 1
+    # A label given to data without members of its own names a member like any other.
+    given = any(each.label and each.has_members for each in origins)
+    telling |= given and len({*labels.values()}) > 1
 
     def changes(own: Sequence[_Run]) -> dict[str, str]:
         parts = {label: (labels[at] * (telling or not inner), inner) for label, inner, at in own}

@@ -62,6 +62,8 @@ class AuditedRows:
         if gathered is None or needed.shape != gathered.shape:
             return False
         differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
+        if settled.cut_short or settled.options.stand_in is not None:  # dropped, yet not zero
+            return not differing.size
         with_data = np.zeros(len(settled.samples), bool)
         with_data[settled.kept] = with_data[settled.lone] = True
         return not with_data[differing].any()
