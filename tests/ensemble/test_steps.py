@@ -264,6 +264,18 @@ def test_a_lost_chunk_is_not_averaged_over(tmp_path):
     assert exactly(path, average="month", sparse=True).n_samples == 3
 
 
+@pytest.mark.parametrize(
+    ("options", "count"), [({"average": "month"}, 5), ({"missing": 0}, 170), ({"grid": 90}, 170)]
+)
+def test_chunks_of_padding_are_not_lost(options, count, tmp_path):
+    data, path = daily(2, 100, start="2000-01-01"), tmp_path / "tas.zarr"
+    data[1, 70:] = np.nan
+    data.chunk(member=1, time=10, lat=3).to_zarr(path, consolidated=False)
+    sketch = exactly(path, **options)
+    assert sketch.facts.findings.absent_chunks
+    assert sketch.n_samples == len(sketch.transform(path)) == count
+
+
 def test_an_undeclared_fill_is_not_averaged_in():
     data = daily(1, 100, start="2000-01-01")
     data[0, 40, 2, 3] = -9999

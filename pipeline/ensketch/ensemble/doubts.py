@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.engine.blends import Blend, Term, terms_of
-from ensketch.engine.matrix import Band
+from ensketch.engine.matrix import Band, Rows
 from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.model import Ensemble
@@ -81,13 +81,13 @@ def _cell_name(field: Field, cell: int) -> str:
 
 
 def require_no_lost_chunk(
-    ensemble: Ensemble, census: Census, gaps: Sequence[NDArray[np.float64]]
+    ensemble: Ensemble, census: Census, gaps: Sequence[NDArray[np.float64]], whole: Rows
 ) -> None:
     """Raise if absent chunks are all that keeps some cell from being complete.
 
     `gaps` has, for each field and each cell, how many samples with data lack it, and NaN for the
     cells that are not in use. Where most cells have gaps within stored chunks, as under clouds,
-    chunks with no value at all are to be expected.
+    chunks with no value at all are to be expected. `whole` are the rows that will not be dropped.
     """
     if ensemble.options.sparse or not census.absent:
         return
@@ -95,7 +95,7 @@ def require_no_lost_chunk(
     with_data[census.rows_with_data(len(with_data))] = True
     for bands in ensemble.pieces:
         if isinstance(bands[0], Blend):
-            _require_alike_absent(bands, absent, with_data)
+            _require_alike_absent(bands, absent, np.isin(np.arange(len(with_data)), whole))
     for bands, own in zip(ensemble.pieces, gaps, strict=False):
         if isinstance(bands[0], Blend) or not (own > 0).any():
             continue

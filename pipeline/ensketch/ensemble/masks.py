@@ -84,7 +84,9 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         np.where((counts < n) & field.used, counts - (n - len(kept)), np.nan)
         for counts, field in zip(holes if census.absent else [], fields, strict=False)
     ]
-    require_no_lost_chunk(ensemble, census, gaps)
+    real = _not_made_up(ensemble, census, kept)
+    whole = _whole_means(ensemble, census, real)
+    require_no_lost_chunk(ensemble, census, gaps, whole)
     for number, counts in enumerate(holes):
         field = fields[number]
         ever, gappy = counts < n, (counts < n) & (counts > n - len(kept))
@@ -104,8 +106,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         fields[number] = replace(
             field, used=field.used & ever & (~gappy | (field.fill is not None))
         )
-    kept = _not_made_up(ensemble, census, kept)
-    empty = np.setdiff1d(np.arange(n), kept, assume_unique=True) if len(kept) < n else kept[:0]
+    empty = np.setdiff1d(np.arange(n), real, assume_unique=True) if len(real) < n else real[:0]
     unused = sum(field.grid.size - field.n_used for field in fields)
     dropped = 0 if ensemble.options.missing == "mean" else partial
     oddities = census.oddities.values()
@@ -119,8 +120,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         "invalid_values": sum(each.invalid.count for each in oddities),
         "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
     }
-    whole = _whole_means(ensemble, census, kept)
-    settled = replace(ensemble.keeping(whole), cut_short=len(kept) - len(whole))
+    settled = replace(ensemble.keeping(whole), cut_short=len(real) - len(whole))
     return replace(settled, fields=tuple(fields), findings=findings)
 
 
@@ -185,7 +185,8 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
     empty = len(ensemble.samples) - len(kept)
     pairs = zip(ensemble.fields, holes, strict=True)
     gaps = [np.where(each.used, counts - empty, np.nan) for each, counts in pairs]
-    require_no_lost_chunk(ensemble, census, gaps)
+    whole = _whole_means(ensemble, census, _not_made_up(ensemble, census, kept))
+    require_no_lost_chunk(ensemble, census, gaps, whole)
     for each, counts in zip(ensemble.fields, gaps, strict=True):
         lacking = np.count_nonzero(counts > 0)
         if not len(kept) or (lacking and each.fill is None):
@@ -193,4 +194,4 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
                 f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
                 'the sketch uses; fill them, or make the sketch with missing="mean".'
             )
-    return _whole_means(ensemble, census, _not_made_up(ensemble, census, kept))
+    return whole
