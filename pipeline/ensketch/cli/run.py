@@ -55,6 +55,7 @@ def run(
     overwrite
         Replace a sketch that was made in another way.
     """
+    from ensketch.ensemble.options import CELLS, grid_name
     from ensketch.projection import api as entry
     from ensketch.sketch.format import open_sketch
     from ensketch_storage.location import Location, redact
@@ -74,6 +75,8 @@ def run(
                 **asdict(projecting),
                 "analyses": analyses,
             }
+            if grid_name(opening.grid) == CELLS:  # a file, to be found from any folder
+                settings["grid"] = str(Location.of(str(opening.grid)))
             text = as_toml(
                 settings | {"weights": redact(opening.weights)}, {s.name: s.flags for s in steps}
             )
