@@ -160,7 +160,13 @@ def _facts(sketch: Sketch, left: Shares) -> list[tuple[str, str]]:
             (
                 "anomaly",
                 "; ".join(
-                    filter(None, ["none, so any cycle or trend is still in", left.in_words()])
+                    filter(
+                        None,
+                        [
+                            "none; the analyses remove the mean, but not a cycle or trend",
+                            left.in_words(),
+                        ],
+                    )
                 ),
             )
         )

@@ -40,7 +40,8 @@ ANALYSIS = Analysis(
     title="Check of the sketch",
     guide="The analyses use a compressed copy of the data, the sketch. This shows how much that "
     "changed the squared distance of each pair of samples that was checked. A shaded band is the "
-    "tolerance ε, and the curve is what theory expects.",
+    "tolerance ε, and the curve is what theory expects of a Gaussian random matrix; the default "
+    "one often does better.",
     in_run=False,
     takes_raw_data=False,
     worth_saving=lambda result: "known_error" not in result.attrs,

@@ -43,8 +43,9 @@ ANALYSIS = Analysis(
     title="Lopsided directions",
     guide="Each neuron is one direction in the data. Training lowers its cost (the BCM risk). It "
     "can fit noise too, so a direction counts only where the blue bar, from samples that took no "
-    "part in training, stands well above the black line. The histograms show the samples along "
-    "each direction, and the maps the anomaly that goes with it.",
+    "part in training, stands well above the black line, which is the mean for Gaussian noise. "
+    "The histograms show the samples along each direction, and the maps the anomaly that goes "
+    "with it.",
     found=lambda result: bool((result["p_value"] < LEVEL).any() or not result["held_out"].any()),
 )
 bcm = public_function(ANALYSIS, BcmOptions, __name__)

@@ -245,9 +245,9 @@ def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
         )
     elif real := int((p < LEVEL).sum()):
         text = (
-            f"The data is lopsided (not Gaussian) in {counted(real, 'direction')} of {len(p)} "
-            f"tried, which by itself does not mean regimes. {method}, and are tested against "
-            f"Gaussian noise on held-out samples (least p = {np.nanmin(p):.2g}). Skewness, a "
+            f"The data is lopsided (skewed) in {counted(real, 'direction')} of {len(p)} "
+            f"tested, which by itself does not mean regimes. {method}, and are tested against "
+            f"Gaussian noise on held-out samples (least p = {np.nanmin(p):.2g}). A long tail, a "
             "trend or a seasonal cycle can be the cause, as can a group apart. Compare the maps "
             "with the EOFs, and see the regimes analysis for whether there are groups."
         )

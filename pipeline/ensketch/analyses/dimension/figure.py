@@ -57,7 +57,9 @@ def plot_dimension(result: xr.Dataset, raw: xr.Dataset | None = None) -> Figure:
         slopes.set_ylim(0, 2 * dimension + 1)
         title = f"The dimension is {dimension:.2f}"
     else:
-        slopes.axhline(limit, color=GREY, lw=1, ls="--", label="most that the samples can show")
+        slopes.axhline(
+            limit, color=GREY, lw=1, ls="--", label="no dimension above this can be shown"
+        )
         slopes.set_ylim(bottom=0)
         sloped = result["local_slope"].notnull().any()
         title = "No dimension can be given" if sloped else "Too few pairs for a slope"

@@ -78,7 +78,8 @@ def _verdict(fit: Scaling | None, slopes: Array, limit: float, n: int) -> str:
     if fit is None:
         steepest = np.nanmax(slopes, initial=0)
         reason = f"that slope is nowhere steady over a factor of {LEAST_RATIO:g} in distance."
-        reason += f" It reaches {steepest:.0f}, and {too_few}." if steepest > limit else ""
+        if steepest > limit:
+            reason += f" Its peak of {steepest:.0f} is no dimension: {too_few}."
     elif fit.slope > limit:
         reason = f"that slope is {fit.slope:.1f}, and {too_few}."
     else:

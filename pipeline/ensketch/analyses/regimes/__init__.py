@@ -36,9 +36,11 @@ ANALYSIS = Analysis(
         further_dims=("next_regime", "n_groups"),
     ),
     title="Regimes",
-    guide="A map is a regime's mean anomaly. A histogram shows the samples along one direction: "
+    guide="Each regime, if any, has a map of its mean anomaly. A histogram shows the samples along "
+    "one direction: "
     "regimes make two humps with a valley at 0, and one hump means none. PC 1 and 2 are the "
-    "leading EOFs' time series, for comparison. Groups from k-means have no histograms, and are "
+    "leading EOFs' time series, of either sign, for comparison. If k-means was asked for, its "
+    "groups have no histograms, and are "
     "compared with surrogates: noise of the same spectrum.",
     found=lambda result: result.sizes["regime"] > 1,
 )

@@ -35,7 +35,8 @@ def _blank(lat: Floats, lon: Floats) -> NDArray[np.bool_]:
     """Cells in a run of three at one place, as models write for the land that they skip."""
     blank = np.zeros(lat.shape, bool)
     for axis in (-2, -1):
-        y, x, out = (np.moveaxis(each, axis, 0) for each in (lat, lon, blank))
+        y, x = (np.moveaxis(each, axis, 0) for each in (lat, lon))
+        out = np.moveaxis(blank, axis, 0)
         same = (y[1:] == y[:-1]) & ((x[1:] == x[:-1]) | (np.abs(y[1:]) > np.pi / 2 - 1e-9))
         run = same[1:] & same[:-1]
         for part in (out[:-2], out[1:-1], out[2:]):
@@ -52,7 +53,7 @@ def _tangents(points: Floats, axis: int) -> Floats:
     steps[np.isinf(sizes)] = 0
     back, ahead = sizes[:-1] <= _JUMP * sizes[1:], sizes[1:] <= _JUMP * sizes[:-1]
     share = (back / (back + 0.0 + ahead))[..., None]
-    return np.moveaxis(share * steps[:-1] + (1 - share) * steps[1:], 0, axis)
+    return np.asarray(np.moveaxis(share * steps[:-1] + (1 - share) * steps[1:], 0, axis))
 
 
 def lattice_areas(lat: Floats, lon: Floats) -> Floats:
