@@ -19,10 +19,11 @@ _STEP_BYTES = 4_000_000  # read at once, so that a slow read shows signs of life
 
 
 class Reading(ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, buffers: dict[str, Bytes] | None = None) -> None:
+        """`buffers` is for memory that an earlier task has left, and a later one may have."""
         super().__init__()
         self.absent: set[str] = set()
-        self._buffers: dict[str, Bytes] = {}
+        self._buffers = {} if buffers is None else buffers
         self._kept: dict[Hashable, object] = {}
 
     def buffer(self, purpose: str, size: int) -> Bytes:
