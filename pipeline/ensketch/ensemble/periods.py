@@ -48,6 +48,15 @@ class Periods:
             days[inside] = sum(_days(first + each, 1, clock) for each in offsets)
         return middles[which], days[which]
 
+    def between(self, first: int, last: int) -> int:
+        """How many periods lie between the two that have these middles."""
+        if self.average == "day":
+            return round(float(np.ptp(elapsed_days(np.array([first, last]), "noleap")))) - 1
+        months = np.arange(first // MONTH, last // MONTH + 1)
+        months = months[np.isin(months % 12 + 1, self.season or range(1, 13))]
+        middles = np.unique(self.of(Clock(months * MONTH, "noleap"))[0])
+        return int(np.count_nonzero((first < middles) & (middles < last)))
+
     def hold_several(self, step: float) -> bool:
         """Whether steps of so many days are shorter than the periods, and each within a month."""
         longest = 1 if self.average == "day" else 30.4 * max(map(len, self._months()))
