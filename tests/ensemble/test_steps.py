@@ -421,3 +421,17 @@ def test_a_dropped_mean_does_not_enter_the_audited_anomalies(missing):
     sketch = es.project(es.open_ensemble(data, **options), k=16)
     members = [as_matrix(means(each, "month")) for each in (data[0], data[1, :1080])]
     assert_audited(sketch.audit, np.concatenate([m - m.mean(axis=0) for m in members]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("season", "average", "cut"),
+    [("DJF", "month", 720), ("DJF", "month", 775), ("DJF,JJA", "season", 730)],
+)
+def test_an_append_loses_no_mean_at_the_edge_of_a_season(season, average, cut):
+    data = daily(1, 1470, start="2000-01-01")
+    first = es.project(es.open_ensemble(data[:, 20:cut], season=season, average=average), k=8)
+    with pytest.raises(es.InputError, match="partly in the old"):
+        es.append(first, data[:, cut:])
+    whole = es.project(es.open_ensemble(data[:, 20:], season=season, average=average), k=8)
+    longer = es.append(first, data[:, 699 if cut < 760 else 761 :])
+    np.testing.assert_allclose(longer.projection, whole.projection, atol=1e-2)

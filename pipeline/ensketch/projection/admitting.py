@@ -13,8 +13,8 @@ from ensketch.ensemble.members import member_labels
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import from_options
 from ensketch.ensemble.options import Options, choices
+from ensketch.ensemble.periods import Periods
 from ensketch.ensemble.samples import Samples
-from ensketch.ensemble.times import elapsed_days
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
@@ -22,7 +22,6 @@ Members = str | Iterable[object] | None
 
 _AT_ONCE = "project all samples together instead"
 _OF_READING = "members", "duplicates", "sparse", "fill_value", "valid_range", "grid", "units"
-_PERIOD_DAYS = {"day": 1, "month": 30.4, "season": 91.3, "year": 365}
 
 
 def require_fixed_preparation(sketch: Sketch) -> None:
@@ -92,11 +91,9 @@ def require_no_split_period(join: Join, old: Samples, new: Samples, options: Opt
     if not (options.average and old.incomplete and new.incomplete and (dates := samples.dates)):
         return
     is_new = join.merged(np.zeros(len(old), int), np.ones(len(new), int))
-    gaps, same_run = np.diff(elapsed_days(dates.keys, "noleap")), np.diff(samples.runs) == 0
-    yearly = options.season and options.average == "season"
-    step = _PERIOD_DAYS["year" if yearly else options.average]
-    meeting = same_run & (np.diff(is_new) != 0)
-    if len(split := np.flatnonzero(meeting & (np.round(gaps / step) == 2))):
+    meeting = np.flatnonzero((np.diff(samples.runs) == 0) & (np.diff(is_new) != 0))
+    periods = Periods(options.average, options.season)
+    if split := [row for row in meeting if periods.between(*dates.keys[row : row + 2]) == 1]:
         raise InputError(
             f"The {options.average} after {samples.name(split[0])} lies partly in the old input "
             "and partly in the new, and so would be lost. Give the files that hold all of it, "
