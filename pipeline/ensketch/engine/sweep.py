@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, product
 from operator import add
+from threading import get_ident
 from types import EllipsisType
 from typing import Protocol, TypeVar
 
@@ -18,14 +19,18 @@ from ensketch.engine.layout import Demand, Tiling, choose_tiling
 from ensketch.engine.matrix import Box, Matrix, Piece, batches, typical_piece
 from ensketch.engine.runtime import Needs, reduce_tasks
 from ensketch.engine.scan import Census, Place, Scan, Tile, box_of
+from ensketch.engine.scheduler import chosen_scheduler
 from ensketch.kernels.digest import FirstDigest, kind_of
 from ensketch.kernels.missing import SENTINELS
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
-from ensketch_storage.reading import Reading
+from ensketch_storage.reading import Bytes, Reading
 
 T = TypeVar("T")
 _BlockKey = tuple[str | int, ...]
+_Buffers = dict[int, dict[str, Bytes]]  # by thread
+
+_MANY_TILES = 32
 
 log = logging.getLogger(__name__)
 
@@ -84,10 +89,12 @@ def sweep_tiles(
     layouts = " | ".join(map(str, tiling.layouts))
     log.info("%s: %d tiles, %d at once; %s", name, len(tiles), tiling.threads, layouts)
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
+    # Fresh pages for each of many small tiles would add a tenth to the pass.
+    kept: _Buffers | None = {} if len(tiles) > _MANY_TILES and not chosen_scheduler() else None
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
             name,
-            partial(_run_tile, kernel),
+            partial(_run_tile, kernel, kept),
             items,
             partial(_combine_both, combine),
             [tile.nbytes for tile in tiles],
@@ -198,9 +205,9 @@ def _with_blocks(job: _Job, keys: list[_BlockKey], values: list[Array]) -> _Job:
     )
 
 
-def _run_tile(kernel: Callable[[Scan], T], job: _Job) -> T:
+def _run_tile(kernel: Callable[[Scan], T], kept: _Buffers | None, job: _Job) -> T:
     scan = Scan if isinstance(job.tile.bands[0], Piece) else BlendedScan
-    with Reading() as reading:
+    with Reading(None if kept is None else kept.setdefault(get_ident(), {})) as reading:
         return kernel(scan(job.tile, reading, job.per_row))
 
 
