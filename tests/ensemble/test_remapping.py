@@ -209,3 +209,23 @@ def test_real_files_agree_with_remapcon(real_data, tmp_path, name, var, degrees)
     found = remapped(path, degrees, var)
     found[0].to_dataset(name="v").to_netcdf(tmp_path / "grid.nc")
     assert_as_remapcon(found, path, var, tmp_path)
+
+
+def test_a_cell_with_a_stray_vertex_is_left_out():
+    lat, lon = np.meshgrid(np.arange(-78.5, 89), np.arange(0.5, 20), indexing="ij")
+    lat, lon = lat + lon / 1000, lon + lat / 1000  # so that the grid has no plain rows
+    north = lat[..., None] + [-0.5, -0.5, 0.5, 0.5]
+    east = lon[..., None] + [-0.5, 0.5, 0.5, -0.5]
+    north[0, 15, 2], east[0, 15, 2] = 80, 5  # as in the southern row of some NEMO output
+    values = np.ones((2, *lat.shape))
+    values[:, 0, 15] = 0
+    file = xr.Dataset(
+        {"v": (("time", "y", "x"), values)},
+        {
+            "lat": (("y", "x"), lat, grids.NORTH | {"bounds": "north"}),
+            "lon": (("y", "x"), lon, grids.EAST | {"bounds": "east"}),
+            "north": (("y", "x", "corner"), north),
+            "east": (("y", "x", "corner"), east),
+        },
+    )
+    assert np.nanmin(remapped(file, 10, "v")) == pytest.approx(1)

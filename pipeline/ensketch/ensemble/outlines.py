@@ -8,13 +8,15 @@ import xarray as xr
 
 from ensketch.ensemble.areas import Angle, angle_of, cell_edges, from_vertices, together
 from ensketch.ensemble.geometry import lattice, spacing
-from ensketch.ensemble.geometry.sphere import Floats, angles
+from ensketch.ensemble.geometry.sphere import Floats, angles, length, unit_vectors
 from ensketch.ensemble.grid import Grid
 from ensketch.ensemble.mesh import mesh_on
 from ensketch_storage.source import Source
 
 if TYPE_CHECKING:
     from ensketch.ensemble.geometry.overlaps import Boxes, Polygons
+
+_STRAY = 10  # a vertex so many times further from the centre than any other is a mistake
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,10 @@ def _stated(lat: Angle, lon: Angle) -> Floats | None:
         return None
     if north.shape[-1] == 2:  # boxes
         north, east = north[..., [0, 0, 1, 1]], east[..., [0, 1, 1, 0]]
-    return np.where(np.isnan(areas)[..., None], np.nan, [north.values, east.values])
+    centres = unit_vectors(*(each.values[..., None] for each in together(lat.centres, lon.centres)))
+    reach = np.sort(np.nan_to_num(length(unit_vectors(north.values, east.values) - centres)))
+    unsound = np.isnan(areas) | (reach[..., -1] > _STRAY * reach[..., -2])
+    return np.where(unsound[..., None], np.nan, [north.values, east.values])
 
 
 def _estimated(lat: Floats, lon: Floats) -> Floats | None:
