@@ -79,7 +79,8 @@ def claim(folder: Location) -> Iterator[Permit]:
         for rival in sorted(fs.ls(root, detail=False)):
             if _NAME.search(rival) and not rival.endswith(name):
                 _outlast(fs, rival, path, root)
-        yield Permit(folder / name)
+        with awaiting(None):  # to hold a claim is not to wait for its folder
+            yield Permit(folder / name)
     finally:
         released.set()
         with awaiting(path if folder.local else None):

@@ -43,6 +43,18 @@ def test_a_command_ends_even_if_its_main_thread_hangs(tmp_path):
     assert f"ensketch: {frozen} has not answered for 2 s" in done.stderr
 
 
+def test_a_command_may_hold_its_store_without_reading_as_while_jobs_queue(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((30, 200)))
+    script = (
+        "import time; from ensketch.cli.app import main\n"
+        "from ensketch.engine.projection import Projection as P\n"
+        "P._project = lambda *given, real=P._project: time.sleep(3) or real(*given)\n"
+        "raise SystemExit(main())"
+    )
+    done = python("-c", script, "project", tmp_path / "x.npy", "--k=8", f"--out={tmp_path}/o.zarr")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_slow_read_and_long_work_may_outlast_the_limit(tmp_path, monkeypatch):
     class Slow(io.FileIO):
         def readinto(self, target):
