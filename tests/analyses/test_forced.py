@@ -125,3 +125,16 @@ def test_a_sketch_of_real_members_gives_the_leading_pattern_of_all_the_data(real
     sketches = es.project(data, k=1024, audit=False), es.project(data, kind="exact", audit=False)
     maps = [es.forced_response(each)["patterns"][0].values.ravel() for each in sketches]
     assert np.corrcoef(maps)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("anomaly", ["trend", "month"])
+def test_the_error_of_a_base_period_is_no_forcing(anomaly):
+    def found(forcing):
+        data, _ = ensemble(1, steps=360, cells=40, forcing=forcing, memory=0)
+        data["time"] = xr.date_range("1950", periods=360, freq="MS")
+        data = data - data.mean("time")
+        opened = es.open_ensemble(data, anomaly=anomaly, base_period=("1950", "1952"))
+        return es.forced_response(opened, maps=False)
+
+    assert found(0)["p_value"] > 0.05
+    assert found(1).sizes["mode"] > 0

@@ -9,6 +9,7 @@ from ensketch.analyses.forced.significance import forcing_p_value
 from ensketch.analyses.forced.variance import (
     SLAB_VALUES,
     Split,
+    group_means,
     split_variance,
     without_offsets,
 )
@@ -17,6 +18,8 @@ from ensketch.array_types import Array
 from ensketch.engine.memory import Need
 from ensketch.engine.rows import held
 from ensketch.ensemble.field import on_grids
+from ensketch.ensemble.row_times import PLACE_IN_CYCLE
+from ensketch.ensemble.times import clock_of
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
@@ -60,7 +63,8 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
     # The EOFs saw the held-out members, so each pattern fits some of their noise unnoticed.
     unseen = 2 * max(0, principal.total - principal.variances.sum()) / len(scores)
     gains = held_out_gains(scores, members, times, sizes) - unseen * (1 + np.arange(MOST_PATTERNS))
-    chance = forcing_p_value(scores, members, times, options.alpha, options.seed)
+    tested = _refitted(sketch, scores, times) if sketch.recipe.options.base_period else scores
+    chance = forcing_p_value(tested, members, times, options.alpha, options.seed)
     count = (
         1 + int(gains.max(axis=0).argmax()) if chance <= options.alpha and gains.max() > 0 else 0
     )
@@ -103,6 +107,24 @@ def _require_ensemble(sketch: Sketch, counts: Array) -> None:
         raise InputError(
             'anomaly="ensemble-mean" has removed the forced response; project the data without it.'
         )
+
+
+def _refitted(sketch: Sketch, scores: Array, times: Array) -> Array:
+    """The scores less the anomaly's cycle and trend, fitted again to the whole record.
+
+    Those of a base period are off by chance, and alike in all members, which looks like a forcing.
+    """
+    steps = ["month" if step == "harmonics" else step for step in sketch.recipe.options.anomaly]
+    dates = clock_of(_time_axis(sketch, times).values)
+    for step in steps:
+        if step == "trend":
+            when = (dates.elapsed[times] if dates else times).astype(float)
+            when -= when.mean()
+            scores = scores - np.outer(when, when @ scores / (when @ when))
+        elif dates and step in PLACE_IN_CYCLE:
+            places = PLACE_IN_CYCLE[step](dates)[times]
+            scores = scores - group_means(scores, places)[places]
+    return scores
 
 
 def _worth(split: Split, counts: Array, gain: float, noise: float) -> float:
