@@ -128,3 +128,11 @@ def test_the_command_prints_and_reports_both_or_says_what_is_lacking(tmp_path, c
         es.eof(store, rotate="varimax")
     with pytest.raises(es.InputError, match="needs members"):
         es.eof(data.isel(member=0, drop=True), by="member")
+
+
+def test_members_of_several_models_keep_the_labels_of_the_sketch():
+    coords = {"model": ["A", "B"], "member": ["r2", "r1"], "time": np.arange(12)}
+    values = np.random.default_rng(0).standard_normal((2, 2, 12, 6))
+    modes = es.eof(xr.DataArray(values, coords, (*coords, "x")), n_modes=2, by="member")
+    assert modes["member"].values.tolist() == ["A/r2", "A/r1", "B/r2", "B/r1"]
+    assert es.unstack(modes)["scores"].sizes == {"member": 4, "time": 12, "mode": 2}

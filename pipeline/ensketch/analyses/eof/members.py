@@ -44,7 +44,9 @@ def members_of(source: Ensemble) -> tuple[Array, Array]:
     names = [name for name in samples.member_dims if name in samples.dims]
     columns = [samples.run_labels[name].values for name in names if name in samples.run_labels]
     if len(columns) > 1:
-        columns = [np.array([" ".join(map(str, each)) for each in zip(*columns, strict=True)])]
+        joined = np.array([" ".join(map(str, each)) for each in zip(*columns, strict=True)])
+        own = samples.run_labels["member"].values if "member" in names else joined
+        columns = [own if len(set(own)) == len(set(joined)) else joined]
     if not columns:
         raise InputError('by="member" needs members that each have a series of samples.')
     numbers, labels = pd.factorize(columns[0][samples.runs[source.kept]])
