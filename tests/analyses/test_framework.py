@@ -95,3 +95,11 @@ def test_verbose_tells_what_was_chosen_and_only_when_asked(store, capsys):
     assert "eof of a sketch of 60 × 8" in capsys.readouterr().err
     assert main(["eof", store]) == 0
     assert "ensketch." not in capsys.readouterr().err
+
+
+def test_no_coordinate_is_stored_under_the_name_of_a_result():
+    from ensketch.analyses import catalogue
+    from ensketch.ensemble.names import storable
+
+    names = {each.name: None for each in catalogue()}
+    assert not names.keys() & storable(names).keys()

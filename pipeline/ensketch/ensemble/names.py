@@ -9,6 +9,7 @@ T = TypeVar("T")
 _STORED = re.compile(
     r"sample|component|term|projection|climatology|order|field_\d+|zarr\.json|run\.toml"
     r"|audit|eof|mssa|correlation_dimension|bcm|regimes"
+    r"|analogues|distances|representatives|forced_response|regress"
 )
 _UNFIT_FOR_A_PATH = re.compile(r"[/\\]|^\.|^_(?=_)")
 
