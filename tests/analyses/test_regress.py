@@ -142,3 +142,25 @@ def test_scores_that_cannot_be_paired_are_refused():
     ]:
         with pytest.raises(es.InputError, match=words):
             es.regress(scores, data)
+
+
+def monthly_members():
+    coords = {"member": ["b", "a", "c"], "time": xr.date_range("2000", periods=30, freq="MS")}
+    values = np.random.default_rng(0).standard_normal((3, 30, 6))
+    return xr.DataArray(values, coords, ("member", "time", "x"), "tas")
+
+
+def test_the_scores_of_a_lone_run_serve_all_members():
+    data = monthly_members()
+    scores = es.eof(data.isel(member=0, drop=True), n_modes=1)["scores"]
+    slopes = np.polyfit(np.tile(scores.values[:, 0], 3), data.values.reshape(90, 6), 1)[0]
+    np.testing.assert_allclose(es.regress(scores, data)["slope"][0], slopes, atol=1e-6)
+
+
+def test_unstacked_scores_keep_their_members_beside_a_selection_of_members_modes():
+    data = monthly_members()
+    modes = es.eof(data, n_modes=2, by="member")
+    scores = es.unstack(modes.sel(member=["a"]))["scores"]
+    found = es.regress(scores, data)
+    np.testing.assert_allclose(found["slope"] * found["score_std"], modes["regression"], atol=1e-6)
+    assert es.regress(scores.sel(member_label="c"), data).attrs["n_samples"] == 30

@@ -12,7 +12,7 @@ from ensketch.ensemble.times import DAY, MONTH, YEAR, clock_of
 from ensketch.framework.labelling import Labelled
 from ensketch_storage.errors import InputError
 
-_UNNAMED = "0"  # the one member of data that has none
+UNNAMED = "0"  # the one member of data that has none
 _PERIODS = (YEAR, 360), (MONTH, 28), (DAY, 1)  # each with the fewest days that it has
 
 
@@ -54,7 +54,7 @@ def unstack(result: Labelled) -> Labelled:
         if "member" not in coords or coords["member"].values.tolist() == members:
             coords["member"] = coords.pop("member_label")
     labels = {name: each for name, each in coords.items() if each.dims == ("sample",)}
-    if "member" in labels and len(labels) > 1 and (labels["member"].values == _UNNAMED).all():
+    if "member" in labels and len(labels) > 1 and (labels["member"].values == UNNAMED).all():
         del labels["member"], coords["member"]
     axes: dict[str, Array] = _axes(labels)
     if not axes:

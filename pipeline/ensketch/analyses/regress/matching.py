@@ -6,6 +6,7 @@ import xarray as xr
 
 from ensketch.array_types import Array
 from ensketch.ensemble.model import Ensemble
+from ensketch.framework.unstacking import UNNAMED
 from ensketch.projection.api import as_sketch, is_sketch
 from ensketch.sketch.preparation import labels_of
 from ensketch_storage.errors import InputError
@@ -46,7 +47,7 @@ def _counts_rows(labels: pd.Index) -> bool:
 
 def as_table(index: xr.DataArray, ensemble: Ensemble) -> xr.DataArray:
     """The index by sample and mode. Its modes are along the dimension that the samples lack."""
-    known = {"sample", "member", "time", "year", *ensemble.samples.dims}
+    known = {"sample", "member", "member_label", "time", "year", *ensemble.samples.dims}
     along = [dim for dim in index.dims if dim in known or _dated(index[dim].values)]
     others = [dim for dim in index.dims if dim not in along]
     if not along and others and others[0] != "mode":
@@ -59,7 +60,7 @@ def as_table(index: xr.DataArray, ensemble: Ensemble) -> xr.DataArray:
     coords = {
         str(name): ("sample", each.variable.set_dims(shape).values.ravel())
         for name, each in index.coords.items()
-        if set(each.dims) <= set(along) and (each.dims or name == "member")
+        if set(each.dims) <= set(along) and (each.dims or name in ("member", "member_label"))
     }
     values = index.transpose(*along, ...).values.reshape(np.prod([*shape.values()]), -1)
     modes = next((index[dim] for dim in (*others, "mode") if dim in index.coords), None)
@@ -77,6 +78,8 @@ def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
         for name, each in table.coords.items()
         if each.dims == ("sample",)
     }
+    if {*ours.get("member", ())} == {UNNAMED} and UNNAMED not in {*theirs.get("member", ())}:
+        del ours["member"]  # the scores of a lone run serve all members
     step = samples.step_name
     if step not in ours and samples.dated:
         dated = [name for name, each in ours.items() if _dated(each) or name == "year"]
