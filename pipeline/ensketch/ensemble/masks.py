@@ -12,13 +12,15 @@ from ensketch.engine.matrix import Rows
 from ensketch.engine.moments import column_sums, column_variances
 from ensketch.engine.scan import Census
 from ensketch.engine.sweep import assemble
-from ensketch.ensemble.doubts import Mask, require_no_lost_chunk, require_plain_values
+from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.model import Ensemble
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
+
+Mask = NDArray[np.bool_]
 
 _MOST_NAMED = 10_000
 

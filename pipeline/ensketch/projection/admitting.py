@@ -93,7 +93,7 @@ def require_no_split_period(join: Join, old: Samples, new: Samples, options: Opt
     is_new = join.merged(np.zeros(len(old), int), np.ones(len(new), int))
     meeting = np.flatnonzero((np.diff(samples.runs) == 0) & (np.diff(is_new) != 0))
     periods = Periods(options.average, options.season)
-    if split := [row for row in meeting if periods.between(*dates.keys[row : row + 2]) == 1]:
+    if split := [int(at) for at in meeting if periods.between(*dates.keys[at : at + 2]) == 1]:
         raise InputError(
             f"The {options.average} after {samples.name(split[0])} lies partly in the old input "
             "and partly in the new, and so would be lost. Give the files that hold all of it, "
