@@ -55,7 +55,9 @@ ANALYSIS = Analysis(
     title="EOFs",
     guide="EOFs (empirical orthogonal functions) are the patterns that carry most variance. A map "
     "is the anomaly that goes with one standard deviation of its score, the time series below. "
-    "Error bars follow North's rule; an EOF that is close to a neighbour may be mixed with it.",
+    "Error bars are one standard error, by North's rule. An EOF whose variance does not differ "
+    "from a neighbour's at the 5% level, which takes a gap of about two bars or more, may be mixed "
+    "with it.",
     guiding_k=lambda options: max(GUIDING_K, 4 * options.n_modes) if options.refine else None,
 )
 eof = public_function(ANALYSIS, EofOptions, __name__)
