@@ -69,7 +69,7 @@ class Digest:
         self._values += self._sum(down, values.view(np.uint32), left, 1)
         if bad is not None:
             self._count += int(np.count_nonzero(bad)) * (len(values) // len(bad))
-            down = down if len(bad) > 1 else down.sum(keepdims=True)
+            down = down if len(bad) > 1 else down.sum(keepdims=True, dtype=np.uint64)
             self._gaps += self._sum(down, bad, left, self._words)
 
     def _sum(self, down: Keys, table: "Array", left: int, step: int) -> int:

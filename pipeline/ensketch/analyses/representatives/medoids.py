@@ -37,7 +37,7 @@ def medoids(distances: Array, n: int) -> Array:
             greedy.append(_best_addition(distances, greedy)[0])
         starts = [greedy, *random_picks(count, n, _STARTS).tolist()]
         picks = np.array([_exchanged(distances, start) for start in starts])
-    return np.sort(picks[costs(distances, picks).argmin()])
+    return np.asarray(np.sort(picks[costs(distances, picks).argmin()]))
 
 
 def _best_addition(distances: Array, chosen: list[int]) -> tuple[int, float]:
