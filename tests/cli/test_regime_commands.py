@@ -41,7 +41,7 @@ def test_bcm_prints_and_saves(store, capsys):
     assert facts["converged"] is True
     assert facts["theta"] == pytest.approx(es.open_sketch(store).load("bcm")["theta"].values)
     assert main([*flags, "--raw", "--max-passes", "5"]) == 0
-    assert "Nothing was held out" in capsys.readouterr().out
+    assert "no samples were held out" in capsys.readouterr().out
 
 
 def test_singular_inhibition_is_a_bad_call(store, capsys):

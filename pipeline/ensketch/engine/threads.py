@@ -27,7 +27,10 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if not self._calls:
-                self._limit.enter_context(_blas().limit(limits=1))
+                # threadpoolctl lets only the thread that set a limit lift it.
+                holder = self._limit.enter_context(ThreadPoolExecutor(1))
+                limit = holder.submit(_blas().limit, limits=1).result()
+                self._limit.callback(holder.submit, limit.restore_original_limits)
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:
@@ -42,5 +45,6 @@ _one_blas_thread = _OneBlasThread()
 
 @contextmanager
 def own_threads() -> Iterator[ThreadPoolExecutor]:
-    with _one_blas_thread, ThreadPoolExecutor(local_threads()) as pool:
+    # The second limit is for a BLAS that keeps one for each thread.
+    with _one_blas_thread, _blas().limit(limits=1), ThreadPoolExecutor(local_threads()) as pool:
         yield pool

@@ -98,7 +98,7 @@ def _anywhere(grid: Grid, cells: NDArray[np.bool_], place: xr.Variable) -> NDArr
     """For each horizontal place, whether any of the cells there is marked."""
     everywhere = xr.Variable(grid.dims, np.broadcast_to(cells, grid.shape))
     others = [dim for dim in grid.dims if dim not in place.dims]
-    return np.asarray(everywhere.any(others).transpose(*place.dims).values)
+    return np.asarray(everywhere.any(others).transpose(*map(str, place.dims)).values)
 
 
 def angle_of(grid: Grid, source: Source | None, role: str) -> Angle | None:
@@ -124,7 +124,8 @@ def angle_of(grid: Grid, source: Source | None, role: str) -> Angle | None:
         for each in filter(None, map(variables.get, names)):
             if set(stored.dims) < set(each.dims) and len(each.dims) == stored.ndim + 1:
                 angles = radians(plain_values(each), each.text("units") or units)
-                return xr.Variable(each.dims, angles).isel(constant).transpose(*centres.dims, ...)
+                corners = xr.Variable(each.dims, angles).isel(constant)
+                return corners.transpose(*map(str, centres.dims), ...)
         return None
 
     return Angle(name, centres, corners)

@@ -166,7 +166,7 @@ class Samples:
         calendars = ", ".join(sorted({str(clock.calendar) for clock in self.clocks}))
         return _period(keys, calendars)
 
-    def name(self, row: int) -> str:
+    def name(self, row: int | np.integer) -> str:
         """The row's labels, as in "member=r1 time=2000-01-16"."""
         named = (name for name in self.dims if name in self.run_labels)
         words = [f"{name}={self.run_labels[name].values[self.runs[row]]}" for name in named]

@@ -274,7 +274,7 @@ def day_of_year(stamps: Stamps, calendar: str) -> NDArray[np.int64]:
     return _whole_days(stamps, calendar) - _whole_days(stamps // YEAR * YEAR, calendar) + 1
 
 
-def iso_date(stamp: int) -> str:
+def iso_date(stamp: int | np.integer) -> str:
     months, rest = divmod(int(stamp), MONTH)
     day, seconds = divmod(rest // 1_000_000, 86_400)
     date = f"{months // 12:04d}-{months % 12 + 1:02d}-{day + 1:02d}"

@@ -151,7 +151,7 @@ class Eligibility:
             steps, half_year = dates.elapsed / step, int(_YEAR / 2 / step + 0.2)
         if exclude is None:
             timed = bool(dates or sketch.time_step or "time" in sketch.coords)
-            exclude = max(int(timed), min(half_year * timed, np.bincount(series).max() // 10))
+            exclude = max(int(timed), min(half_year * timed, int(np.bincount(series).max()) // 10))
         extra = np.zeros(0 if queries.new is None else len(queries.samples), int)
         days = np.r_[days, extra]
         if window is not None:

@@ -46,7 +46,7 @@ def compute(job: Job, options: AnalogueOptions) -> xr.Dataset:
             f"No sample can be an analogue of {lacking} with "
             f"exclude={rules.exclude} and window={rules.window}."
         )
-    result = _result(sketch, queries, found, available.min())
+    result = _result(sketch, queries, found, int(available.min()))
     result.attrs |= {"exclude": rules.exclude, "samples_read": exact.samples_read if exact else 0}
     sentences = [_answer(result), _rules(result, queries, rules, options.n)]
     sentences.append(_certainty(found, sketch) if exact else _unchecked(sketch))

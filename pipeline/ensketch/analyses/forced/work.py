@@ -55,7 +55,7 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
         MOST_EOFS, max(counts[counts > 1].sum() // 4, options.n_modes or 1)
     )
     rows = held(without_offsets(sketch.data, members, split.offsets))
-    principal = principal_axes(rows, most, steps=ROUGH_STEPS)
+    principal = principal_axes(rows, int(most), steps=ROUGH_STEPS)
     scores = principal.scores(rows)
     del rows
     most = scores.shape[1]

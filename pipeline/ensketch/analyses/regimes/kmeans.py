@@ -43,7 +43,7 @@ class _Runs:
     def unexplained(self, scores: Array, counts: Array) -> Array:
         """For each count, the share of the variance that is left within the groups."""
         within = [self.best(scores, count, _TEST_STARTS).inertia_ for count in counts]
-        return np.asarray(within / (len(scores) * scores.var(axis=0).sum())).clip(1e-12)
+        return np.asarray(np.divide(within, len(scores) * scores.var(axis=0).sum())).clip(1e-12)
 
 
 def partition(z: Array, deviations: Array, count: int, rng: np.random.Generator) -> Mixture:

@@ -104,7 +104,7 @@ def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
             f"No sample of the data ({samples.name(0)} to {samples.name(n - 1)}) is among those "
             f"of the scores ({', '.join(spans)})."
         )
-    return np.where(rows[:, None] < 0, np.nan, table.values[rows])
+    return np.asarray(np.where(rows[:, None] < 0, np.nan, table.values[rows]))
 
 
 def _by_position(

@@ -24,7 +24,7 @@ def voronoi_corners(lat: Floats, lon: Floats) -> Floats | None:
     order = np.argsort(hull.simplices.ravel(), kind="stable")
     cell, counts = hull.simplices.ravel()[order], np.bincount(hull.simplices.ravel())
     rank = np.arange(len(cell)) - (np.cumsum(counts) - counts)[cell]
-    width = min(counts.max(), _MOST_CORNERS)
+    width = min(int(counts.max()), _MOST_CORNERS)
     corners = np.full((len(points), width, 3), np.nan)
     corners[cell, rank * width // np.maximum(counts[cell], width)] = hull.equations[order // 3, :3]
     offsets = corners - points[:, None]
