@@ -61,6 +61,6 @@ def require_spread(stamps: times.Stamps, groups: NDArray[np.intp], names: Sequen
         counts, last = counts + new, np.where(new, day, last)
     if len(few := np.flatnonzero((counts > 0) & (counts < WIDTH))):
         raise InputError(
-            f'anomaly="harmonics" needs {WIDTH} different times of the year, and {names[int(few[0])]} '
-            f'have {counts[few[0]]}; use anomaly="month".'
+            f'anomaly="harmonics" needs {WIDTH} different times of the year, and '
+            f'{names[int(few[0])]} have {counts[few[0]]}; use anomaly="month".'
         )
