@@ -52,10 +52,10 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
         raise InputError("The members vary alike or not at all, so there is no noise to remove.")
 
     most = options.n_eofs or min(
-        MOST_EOFS, max(counts[counts > 1].sum() // 4, options.n_modes or 1)
+        MOST_EOFS, max(int(counts[counts > 1].sum()) // 4, options.n_modes or 1)
     )
     rows = held(without_offsets(sketch.data, members, split.offsets))
-    principal = principal_axes(rows, int(most), steps=ROUGH_STEPS)
+    principal = principal_axes(rows, most, steps=ROUGH_STEPS)
     scores = principal.scores(rows)
     del rows
     most = scores.shape[1]
