@@ -9,6 +9,7 @@ from textwrap import dedent
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import ensketch as es
 from climate import member_files, temperatures
@@ -67,7 +68,11 @@ def test_every_block_runs(page, scratch):
 @pytest.mark.slow
 def test_the_example_in_each_help_runs(scratch):
     make_sketch()
-    for command in sorted(COMMANDS.keys() - {"demo"}):  # which has tests of its own
+    for path in Path().glob("tas_*.nc"):  # another variable, for `regress`
+        rain = xr.load_dataset(path).rename(tas="pr")
+        rain.to_netcdf(path.name.replace("tas", "pr"))
+    # `demo` has tests of its own, and `append` comes last because it adds a member without rain.
+    for command in [*sorted(COMMANDS.keys() - {"demo", "append"}), "append"]:
         example = re.search("Example: `ensketch (.*)`", app[command].default_command.__doc__)[1]
         assert main(shlex.split(example.replace("submit", "submit --dry-run"))) == 0, example
 
