@@ -25,7 +25,7 @@ from ensketch.sketch.request import DEFAULT_EPS, Request, why_exact
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
 # Measured: labels, order and roster, also encoded for the store; each step of an anomaly and its
 # terms' names; a date as an object; and the counts from which a cell's mask is found.
-_SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 100, 15, 100, 260, 24
+_SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 150, 15, 100, 260, 24
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
