@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
 
 from ensketch.framework.options import Options
 
@@ -53,11 +55,9 @@ class Analysis(Generic[Own]):
     example: str
     """Flags to show in the command's help."""
     options: type[Own]
-    work: Callable[[], Work[Own]]
-    """Imports that module, which is slow enough to put off."""
+    """Their package also holds `work.py` and `figure.py`, which are imported only when used."""
     table: Table
     title: str
-    figure: Callable[["xr.Dataset"], "Figure"]
     guide: str
     """How to read the figure."""
     found: Callable[["xr.Dataset"], bool] = lambda result: True
@@ -78,3 +78,19 @@ class Analysis(Generic[Own]):
     @property
     def summary(self) -> str:
         return inspect.cleandoc(self.options.__doc__ or "").partition("\n")[0]
+
+    def work(self) -> Work[Own]:
+        return cast("Work[Own]", self._module("work"))
+
+    def figure(self, result: "xr.Dataset") -> "Figure":
+        """The result, drawn by the one `plot_` function that `figure.py` defines."""
+        module = self._module("figure")
+        (plot,) = (
+            each
+            for name, each in vars(module).items()
+            if name.startswith("plot_") and each.__module__ == module.__name__
+        )
+        return cast("Figure", plot(result))
+
+    def _module(self, name: str) -> ModuleType:
+        return import_module(f"..{name}", self.options.__module__)

@@ -1,34 +1,13 @@
 """Analogues: the samples that lie nearest to given ones."""
 
-from typing import TYPE_CHECKING
-
 from ensketch.analyses.analogues.options import AnalogueOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[AnalogueOptions]:
-    from ensketch.analyses.analogues import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.analogues.figure import plot_analogues
-
-    return plot_analogues(result)
-
 
 ANALYSIS = Analysis(
     name="analogues",
     command="analogues",
     options=AnalogueOptions,
-    work=_work,
-    figure=_figure,
     example="--query member=r1 time=1998-01 --n 5 --window 45",
     table=Table(
         "rank",

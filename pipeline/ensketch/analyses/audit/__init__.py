@@ -3,24 +3,11 @@
 from typing import TYPE_CHECKING
 
 from ensketch.analyses.audit.options import AuditOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[AuditOptions]:
-    from ensketch.analyses.audit import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.audit.figure import plot_audit
-
-    return plot_audit(result)
 
 
 def _exit_status(result: "xr.Dataset") -> int:
@@ -33,8 +20,6 @@ ANALYSIS = Analysis(
     name="audit",
     command="audit",
     options=AuditOptions,
-    work=_work,
-    figure=_figure,
     example="--pairs all",
     table=Table(),
     title="Check of the sketch",

@@ -1,34 +1,13 @@
 """BCM neurons as projection pursuit."""
 
-from typing import TYPE_CHECKING
-
 from ensketch.analyses.bcm.options import LEVEL, BcmOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[BcmOptions]:
-    from ensketch.analyses.bcm import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.bcm.figure import plot_bcm
-
-    return plot_bcm(result)
-
 
 ANALYSIS = Analysis(
     name="bcm",
     command="bcm",
     options=BcmOptions,
-    work=_work,
-    figure=_figure,
     example="--n-neurons 3 --eta 0.1",
     table=Table(
         "neuron",

@@ -1,34 +1,13 @@
 """Distances between members, models or other groups."""
 
-from typing import TYPE_CHECKING
-
 from ensketch.analyses.distances.options import DistanceOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[DistanceOptions]:
-    from ensketch.analyses.distances import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.distances.figure import plot_distances
-
-    return plot_distances(result)
-
 
 ANALYSIS = Analysis(
     name="distances",
     command="distances",
     options=DistanceOptions,
-    work=_work,
-    figure=_figure,
     example="--by member --of series",
     table=Table(
         "group",

@@ -3,26 +3,13 @@
 from typing import TYPE_CHECKING
 
 from ensketch.analyses.eof.options import GUIDING_K, EofOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
     from ensketch.sketch.model import Sketch
-
-
-def _work() -> Work[EofOptions]:
-    from ensketch.analyses.eof import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.eof.figure import plot_eof
-
-    return plot_eof(result)
 
 
 def _rebuild(
@@ -37,8 +24,6 @@ ANALYSIS = Analysis(
     name="eof",
     command="eof",
     options=EofOptions,
-    work=_work,
-    figure=_figure,
     rebuild=_rebuild,
     example="--n-modes 5",
     table=Table(

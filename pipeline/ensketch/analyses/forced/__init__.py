@@ -1,34 +1,13 @@
 """The forced response of an ensemble, apart from its internal variability."""
 
-from typing import TYPE_CHECKING
-
 from ensketch.analyses.forced.options import ForcedOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[ForcedOptions]:
-    from ensketch.analyses.forced import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.forced.figure import plot_forced_response
-
-    return plot_forced_response(result)
-
 
 ANALYSIS = Analysis(
     name="forced_response",
     command="forced-response",
     options=ForcedOptions,
-    work=_work,
-    figure=_figure,
     example="--alpha 0.05",
     table=Table(
         "mode",

@@ -3,26 +3,13 @@
 from typing import TYPE_CHECKING
 
 from ensketch.analyses.mssa.options import MssaOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
     from ensketch.sketch.model import Sketch
-
-
-def _work() -> Work[MssaOptions]:
-    from ensketch.analyses.mssa import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.mssa.figure import plot_mssa
-
-    return plot_mssa(result)
 
 
 def _rebuild(
@@ -41,8 +28,6 @@ ANALYSIS = Analysis(
     name="mssa",
     command="mssa",
     options=MssaOptions,
-    work=_work,
-    figure=_figure,
     rebuild=_rebuild,
     example="--window 60",
     table=Table(

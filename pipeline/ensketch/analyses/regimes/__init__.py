@@ -1,34 +1,13 @@
 """Regimes, by BCM projection pursuit or k-means."""
 
-from typing import TYPE_CHECKING
-
 from ensketch.analyses.regimes.options import RegimesOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-
-def _work() -> Work[RegimesOptions]:
-    from ensketch.analyses.regimes import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.regimes.figure import plot_regimes
-
-    return plot_regimes(result)
-
 
 ANALYSIS = Analysis(
     name="regimes",
     command="regimes",
     options=RegimesOptions,
-    work=_work,
-    figure=_figure,
     example="--n-regimes 4",
     table=Table(
         "regime",

@@ -6,26 +6,13 @@ from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec
 
 from ensketch.analyses.regress.options import RegressOptions
-from ensketch.framework.analysis import Analysis, Table, Work
+from ensketch.framework.analysis import Analysis, Table
 from ensketch.framework.function import public_function
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 P = ParamSpec("P")
-
-
-def _work() -> Work[RegressOptions]:
-    from ensketch.analyses.regress import work
-
-    return work
-
-
-def _figure(result: "xr.Dataset") -> "Figure":
-    from ensketch.analyses.regress.figure import plot_regression
-
-    return plot_regression(result)
 
 
 def _function(options: Callable[P, RegressOptions]) -> Callable[P, "xr.Dataset"]:
@@ -48,8 +35,6 @@ ANALYSIS = Analysis(
     name="regress",
     command="regress",
     options=RegressOptions,
-    work=_work,
-    figure=_figure,
     example="pr_*.nc --anomaly month",
     table=Table(
         "mode",
