@@ -95,7 +95,7 @@ def join(scheduler: str) -> Client:
         raise InputError(f"The scheduler file {scheduler} does not exist.")
     where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
     try:
-        return Client(**where, timeout=_JOIN_SECONDS)
+        return _TidyClient(**where, timeout=_JOIN_SECONDS)
     except TypeError:
         raise InputError(
             f"{scheduler} needs its TLS keys, under distributed.comm.tls in Dask's configuration."
@@ -106,7 +106,18 @@ def join(scheduler: str) -> Client:
         raise ClusterError(f"No scheduler accepted us at {scheduler}: {error}.") from None
 
 
-class _OwningClient(Client):
+class _TidyClient(Client):
+    """Closes if it cannot start. Left to the garbage collector, it would stall a later client."""
+
+    def start(self, **options: object) -> None:
+        try:
+            super().start(**options)  # type: ignore[no-untyped-call]
+        except Exception:
+            self.close()  # type: ignore[no-untyped-call]
+            raise
+
+
+class _OwningClient(_TidyClient):
     """Closes the cluster and removes the keys too."""
 
     owned: ExitStack

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from distributed import Client
 
 import ensketch as es
 from ensketch_clusters import address, keys
@@ -69,3 +70,12 @@ def test_a_requeued_job_removes_only_its_own_earlier_keys(tmp_path, monkeypatch)
 
     made = [folder_of("7", "0"), folder_of("71", "0"), folder_of("7", "1"), folder_of("7", "1")]
     assert [folder.exists() for folder in made] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("target", ["tls://127.0.0.1:1", "tcp://127.0.0.1:x"])
+def test_a_client_that_cannot_start_is_closed_at_once(target, monkeypatch):
+    started, start = [], Client.start
+    monkeypatch.setattr(Client, "start", lambda c, **how: started.append(c) or start(c, **how))
+    with pytest.raises(es.InputError):
+        es.connect(target)
+    assert [client.status for client in started] == ["closed"]
