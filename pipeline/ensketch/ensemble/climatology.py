@@ -1,7 +1,8 @@
 """The terms that each kind of anomaly fits, named so that new samples can find theirs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from ensketch.ensemble.row_times import (
     row_months,
     row_stamps,
 )
-from ensketch.ensemble.samples import Samples
+from ensketch.ensemble.samples import RESOLUTIONS, Samples
 from ensketch.ensemble.table import abridged
 from ensketch_storage.errors import InputError
 
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
 
 RowNumbers = NDArray[np.int64]
+_Groups = tuple[Iterator[str], NDArray[np.intp]]
+"""Their names, made only if they are read, and each row's place among them."""
 
-_RESOLUTIONS = {times.YEAR: 4, times.MONTH: 7, times.DAY: 10, 1_000_000: 19}  # and their digits
 _PARTS = {"trend": [" offset", " slope"], "harmonics": [f" {n}" for n in range(harmonics.WIDTH)]}
 """The terms of one group, for the steps that fit more than a mean."""
 _FOR = " for "  # in a term's name, before its group of `anomaly_by`
@@ -64,17 +66,8 @@ class Climatology:
 
     @classmethod
     def of(cls, samples: Samples, steps: Sequence[str], by: Sequence[str] = ()) -> Self:
-        resolution, calendar, origin, span = 0, "noleap", 0.0, 1.0
-        if "ensemble-mean" in steps and samples.dated:
-            stamps = samples.step_keys[samples.steps]
-            labels = [each.values.astype(str) for each in samples.run_labels.values()]
-            run = np.unique(
-                np.c_[np.zeros(samples.runs[-1] + 1), *labels], axis=0, return_inverse=True
-            )[1][samples.runs]
-            order = np.lexsort((stamps, run))
-            stamps, same_run = stamps[order], np.diff(run[order]) == 0
-            fine = (unit for unit in _RESOLUTIONS if np.diff(stamps // unit)[same_run].all())
-            resolution = next(fine, 1_000_000)
+        resolution = samples.resolution if "ensemble-mean" in steps and samples.dated else 0
+        calendar, origin, span = "noleap", 0.0, 1.0
         if "trend" in steps:
             calendar = (samples.dates and samples.dates.calendar) or calendar
             elapsed = row_elapsed(samples, calendar)
@@ -94,22 +87,20 @@ class Climatology:
         blend = harmonics.blend_for(row_stamps("harmonics", samples))
         return replace(found, blend=blend, months=np.unique(row_months(samples)).tolist())
 
-    def terms(self, samples: Samples) -> list[tuple[list[str], "csr_array"]]:
-        """For each step: the names of its terms, and their sparse samples × terms design."""
+    def _design(self, step: str, samples: Samples) -> "csr_array":
+        """Sparse samples × the step's terms."""
         from scipy import sparse
 
-        terms = []
-        for step in self.steps:
-            groups, codes = self._groups(step, samples)
-            parts = _PARTS.get(step, [""])
-            names = [group.replace(step, step + part, 1) for group in groups for part in parts]
-            width, size = len(parts), len(codes) * len(parts)
-            index = sparse.get_index_dtype(maxval=size + width)
-            columns = (codes.astype(index)[:, None] * width + np.arange(width, dtype=index)).ravel()
-            starts = np.arange(0, size + 1, width, dtype=index)
-            entries = self._curves(step, samples).ravel(), columns, starts
-            terms.append((names, sparse.csr_array(entries, (len(codes), len(names)))))
-        return terms
+        codes, width = self._groups(step, samples)[1], len(_PARTS.get(step, [""]))
+        shape, size = (len(codes), (codes.max() + 1) * width), len(codes) * width
+        index = sparse.get_index_dtype(maxval=size + width)
+        columns = (codes.astype(index)[:, None] * width + np.arange(width, dtype=index)).ravel()
+        starts = np.arange(0, size + 1, width, dtype=index)
+        return sparse.csr_array((self._curves(step, samples).ravel(), columns, starts), shape)
+
+    def _names(self, step: str, samples: Samples) -> list[str]:
+        groups, parts = self._groups(step, samples)[0], _PARTS.get(step, [""])
+        return [group.replace(step, step + part, 1) for group in groups for part in parts]
 
     def _curves(self, step: str, samples: Samples) -> NDArray[np.float64]:
         """What each term of its group adds to each sample."""
@@ -121,7 +112,7 @@ class Climatology:
         return np.ones(len(samples))
 
     def names(self, samples: Samples) -> list[str]:
-        return [name for names, _ in self.terms(samples) for name in names]
+        return [name for step in self.steps for name in self._names(step, samples)]
 
     def design(
         self, samples: Samples, known: Sequence[str], rows: RowNumbers | None = None
@@ -157,7 +148,7 @@ class Climatology:
                 "samples need."
             )
         entries = np.ones(len(names)), [places[name] for name in names], np.arange(len(names) + 1)
-        own = sparse.hstack([design for _, design in self.terms(samples)], format="csr")
+        own = sparse.hstack([self._design(step, samples) for step in self.steps], format="csr")
         if self.unfitted and rows is not None:
             needed = {names[term] for term in np.unique(own[rows].indices)}
             if lacking := needed.intersection(self.unfitted):
@@ -175,10 +166,11 @@ class Climatology:
         while True:  # dropping a sample may leave another alone in the next step
             count = len(rows)
             for step, codes in groups.items():
-                fitted = rows if step == "ensemble-mean" else rows[in_base[rows]]
+                fitted = rows if step == "ensemble-mean" or in_base.all() else rows[in_base[rows]]
                 sizes = np.bincount(codes[fitted], minlength=codes.max() + 1)
                 width = len(_PARTS.get(step, [""]))
-                rows = rows[((sizes == 0) | (sizes > width))[codes[rows]]]
+                if (few := (sizes > 0) & (sizes <= width)).any():
+                    rows = rows[~few[codes[rows]]]
                 if not len(rows):
                     where = " of the base period" * (step != "ensemble-mean" and not in_base.all())
                     where += f" with the same {' and '.join(self.by)}" * bool(self.by)
@@ -191,11 +183,13 @@ class Climatology:
 
     def without(self, samples: Samples, kept: RowNumbers) -> Self:
         """This climatology, noting which terms have none of their samples among those `kept`."""
-        unfitted = [
-            names[term]
-            for names, design in (self.terms(samples) if len(kept) < len(samples) else [])
-            for term in np.setdiff1d(np.arange(len(names)), design[kept].indices)
-        ]
+        unfitted: list[str] = []
+        for step in self.steps if len(kept) < len(samples) else ():
+            design = self._design(step, samples)
+            used = np.zeros(design.shape[1], bool)
+            used[design.indices.reshape(len(samples), -1)[kept]] = True
+            if not used.all():
+                unfitted += compress(self._names(step, samples), ~used)
         return replace(self, unfitted=unfitted)
 
     def fit(self, samples: Samples, kept: RowNumbers, options: Options) -> "Anomaly":
@@ -213,8 +207,8 @@ class Climatology:
         present = np.zeros(len(samples), bool)
         present[kept] = True
         steps = []
-        for step, (names, design) in zip(self.steps, self.terms(samples), strict=True):
-            design = only(present, design)
+        for step in self.steps:
+            design = only(present, self._design(step, samples))
             basis = (
                 design
                 if step == "ensemble-mean"
@@ -223,7 +217,7 @@ class Climatology:
             needed, counts = (abs(each).sum(axis=0) for each in (design, basis))
             lacking = np.flatnonzero((needed > 0) & (counts == 0))
             if options.base_period and lacking.size:
-                period = choice_text(options.base_period)
+                period, names = choice_text(options.base_period), self._names(step, samples)
                 raise InputError(f"The base period {period} has no sample for {names[lacking[0]]}.")
             if step == "harmonics":
                 self._require_seasons(samples, present, present & in_base_period(samples, options))
@@ -246,43 +240,48 @@ class Climatology:
             raise InputError(f"The base period has no month {month + 1}, and {whose[group]} do.")
         harmonics.require_spread(row_stamps("harmonics", samples)[fitted], codes[fitted], whose)
 
-    def _groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
-        """The sets of samples that are fitted apart: their names, and each row's place."""
-        names, codes = self._pooled_groups(step, samples)
+    def _groups(self, step: str, samples: Samples) -> _Groups:
+        """The sets of samples that are fitted apart."""
+        pooled, codes = self._pooled_groups(step, samples)
         by = self.ensemble_by if step == "ensemble-mean" else self.by
         if not by:
-            return names, codes
-        groups, group = groups_of(samples, by)
-        pairs, codes = numbered(group * len(names) + codes)
-        return [f"{names[p % len(names)]}{_FOR}{groups[p // len(names)]}" for p in pairs], codes
+            return pooled, codes
+        (groups, group), count = groups_of(samples, by), codes.max() + 1
+        pairs, codes = numbered(group * count + codes)
 
-    def _pooled_groups(self, step: str, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
+        def names() -> Iterator[str]:
+            own = list(pooled)
+            yield from (f"{own[p % count]}{_FOR}{groups[p // count]}" for p in pairs)
+
+        return names(), codes
+
+    def _pooled_groups(self, step: str, samples: Samples) -> _Groups:
         if step == "ensemble-mean":
             return self._simultaneous(samples)
         if step not in PLACE_IN_CYCLE:
-            return [step], np.zeros(len(samples), np.intp)
+            return iter([step]), np.zeros(len(samples), np.intp)
         distinct, codes = numbered(at_dates(step, samples, PLACE_IN_CYCLE[step]))
-        return [f"{step} {key}" for key in distinct], codes
+        return (f"{step} {key}" for key in distinct), codes
 
-    def _simultaneous(self, samples: Samples) -> tuple[list[str], NDArray[np.intp]]:
-        keys = samples.step_keys
+    def _simultaneous(self, samples: Samples) -> _Groups:
+        keys, dated = samples.step_keys, samples.dated and self.resolution
         if samples.independent:
             keys = np.zeros(len(keys), int)
-        elif samples.dated and self.resolution:
+        elif dated:
             keys = keys // self.resolution * self.resolution
         moments, moment = np.unique(keys, return_inverse=True)
-        text = [str(key) for key in moments]
-        if samples.dated and self.resolution:
-            digits = _RESOLUTIONS[self.resolution]
-            text = [
-                times.iso_date(key)[: digits + max(0, len(str(key // times.YEAR)) - 4)]
-                for key in moments
-            ]
+
+        def text(key: np.integer) -> str:
+            if not dated:
+                return str(key)
+            digits = RESOLUTIONS[self.resolution] + max(0, len(str(key // times.YEAR)) - 4)
+            return times.iso_date(key)[:digits]
+
         others = [v.values for k, v in samples.run_labels.items() if k not in samples.member_dims]
         of_run = [
             "".join(f" {each[run]}" for each in others) for run in range(samples.runs[-1] + 1)
         ]
         starts, start = np.unique(of_run, return_inverse=True)
-        pairs, codes = numbered(start[samples.runs] * len(text) + moment[samples.steps])
-        names = [f"ensemble-mean{starts[p // len(text)]} {text[p % len(text)]}" for p in pairs]
-        return names, codes
+        pairs, codes = numbered(start[samples.runs] * len(moments) + moment[samples.steps])
+        places = zip(*np.divmod(pairs, len(moments)), strict=True)
+        return (f"ensemble-mean{starts[run]} {text(moments[at])}" for run, at in places), codes

@@ -104,7 +104,9 @@ class Ensemble(Table):
         if self.climatology is None:
             return replace(self, kept=rows)
         kept = self.climatology.supported(self.samples, rows, self.options)
-        return replace(self, kept=kept, lone=np.setdiff1d(rows, kept, assume_unique=True))
+        lone = np.setdiff1d(rows, kept, assume_unique=True) if len(kept) < len(rows) else ()
+        kept = self.kept if np.array_equal(kept, self.kept) else kept  # one copy serves both
+        return replace(self, kept=kept, lone=np.array(lone, np.int64))
 
     @property
     def anomaly(self) -> "Anomaly | None":
@@ -202,6 +204,7 @@ class Ensemble(Table):
 def fingerprint(arrays: Sequence[Array]) -> str:
     digest = sha256()
     for array in arrays:
-        plain = array.astype(np.float64) if array.dtype.kind in "biuf" else array.astype(str)
-        digest.update(str(array.shape).encode() + plain.tobytes())
+        plain = array.astype(np.float64 if array.dtype.kind in "biuf" else str, copy=False)
+        digest.update(str(array.shape).encode())
+        digest.update(plain.ravel().view(np.uint8).data)
     return digest.hexdigest()[:16]

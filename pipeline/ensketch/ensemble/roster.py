@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Self
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import xarray as xr
@@ -69,9 +70,16 @@ class Roster:
 
     def packed(self) -> NDArray[np.uint8]:
         """The bytes of a compressed .npz file, in which `index` holds JSON about the others."""
-        samples, arrays = self.samples, _Arrays({})
+        with ZipFile(file := BytesIO(), "w", ZIP_DEFLATED) as archive:
+            arrays = _Packer(archive)
+            text = json.dumps(self._index(arrays), default=lambda value: np.asarray(value).tolist())
+            arrays.put(np.frombuffer(text.encode(), np.uint8), "index")
+        return np.frombuffer(file.getvalue(), np.uint8)
+
+    def _index(self, arrays: "_Packer") -> dict[str, object]:
+        samples = self.samples
         distinct = {id(each): arrays.labels(each) for each in samples.run_labels.values()}
-        index = {
+        return {
             "rows": [arrays.put(each) for each in (self.lone, self.numbers, self.origin_of)],
             "origins": [vars(each) for each in self.origins],
             "places": [arrays.put(samples.runs), arrays.put(samples.steps)],
@@ -81,15 +89,10 @@ class Roster:
             "listed_dates": samples.listed_dates and arrays.clock(samples.listed_dates),
             "plain": {name: getattr(samples, name) for name in _PLAIN},
         }
-        text = json.dumps(index, default=lambda value: np.asarray(value).tolist()).encode()
-        np.savez_compressed(
-            file := BytesIO(), *arrays.held.values(), index=np.frombuffer(text, np.uint8)
-        )
-        return np.frombuffer(file.getvalue(), np.uint8)
 
     @classmethod
     def unpacked(cls, data: NDArray[np.uint8]) -> Self:
-        arrays = _Arrays(dict(np.load(BytesIO(data.tobytes()))))
+        arrays = _Unpacker(dict(np.load(BytesIO(data.tobytes()))))
         index = json.loads(arrays.held["index"].tobytes())
         labels = {each[0]: arrays.as_labels(*each) for each in index["run_labels"].values()}
         runs, steps = map(arrays.get, index["places"])
@@ -110,25 +113,19 @@ _PLAIN = "member_dims", "step_name", "independent", "incomplete"
 
 
 @dataclass(frozen=True)
-class _Arrays:
-    """Whole numbers are held as differences, which compress to almost nothing."""
+class _Packer:
+    """Writes arrays one at a time, whole numbers as differences, which compress to very little."""
 
-    held: dict[str, Array]
+    archive: ZipFile
 
-    def put(self, values: Array) -> str:
-        name = f"arr_{len(self.held)}"
-        self.held[name] = np.diff(values, prepend=0) if values.dtype == np.int64 else values
+    def put(self, values: Array, name: str = "") -> str:
+        name = name or f"arr_{len(self.archive.infolist())}"
+        with self.archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+            np.save(file, np.diff(values, prepend=0) if values.dtype == np.int64 else values)
         return name
-
-    def get(self, name: str) -> Array:
-        values = self.held[name]
-        return values.cumsum() if values.dtype == np.int64 else values
 
     def clock(self, clock: Clock) -> tuple[str, str | None, str]:
         return self.put(clock.keys), clock.calendar, clock.units
-
-    def as_clock(self, name: str, calendar: str | None, units: str) -> Clock:
-        return Clock(self.get(name), calendar, units)
 
     def labels(self, labels: xr.Variable) -> tuple[str, str | None, object]:
         values = labels.values
@@ -137,6 +134,18 @@ class _Arrays:
                 return self.put(clock.keys), clock.calendar, labels.attrs
             values = np.array([str(each) for each in values])
         return self.put(values), None, labels.attrs
+
+
+@dataclass(frozen=True)
+class _Unpacker:
+    held: dict[str, Array]
+
+    def get(self, name: str) -> Array:
+        values = self.held[name]
+        return values.cumsum() if values.dtype == np.int64 else values
+
+    def as_clock(self, name: str, calendar: str | None, units: str) -> Clock:
+        return Clock(self.get(name), calendar, units)
 
     def as_labels(self, name: str, calendar: str | None, attrs: dict[str, object]) -> xr.Variable:
         values = date_objects(self.as_clock(name, calendar, "")) if calendar else self.get(name)

@@ -11,7 +11,19 @@ from numpy.typing import NDArray
 from ensketch.array_types import Array
 from ensketch.ensemble.forecasts import LEAD, START, TIME, VALID_TIME, valid_times
 from ensketch.ensemble.names import storable
-from ensketch.ensemble.times import DAY, Clock, clock_of, common_calendar, encoded_dates, iso_date
+from ensketch.ensemble.times import (
+    DAY,
+    MONTH,
+    YEAR,
+    Clock,
+    clock_of,
+    common_calendar,
+    encoded_dates,
+    iso_date,
+)
+
+RESOLUTIONS = {YEAR: 4, MONTH: 7, DAY: 10, 1_000_000: 19}
+"""Spans of time, and the characters of an ISO date that tell them apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,29 +108,45 @@ class Samples:
         """A number for each independent run."""
         return np.arange(len(self)) if self.independent else self.runs
 
-    @cached_property
-    def _elapsed(self) -> NDArray[np.float64]:
+    def _elapsed(self, rows: NDArray[np.int64] | slice) -> NDArray[np.float64]:
+        steps = self.steps[rows]
         if self.clocks:
-            return np.concatenate([clock.elapsed for clock in self.clocks])[self.steps]
+            return np.concatenate([clock.elapsed for clock in self.clocks])[steps]
         if self.step_keys.dtype.kind == "m":
-            return np.asarray(self.step_keys[self.steps] / np.timedelta64(1, "D"), float)
-        numeric = self.step_keys.dtype.kind in "iuf"
-        return (self.step_keys[self.steps] if numeric else self.steps).astype(float)
+            return np.asarray(self.step_keys[steps] / np.timedelta64(1, "D"), float)
+        return (self.step_keys[steps] if self.step_keys.dtype.kind in "iuf" else steps).astype(
+            float
+        )
 
     @cached_property
-    def _spacing(self) -> NDArray[np.float64]:
-        return np.diff(self._elapsed).compress(np.diff(self.series) == 0)
+    def _usual_step(self) -> float:
+        series = self.series
+        spacing = np.diff(self._elapsed(slice(None)))[series[1:] == series[:-1]]
+        return float(np.median(spacing, overwrite_input=True)) if len(spacing) else 0
 
     def segments(self, kept: NDArray[np.int64]) -> NDArray[np.int64]:
         """For the rows `kept`: a number that changes with the run and at each gap in time."""
-        usual = np.median(self._spacing) if len(self._spacing) else 0
-        breaks = np.abs(np.diff(self._elapsed[kept]) - usual) > abs(usual) / 2
-        return np.cumsum(np.r_[0, breaks | (np.diff(self.series[kept]) != 0)])
+        usual = self._usual_step
+        breaks = np.abs(np.diff(self._elapsed(kept)) - usual) > abs(usual) / 2
+        breaks |= np.diff(self.series[kept]) != 0
+        return np.cumsum(np.r_[False, breaks], dtype=np.int64)
+
+    @cached_property
+    def resolution(self) -> int:
+        """The longest of `RESOLUTIONS` within which no run has two dates."""
+        stamps = self.step_keys[self.steps]
+        labels = [each.values.astype(str) for each in self.run_labels.values()]
+        alike = np.unique(np.c_[np.zeros(self.runs[-1] + 1), *labels], axis=0, return_inverse=True)
+        run = alike[1][self.runs]
+        order = np.lexsort((stamps, run))
+        stamps, same_run = stamps[order], np.diff(run[order]) == 0
+        fine = (unit for unit in RESOLUTIONS if np.diff(stamps // unit)[same_run].all())
+        return next(fine, min(RESOLUTIONS))
 
     @property
     def time_step(self) -> tuple[float, str] | None:
         """The usual step and its unit, or None where the axis only counts steps."""
-        step = abs(float(np.median(self._spacing))) if len(self._spacing) else 0
+        step = abs(self._usual_step)
         if not step:
             return None
         if not self.dated and self.step_keys.dtype.kind != "m":
@@ -134,9 +162,9 @@ class Samples:
                 return (months / 12, "years") if months % 12 == 0 else (float(months), "months")
         return (round(days, 6), "days") if days >= 0.999 else (round(24 * days, 6), "hours")
 
-    def coordinates(self, kept: NDArray[np.int64]) -> dict[str, xr.Variable]:
-        """The rows' labels, with dates still encoded as CF numbers."""
-        coords = {name: labels[self.runs[kept]] for name, labels in self.run_labels.items()}
+    def coordinates(self, kept: NDArray[np.int64], text: bool = True) -> dict[str, xr.Variable]:
+        """The rows' labels, with dates still encoded as CF numbers. `text=False` omits words."""
+        tables = {name: (labels, self.runs) for name, labels in self.run_labels.items()}
         if self.dated:
             steps = encoded_dates("sample", self.step_keys, self.calendar)
         elif self.step_labels is None:
@@ -145,14 +173,20 @@ class Samples:
         else:
             steps = self.step_labels
         if self.step_name:
-            coords[self.step_name] = steps[self.steps[kept]]
+            tables[self.step_name] = steps, self.steps
         elif len(kept) < len(self):  # nothing else would tell which samples remain
-            coords["row"] = xr.Variable("sample", kept)
-        leads = any(each.attrs.get("standard_name") == LEAD for each in coords.values())
+            tables["row"] = xr.Variable("sample", rows := np.arange(len(self))), rows
+        leads = any(each.attrs.get("standard_name") == LEAD for each, _ in tables.values())
         if (valid := self.forecast_dates) and (leads or self.listed_dates):
-            dates = encoded_dates("sample", valid.keys[kept], valid.calendar)
-            coords.setdefault(VALID_TIME, dates)
-        return storable(coords)
+            distinct, places = np.unique(valid.keys[kept]), np.empty(len(self), np.int64)
+            places[kept] = np.searchsorted(distinct, valid.keys[kept])
+            dates = encoded_dates("sample", distinct, valid.calendar)
+            tables.setdefault(VALID_TIME, (dates, places))
+        return {
+            name: labels[places[kept]]
+            for name, (labels, places) in storable(tables).items()
+            if text or labels.dtype.kind != "U"
+        }
 
     def period(self) -> str:
         """The first and last time, in words."""

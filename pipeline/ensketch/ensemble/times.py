@@ -324,7 +324,8 @@ def decoded(dataset: xr.Dataset) -> xr.Dataset:
     distinct, places = dataset.copy(), {}
     for name, each in dataset.variables.items():
         if each.dims == ("sample",) and " since " in str(each.attrs.get("units")):
-            numbers, places[name] = np.unique(each.values, return_inverse=True)
+            numbers = np.unique(each.values)  # `return_inverse` takes four times the memory
+            places[name] = np.searchsorted(numbers, each.values)
             distinct[name] = xr.Variable(f"distinct {name}", numbers, each.attrs)
     # xarray warns of dates that need cftime.
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):

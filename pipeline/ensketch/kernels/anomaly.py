@@ -30,9 +30,9 @@ class AnomalyStep:
             return _inverse_by_blocks(normal)
         return sparse.diags_array(1 / np.where(diagonal > 0, diagonal, np.inf), format="csr")
 
-    @cached_property
+    @property
     def fit(self) -> csr_array:
-        """Sparse terms × samples: from values to the terms' coefficients."""
+        """Sparse terms × samples: from values to the terms' coefficients. Too large to keep."""
         return (self.inverse @ self.basis.T).tocsr()
 
 
@@ -55,8 +55,9 @@ def _inverse_by_blocks(normal: csr_array) -> csr_array:
 class Anomaly:
     steps: Sequence[AnomalyStep]
 
-    @cached_property
+    @property
     def design(self) -> csr_array:
+        """The steps' designs side by side. Too large to keep."""
         design = sparse.hstack([step.design for step in self.steps], format="csr")
         design.sort_indices()
         return design
@@ -64,13 +65,13 @@ class Anomaly:
     def remove(self, values: Array) -> Array:
         """A·values, for samples × anything."""
         for step in self.steps:
-            values = values - step.design @ (step.fit @ values)
+            values = values - step.design @ (step.inverse @ (step.basis.T @ values))
         return values
 
     def remove_transposed(self, values: Array) -> Array:
         """Aᵀ·values, so that (A·X)ᵀ·C is Xᵀ·(Aᵀ·C)."""
         for step in self.steps[::-1]:
-            values = values - step.fit.T @ (step.design.T @ values)
+            values = values - step.basis @ (step.inverse.T @ (step.design.T @ values))
         return values
 
     def beside(self, other: "Anomaly") -> "Anomaly":
@@ -89,26 +90,27 @@ class Anomaly:
             mixings.append((step.design[rows] @ step.inverse).tocsc()[:, needed])
             weights = step.basis[:, needed]
             for earlier in self.steps[:number][::-1]:
-                weights = weights - earlier.fit.T @ (earlier.design.T @ weights)
+                coefficients = earlier.inverse.T @ (weights.T @ earlier.design).T
+                weights = weights - earlier.basis @ coefficients
             sums.append(weights)
         return sparse.hstack(mixings, format="csr"), sparse.hstack(sums, format="csr")
 
     @cached_property
     def moment_terms(self) -> csr_array:
         """The sums over samples that `moments` needs, as sparse samples × terms."""
-        basis = sparse.hstack([step.basis for step in self.steps], format="csr")
-        same = (basis != self.design).nnz == 0
-        return self.design if same else sparse.hstack([self.design, basis], format="csr")
+        design, basis = self.design, sparse.hstack([s.basis for s in self.steps], format="csr")
+        return sparse.hstack([design, basis], format="csr") if (basis != design).nnz else design
 
     def moments(self, sums: Array, total: Array, squares: Array) -> tuple[Array, Array]:
         """Each column's sum and sum of squares after removal, from those before it."""
-        terms = self.design.shape[1]
+        design = self.design
+        terms = design.shape[1]
         fitted = np.zeros((terms, sums.shape[1]))
         start = 0
         for step in self.steps:
             span = slice(start, start + step.design.shape[1])
-            left = sums[-terms:][span] - (step.basis.T @ self.design) @ fitted
+            left = sums[-terms:][span] - (step.basis.T @ design) @ fitted
             fitted[span], start = step.inverse @ left, span.stop
-        change = (self.design.T @ self.design) @ fitted - 2 * sums[:terms]
+        change = (design.T @ design) @ fitted - 2 * sums[:terms]
         squares = squares + np.einsum("ij,ij->j", fitted, change)
-        return total - self.design.sum(axis=0) @ fitted, squares
+        return total - design.sum(axis=0) @ fitted, squares

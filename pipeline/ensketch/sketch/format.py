@@ -69,17 +69,17 @@ def encode_sketch(sketch: Sketch) -> Files:
         "recipe": json.dumps(asdict(sketch.recipe)),
         "facts": json.dumps(facts),
     }
-    numbers = roster.samples.coordinates(sketch.order["row"].values)  # dates as CF has them
+    order = sketch.order
+    if not format_1.made(sketch.facts):
+        packed = sketch.listed().packed() if sketch.roster is None else sketch.roster
+        order = order.assign(roster=("byte", packed))
+    numbers = roster.samples.coordinates(order["row"].values, text=False)  # dates as CF has them
     root = sketch.labels.assign_coords(numbers).assign_attrs(attrs)
     fields = {f"field_{number}": each.to_dataset() for number, each in enumerate(sketch.fields)}
     large = {
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
         for name, array in sketch.arrays.items()
     }
-    order = sketch.order
-    if not format_1.made(sketch.facts):
-        packed = sketch.listed().packed() if sketch.roster is None else sketch.roster
-        order = order.assign(roster=("byte", packed))
     return groups.as_files({"": root, "order": order, **fields}, large)
 
 

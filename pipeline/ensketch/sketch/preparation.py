@@ -41,7 +41,10 @@ def labels_of(ensemble: Ensemble, rows: NDArray[np.int64]) -> xr.Dataset:
 def order_of(ensemble: Ensemble) -> xr.Dataset:
     """The `row`, `series` and `segment` of each sample that is kept."""
     samples, kept = ensemble.samples, ensemble.kept
-    order = {"row": kept, "series": samples.series[kept], "segment": samples.segments(kept)}
+    segments = samples.segments(kept)
+    series = samples.series if len(kept) == len(samples) else samples.series[kept]
+    same = np.array_equal(segments, series)  # as they are without gaps, and one copy serves both
+    order = {"row": kept, "series": series, "segment": series if same else segments}
     return xr.Dataset({name: ("sample", values) for name, values in order.items()})
 
 
