@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from ensketch.aliases import PathLike
+from ensketch.engine.memory import tidy
 from ensketch.ensemble.field import Field
 from ensketch.sketch import format_1
 from ensketch.sketch.facts import Facts
@@ -80,6 +81,7 @@ def encode_sketch(sketch: Sketch) -> Files:
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
         for name, array in sketch.arrays.items()
     }
+    tidy()
     return groups.as_files({"": root, "order": order, **fields}, large)
 
 

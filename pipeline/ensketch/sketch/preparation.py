@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from ensketch.engine.memory import tidy
 from ensketch.engine.products import transposed_product
 from ensketch.ensemble.field import Field, flat_mask, flat_weights, on_grids
 from ensketch.ensemble.model import Ensemble, fingerprint
@@ -36,6 +37,16 @@ class SourceMissing(InputError):
 def labels_of(ensemble: Ensemble, rows: NDArray[np.int64]) -> xr.Dataset:
     """The coordinates of these samples, with their dates decoded."""
     return decoded(xr.Dataset(coords=ensemble.samples.coordinates(rows)))
+
+
+def labels_with_terms(ensemble: Ensemble) -> xr.Dataset:
+    """The coordinates of the samples that are kept, and the names of any climatology's terms."""
+    climatology = ensemble.climatology
+    terms = xr.Coordinates(
+        {"term": np.array(climatology.names(ensemble.samples))} if climatology else {}
+    )
+    tidy()
+    return labels_of(ensemble, ensemble.kept).assign_coords(terms)
 
 
 def order_of(ensemble: Ensemble) -> xr.Dataset:
