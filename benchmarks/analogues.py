@@ -16,6 +16,7 @@ from harness import machine, measure, ratio, scratch, table
 N = 10
 MODES = 200
 PANEL = 1200
+PATIENCE = 20  # seconds: both sides get a second run, as fresh memory slows the first
 
 
 def weights(grid):
@@ -97,13 +98,13 @@ def main():
         query = write_source(source, n, grid)
         peers = {
             "one": (measure(one_by_brute_force, source, query), query),
-            "all": (measure(all_by_blas, source, runs=1), None),
+            "all": (measure(all_by_blas, source, patience=PATIENCE), None),
         }
         for eps in options.eps:
             sketch = folder / f"analogues-{n}-{grid[0]}-{eps}.zarr"
             es.project(source, eps=eps, store=sketch, overwrite=True)
             for name, (peer, asked) in peers.items():
-                own = measure(ours, sketch, asked, warm_up=(sketch, 0))
+                own = measure(ours, sketch, asked, patience=PATIENCE, warm_up=(sketch, 0))
                 found, candidates, certain = own.result
                 same = (np.sort(found) == np.sort(peer.result)).all(axis=1).mean()
                 cells = f"{candidates:.0f}", f"{certain:.1%}", f"{same:.1%}"

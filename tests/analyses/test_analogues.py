@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import ensketch as es
 from climate import CountingStore, as_matrix, member_files, temperatures
-from ensketch.analyses.analogues import ranking, shortlist
+from ensketch.analyses.analogues import pairs, ranking, shortlist
 from ensketch.cli.app import main
 from ensketch.engine import chosen_rows
 from ensketch.engine.memory import Share
@@ -67,6 +67,38 @@ def test_short_lists_are_lengthened_and_small_panels_agree(monkeypatch, scratch_
     result = es.analogues(es.project(noise, k=30, audit=False), n=3, exclude=0)
     assert_nearest(result, noise)
     assert lengths == [12, 80] and scratch_folders and result["certain"].all()
+
+
+@pytest.mark.parametrize("route", ["_Groups", "_Panels", "_differences"])
+def test_float32_routes_rank_near_ties_and_copies_as_float64_does(data, route, monkeypatch):
+    data = data.copy(data=data.values - np.float32(280))
+    data[1, :20] = data.values[0, 20:40]
+    data[1, :10, 3, 3] += 2e-5  # changes a squared distance in its seventh digit or so
+    ran, real = [], getattr(pairs, route)
+    monkeypatch.setattr(pairs, route, lambda *a: ran.append(a[-1].dtype) or real(*a))
+    monkeypatch.setattr(pairs, "_CHEAP_VALUES", 0)
+    monkeypatch.setattr(pairs, "_RUN", (100, 100))
+    monkeypatch.setattr(pairs, "_PANEL_ROWS", 64)
+    monkeypatch.setattr(pairs, "_DENSE", 0)
+    monkeypatch.setattr(pairs, "_DENSE_PRODUCTS", 1e9 * (route == "_Panels"))
+    monkeypatch.setattr(ranking, "_CLOSE", 1e9 * (route == "_differences"))
+    result = es.analogues(es.project(data, k=200, audit=False), n=5, exclude=0)
+    assert ran[0] != np.float64 and result["certain"].all()
+    matrix = as_matrix(data)
+    distances = cdist(matrix, matrix) + np.diag(np.full(180, np.inf))
+    chosen = np.take_along_axis(distances, result["index"].values, 1)
+    np.testing.assert_allclose(chosen, np.sort(distances)[:, :5], rtol=1e-12)
+    assert not result["distance"][70:80, 0].any()
+
+
+def test_a_rough_sketch_reads_the_nearest_first_and_so_fewer_in_all(tmp_path, monkeypatch):
+    data, path = weather(1, 400).assign_coords(member=[1]), tmp_path / "tas.zarr"
+    data.to_zarr(path, encoding={"tas": {"chunks": (1, 1, 16, 24)}}, consolidated=False)
+    sketch = es.project(path, k=40, audit=False)
+    scouted = es.analogues(sketch, 7, n=3)
+    assert_nearest(scouted, data)
+    monkeypatch.setattr(ranking, "_SCOUTED", np.inf)
+    assert scouted["certain"] and scouted.samples_read < es.analogues(sketch, 7, n=3).samples_read
 
 
 def test_new_maps_get_the_sketch_s_climatology_mask_and_fills(data):

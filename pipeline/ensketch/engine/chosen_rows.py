@@ -28,6 +28,7 @@ from ensketch.engine.submatrix import around
 from ensketch.engine.sweep import sweep_tiles, tiles_of, with_census
 from ensketch.kernels.anomaly import Anomaly
 from ensketch.kernels.operators import Kernel, Selection
+from ensketch.kernels.pulse import pulse
 from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
@@ -37,7 +38,8 @@ if TYPE_CHECKING:
 
 _WITNESSES = 16
 _SEGMENT_VALUES = 4_000_000
-_LEAST_WIDTH = 16
+_CACHED_VALUES = 250_000
+_LEAST_WIDTH, _AMPLE_WIDTH = 16, 1024  # wider segments leave the cache for no gain
 _MOST_TASKS = 32
 _PROJECTED_VALUES = 1_000_000
 
@@ -100,7 +102,9 @@ def sum_over_cells(
     wanted[rows], terms = True, 0 if sums is None else sums.shape[1]
     part, read = around(matrix, wanted)
     probe = Probe.of(len(read), np.searchsorted(read, rows), None if sums is None else sums[read])
-    width = max(_LEAST_WIDTH, _SEGMENT_VALUES // (len(rows) + terms))
+    height = len(rows) + terms
+    width = min(_SEGMENT_VALUES // height, max(_AMPLE_WIDTH, _CACHED_VALUES // height))
+    width = max(1, width // _LEAST_WIDTH) * _LEAST_WIDTH
     tiling = choose_tiling(part, _demand(len(rows) / len(read), terms, kernel), budget())
     tiles = list(tiles_of(part, tiling))
     column_bytes = len(rows) * matrix.dtype.itemsize + 8 * terms * min(len(tiles), TILES_WITH_SUMS)
@@ -195,6 +199,7 @@ def _sum_over(
     segments: Sequence[Segment],
 ) -> Array:
     def prepared(segment: Segment) -> Array:
+        pulse()
         values = segment.rows.take(np.arange(n_rows), dtype)
         if mixing is not None:
             fitted = mixing @ segment.sums.take(np.arange(mixing.shape[1]), np.float64)

@@ -1,28 +1,27 @@
 """Candidates from the sketch, ranked on exact distances until ε rules out all other samples."""
 
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from math import prod
 
 import numpy as np
 
+from ensketch.analyses.analogues.pairs import exact_squares
 from ensketch.analyses.analogues.queries import Eligibility, Queries
 from ensketch.analyses.analogues.shortlist import Shortlist, shortlist
 from ensketch.array_types import Array
 from ensketch.engine.chosen_rows import witnesses_of
+from ensketch.engine.matrix import typical_piece
 from ensketch.engine.memory import CANDIDATES
 from ensketch.framework.exact import ExactSamples
 from ensketch.kernels.bounds import expected_eps
-from ensketch.kernels.distances import squared_distances
 from ensketch.sketch.model import Sketch
 
 CANDIDATE_BYTES = 100
 _FIRST_LENGTH = 1_500_000  # places on the first lists of all queries together
-_DENSE = 5  # a product of panels costs this much less for each pair than one pair alone
 _GUESS_EXACT = 0.01  # covers what the shortlist takes off for rounding
-_CHEAP_VALUES = 500_000_000  # so many differences are taken in float64, which settles near ties
-_PANEL_ROWS = 512
-_RUN, _CACHED_VALUES = 2048, 131_072  # float32 sums of longer runs would lose digits
+_CLOSE = 1 / 12  # of the typical squared distance
+_DIGITS = 1e-4  # the most that rounding may change a squared distance that is reported
+_SCOUTED = 4  # a read of the nearest alone pays if the full one is so many times as large
 
 
 @dataclass
@@ -94,19 +93,27 @@ def _rank(
     limit = rough[:, n - 1] * (1 + (_GUESS_EXACT if sketch.exact else 1.5 * np.sqrt(2 / sketch.k)))
     squares, unread = np.full(rough.shape, np.inf), np.isfinite(rough)
     allowed = np.arange(rough.shape[1]) < (most or np.inf)
+    errors, doubtful = np.zeros(rough.shape, "f4"), np.zeros(rough.shape, bool)
+    scouts = unread & allowed & (rough <= limit[:, None])
     while True:
         margin = found.eps if found.stretch <= found.eps else 2 * found.stretch
         possible = unread & (rough <= (1 + margin) * limit[:, None])
         too_short = possible[:, -1] & (not last)
-        query, place = np.nonzero(possible & allowed & ~too_short[:, None])
+        wanted = (possible & allowed | doubtful) & ~too_short[:, None]
+        if unread[:, 0].all() and _worth_scouting(exact, listed.samples, scouts & wanted, wanted):
+            wanted &= scouts
+        query, place = np.nonzero(wanted)
         if not len(query):
             break
         pairs = queries.samples[which[query]], listed.samples[query, place]
-        squares[query, place] = true = _exact_squares(exact, *pairs, witnesses)
-        unread[query, place] = False
-        stretched = rough[query, place][true > 0] / true[true > 0] - 1
+        close = bool(np.mean(rough[query, place] < _CLOSE * listed.typical) > 0.1)
+        true, error = exact_squares(exact, *pairs, witnesses, close, bool(doubtful.any()))
+        squares[query, place], errors[query, place], unread[query, place] = true, error, False
+        most_true = true + error
+        stretched = rough[query, place][most_true > 0] / most_true[most_true > 0] - 1
         found.stretch = max(found.stretch, stretched.max(initial=0))
-        limit[query] = np.partition(squares, n - 1)[query, n - 1]
+        limit[query] = np.partition(squares + errors, n - 1)[query, n - 1]
+        doubtful = _doubtful(squares, errors, limit)
     order = np.lexsort((listed.samples, squares))[:, :n]
     found.samples[which] = np.take_along_axis(listed.samples, order, 1)
     found.squares[which] = np.take_along_axis(squares, order, 1)
@@ -115,38 +122,23 @@ def _rank(
     return which[too_short]
 
 
-def _exact_squares(exact: ExactSamples, first: Array, second: Array, witnesses: Array) -> Array:
-    """The squared distance of each pair of samples, from one read of them."""
-    samples, places = np.unique(np.r_[first, second], return_inverse=True)
-    i, j = places.reshape(2, -1)
-    (left, row), (right, column) = (np.unique(each, return_inverse=True) for each in (i, j))
-    if len(left) >= _DENSE and _DENSE * len(i) > len(left) * len(right):
-        table = exact.sum_over_cells(partial(_all_pairs, left, right), samples, witnesses, True)
-        return np.asarray(table[row, column])
-    keys = np.minimum(i, j) * len(samples) + np.maximum(i, j)
-    distinct, pair = np.unique(keys, return_inverse=True)
-    listed = partial(_listed_pairs, *np.divmod(distinct, len(samples)))
-    precise = len(distinct) * exact.source.matrix.n_columns <= _CHEAP_VALUES
-    return np.asarray(exact.sum_over_cells(listed, samples, witnesses, precise)[pair])
+def _worth_scouting(exact: ExactSamples, samples: Array, scouts: Array, wanted: Array) -> bool:
+    """Whether to read the nearest first: their exact distances rule out more than a guess can."""
+    if exact.source.anomaly or not scouts.any():  # each read would fit the climatology again
+        return False
+    piece = typical_piece(exact.source.matrix.pieces[0])
+    in_a_chunk = prod(piece.grain[: piece.rows.ndim])
+    few, many = (len(np.unique(samples[each])) * in_a_chunk for each in (scouts, wanted))
+    return bool(_SCOUTED * few < min(many, exact.sketch.n_samples))
 
 
-def _all_pairs(left: Array, right: Array, values: Array) -> Array:
-    squares = np.empty((len(left), len(right)))
-    for top, start in product(*(range(0, size, _PANEL_ROWS) for size in squares.shape)):
-        a, b = slice(top, top + _PANEL_ROWS), slice(start, start + _PANEL_ROWS)
-        squares[a, b] = squared_distances(values[left[a]], values[right[b]])
-    return squares
-
-
-def _listed_pairs(first: Array, second: Array, values: Array) -> Array:
-    squares = np.zeros(len(first))
-    for start in range(0, values.shape[1], _RUN):
-        run = np.ascontiguousarray(values[:, start : start + _RUN])
-        step = _CACHED_VALUES // run.shape[1]
-        buffers = np.empty((2, step, run.shape[1]), run.dtype)
-        for span in (slice(top, top + step) for top in range(0, len(first), step)):
-            a, b = buffers[:, : len(first[span])]
-            run.take(first[span], 0, a, "clip")  # any other mode makes a copy
-            a -= run.take(second[span], 0, b, "clip")
-            squares[span] += np.vecdot(a, a)
-    return squares
+def _doubtful(squares: Array, errors: Array, limit: Array) -> Array:
+    """Marks the rounded distances up to `limit` that could swap places, or have few digits."""
+    query, place = np.nonzero(np.isfinite(squares) & (squares - errors <= limit[:, None]))
+    order = np.lexsort((squares[query, place], query))
+    own = query[order], place[order]
+    value, error = squares[own], errors[own]
+    tied = np.pad((np.diff(own[0]) == 0) & (np.diff(value) <= error[1:] + error[:-1]), 1)
+    doubtful = np.zeros(squares.shape, bool)
+    doubtful[own] = (error > 0) & (tied[1:] | tied[:-1] | (error > _DIGITS * value))
+    return doubtful
