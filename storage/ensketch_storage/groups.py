@@ -76,9 +76,13 @@ def as_files(
 
 
 def _as_objects(text: xr.Variable) -> xr.Variable:
-    """Equal texts share one object: a member's label is repeated for each of its samples."""
-    distinct, places = np.unique(text.values, return_inverse=True)
-    values = distinct.astype(str).astype(object)[places.ravel()]
+    """Equal neighbours share one object: a member's label is repeated for all its samples."""
+    flat = text.values.ravel()
+    starts = np.flatnonzero(np.r_[flat.size > 0, flat[1:] != flat[:-1]])
+    words = (
+        (flat[starts] if len(starts) < flat.size else flat).astype(str, copy=False).astype(object)
+    )
+    values = np.repeat(words, np.diff(starts, append=flat.size))
     return xr.Variable(text.dims, values.reshape(text.shape), text.attrs)
 
 

@@ -73,7 +73,8 @@ class Product:
         climatology: ChunkedArray | None = None,
     ) -> Finishing:
         """The rows `kept` of X·R − design·climatology, ready to be collected or written."""
-        return Finishing(self.sums, kept, self.dtype, None, design, climatology)
+        designs = [] if design is None else [design]
+        return Finishing(self.sums, kept, self.dtype, None, designs, climatology)
 
 
 @dataclass(frozen=True)

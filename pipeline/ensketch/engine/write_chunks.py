@@ -1,7 +1,7 @@
 """From the tiles' shares of X·R to the chunks of the sketch, with the climatology removed."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ensketch.array_types import Array, DType
 from ensketch.engine.lazy import read_rows
+from ensketch.engine.memory import tidy
 from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.runtime import map_tasks
 from ensketch.engine.scheduler import on_driver
@@ -27,17 +28,32 @@ _MOST_SHARES = 8
 _SUMS_ROUNDING = 16 * np.finfo(float).eps
 
 
-def fit_climatology(
+def finishings(
+    rows: "Finishing", anomaly: "Anomaly | None", checkpoints: Checkpoints
+) -> dict[str, "Finishing"]:
+    """A sketch's large arrays by name: any climatology, and the `rows` with that removed."""
+    if anomaly is None:
+        return {"projection": rows}
+    fitted = _fit_climatology(anomaly, rows.source, checkpoints / "climatology")
+    designs = [step.design for step in anomaly.steps]
+    terms = np.arange(sum(each.shape[1] for each in designs))
+    return {
+        "climatology": Finishing(fitted, terms, np.dtype(float), rows.columns),
+        "projection": replace(rows, designs=designs, climatology=fitted),
+    }
+
+
+def _fit_climatology(
     anomaly: "Anomaly", product: PartialSums, checkpoints: Checkpoints
 ) -> PartialSums:
     """The coefficients of the anomaly's terms, in the space of the sketch."""
     entries: list[Entry] = []
     first, height = 0, product.height
-    for step in anomaly.steps:
+    for at, step in enumerate(anomaly.steps):
         earlier = PartialSums.of(entries, height, product.width)
-        shares = []
-        for top in range(0, step.fit.shape[0], height):
-            fit = step.fit[top : top + height]
+        shares, by_term = [], step.basis.T.tocsr()
+        for top in range(0, by_term.shape[0], height):
+            fit = step.inverse[top : top + height] @ by_term
             terms = first + top + np.arange(fit.shape[0])
             needed = list(product.part(fit.indices).groups.items())
             # Sharing a sum among tasks pays only if each share is small beside what it reads.
@@ -46,12 +62,21 @@ def fit_climatology(
                 share = PartialSums(dict(needed[number::count]), height, product.width)
                 shares.append((f"{terms[0]}-{number}", terms, fit, share))
             if first:
-                shares.append((f"{terms[0]}-earlier", terms, -(fit @ anomaly.design), earlier))
+                overlaps = _side_by_side([fit @ each.design for each in anomaly.steps[:at]])
+                shares.append((f"{terms[0]}-earlier", terms, -overlaps, earlier))
+        del by_term
+        tidy()
         with on_driver(checkpoints.folder is None):
             made = map_tasks("climatology", partial(_sum_share, checkpoints), shares)
         entries += [entry for each in made for entry in each]
-        first += step.fit.shape[0]
+        first += step.basis.shape[1]
     return PartialSums.of(entries, height, product.width)
+
+
+def _side_by_side(blocks: Sequence["csr_array"]) -> "csr_array":
+    from scipy.sparse import hstack
+
+    return hstack(blocks, format="csr").sorted_indices()
 
 
 def _sum_share(
@@ -71,7 +96,8 @@ class Finishing:
     kept: NDArray[np.int64]
     dtype: DType
     columns: NDArray[np.bool_] | None = None
-    design: "csr_array | None" = None
+    designs: Sequence["csr_array"] = ()
+    """The design's columns in blocks, which are joined only for a chunk's rows."""
     climatology: PartialSums | ChunkedArray | None = None
 
     @property
@@ -109,24 +135,24 @@ class Finishing:
     def _chunk(self, number: int) -> "Finishing":
         """Just what one task needs."""
         rows = self.kept[number * self.source.height :][: self.source.height]
-        design = None if self.design is None else self.design[rows]
+        designs = [_side_by_side([each[rows] for each in self.designs])] if self.designs else []
         climatology = self.climatology
-        if design is not None and isinstance(climatology, PartialSums):
-            climatology = climatology.part(design.indices)
-        return Finishing(
-            self.source.part(rows), rows, self.dtype, self.columns, design, climatology
-        )
+        if designs and isinstance(climatology, PartialSums):
+            climatology = climatology.part(designs[0].indices)
+        source = self.source.part(rows)
+        return replace(self, source=source, kept=rows, designs=designs, climatology=climatology)
 
     def values(self) -> Array:
-        if self.design is None or self.climatology is None:
+        if not self.designs or self.climatology is None:
             values = self.source.take(self.kept, self.dtype)
         else:
-            terms = np.unique(self.design.indices)
+            (design,) = self.designs
+            terms = np.unique(design.indices)
             if isinstance(self.climatology, PartialSums):
                 fitted = self.climatology.take(terms, np.float64)
             else:
                 fitted = read_rows(self.climatology, terms)
-            values = self.source.add_to(-self.design[:, terms] @ fitted, self.kept)
+            values = self.source.add_to(-design[:, terms] @ fitted, self.kept)
         values = values.astype(self.dtype, copy=False)
         return values if self.columns is None else values[:, self.columns]
 

@@ -12,7 +12,7 @@ from ensketch.engine.memory import tidy
 from ensketch.engine.moved_rows import moved_product, moved_sketch
 from ensketch.engine.partial_sums import PartialSums
 from ensketch.engine.projection import CHUNK_BYTES, Product, Projection
-from ensketch.engine.write_chunks import Finishing, fit_climatology
+from ensketch.engine.write_chunks import Finishing, finishings
 from ensketch.ensemble.joining import Join, Joined, as_input, first_number, moved
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.relabelling import label_changes, relabelled
@@ -26,7 +26,7 @@ from ensketch.sketch.facts import Facts
 from ensketch.sketch.identity import hashed
 from ensketch.sketch.inputs import joined
 from ensketch.sketch.model import Sketch
-from ensketch.sketch.preparation import labels_of, order_of
+from ensketch.sketch.preparation import labels_with_terms, order_of
 from ensketch.sketch.recipe import Addition
 from ensketch_storage.checkpoints import Checkpoints
 from ensketch_storage.chunk_writer import SketchArray
@@ -103,13 +103,12 @@ class Lengthening:
         arrays = self._arrays(rows, whole, old_rows, checkpoints, store)
         tidy()
 
-        terms = whole.climatology and {"term": np.array(whole.climatology.names(whole.samples))}
         source = sketch.source and joined(sketch.source, self.given, addition, len(recipe.appended))
         facts = self._facts(whole, product, present, addition, height)
         longer = Sketch(
             recipe=recipe,
             facts=facts,
-            labels=labels_of(whole, whole.kept).assign_coords(terms or {}),
+            labels=labels_with_terms(whole),
             order=order_of(whole),
             fields=sketch.fields,
             roster=self._roster(whole).packed(),
@@ -198,13 +197,7 @@ class Lengthening:
         checkpoints: Checkpoints,
         store: "SketchStore | None",
     ) -> dict[str, ChunkedArray]:
-        parts, height = {}, rows.source.height
-        if anomaly := whole.anomaly:
-            fitted = fit_climatology(anomaly, rows.source, checkpoints / "climatology")
-            terms = np.arange(anomaly.design.shape[1])
-            parts["climatology"] = Finishing(fitted, terms, np.dtype(float))
-            rows = replace(rows, design=anomaly.design, climatology=fitted)
-        parts["projection"] = rows
+        parts, height = finishings(rows, whole.anomaly, checkpoints), rows.source.height
         if store is None:
             return {name: in_memory(name, each.collect()) for name, each in parts.items()}
 
@@ -213,7 +206,8 @@ class Lengthening:
         assert isinstance(before, SketchArray) and before.checksums is not None
         in_place = np.cumprod(whole.kept[: len(old_rows)] == old_rows[: whole.n_samples]).sum()
         same = list(range(in_place // height if height == before.chunks[0] else 0))
-        same = rows.unchanged(before, same) if anomaly else same
+        rows = parts["projection"]
+        same = rows.unchanged(before, same) if rows.designs else same
         logger.info("%d of the sketch's %d chunks stay as they are", len(same), before.n_chunks)
         for name, part in parts.items():
             waiting = writers[name].reader(part.shape, part.dtype)

@@ -13,7 +13,7 @@ from ensketch.array_types import Array
 from ensketch.engine.layout import Layout
 from ensketch.engine.memory import tidy
 from ensketch.engine.projection import Product, Projection
-from ensketch.engine.write_chunks import Finishing, fit_climatology
+from ensketch.engine.write_chunks import Finishing, finishings
 from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.masks import mask_was_fixed, settled_by, survey_passes, surveyed
 from ensketch.ensemble.model import Ensemble
@@ -22,7 +22,7 @@ from ensketch.projection.plan import AUDITED_SAMPLES, Plan, plan_for
 from ensketch.sketch.facts import Facts, Findings
 from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
-from ensketch.sketch.preparation import labels_of, order_of
+from ensketch.sketch.preparation import labels_with_terms, order_of
 from ensketch.sketch.recipe import Recipe
 from ensketch_storage.checkpoints import Checkpoints
 from ensketch_storage.chunked import ChunkedArray
@@ -53,29 +53,23 @@ def make_sketch(
     done = _last_pass(plan, audit, checkpoints)
     if store:
         store.clear()  # only now, when the input is known to be good
-    ensemble, samples, kept = done.ensemble, done.ensemble.samples, done.ensemble.kept
-    rows = done.product.rows(kept)
+    ensemble = done.ensemble
+    rows = done.product.rows(ensemble.kept)
     if done.plan.exact:  # R was chosen before the pass, which may have masked more cells
         used = flat_mask(ensemble.fields)[flat_mask(done.plan.ensemble.fields)]
         rows = replace(rows, columns=None if used.all() else used)
 
     arrays: dict[str, ChunkedArray] = {}
-    terms = {}
-    if ensemble.climatology and ensemble.anomaly:
-        terms["term"] = np.array(ensemble.climatology.names(samples))
-        tidy()
-        fitted = fit_climatology(ensemble.anomaly, rows.source, checkpoints / "climatology")
-        every_term = Finishing(fitted, np.arange(len(terms["term"])), np.dtype(float), rows.columns)
-        arrays["climatology"] = _finish(every_term, "climatology", store)[0]
-        rows = replace(rows, design=ensemble.anomaly.design, climatology=fitted)
     chosen = done.audited.rows if done.audited else ()
-    arrays["projection"], projected = _finish(rows, "projection", store, chosen)
+    for name, part in finishings(rows, ensemble.anomaly, checkpoints).items():
+        tidy()
+        arrays[name], projected = _finish(part, name, store, chosen)  # the projection comes last
     tidy()
 
     sketch = Sketch(
         recipe=recipe,
         facts=_facts(done),
-        labels=labels_of(ensemble, kept).assign_coords(terms),
+        labels=labels_with_terms(ensemble),
         order=order_of(ensemble),
         fields=ensemble.fields,
         arrays=arrays,
