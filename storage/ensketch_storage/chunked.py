@@ -7,15 +7,14 @@ from itertools import product
 from math import prod
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ensketch_storage.ahead import Index as Index
 from ensketch_storage.array_types import Array, DType
+from ensketch_storage.background import Indexes
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.hanging import awaiting
 from ensketch_storage.reading import Bytes, Reading
-
-Index = range | NDArray[np.int64]
-"""Positions along one axis, in the order wanted."""
+from ensketch_storage.spans import File, Span
 
 
 def as_index(positions: Array) -> Index:
@@ -68,6 +67,39 @@ class ChunkedArray:
         """The chunk of this array that a stored chunk goes into, where the two differ."""
         return stored
 
+    @property
+    def remote(self) -> bool:
+        """Whether its chunks come by requests, each of which takes a while."""
+        return False
+
+    def file_of(self, chunk: tuple[int, ...]) -> File | None:
+        """Where the chunk lies, if it is a range of bytes that `span_of` can find."""
+        return None
+
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+        """The chunk's bytes in its file, or None if an index lacks it. Any thread may ask."""
+        raise NotImplementedError
+
+    def stored(
+        self, chunk: tuple[int, ...], reading: Reading, into: Bytes | None = None
+    ) -> Bytes | None:
+        """The bytes of `span_of`, perhaps in `into` if they fill it. None if there is no span."""
+        if reading.ahead.holds(self, chunk):
+            return reading.ahead.take()
+        span = self.span_of(chunk, reading.indexes)
+        if span is None:
+            return None
+        return reading.fetch(*span, into if into is not None and span.size == len(into) else None)
+
+    def chunks_in(self, index: Sequence[Index]) -> Iterator[tuple[int, ...]]:
+        """The chunks that `read` decodes for these indexes, in its order."""
+        ascending = (
+            part[:: 1 if part.step > 0 else -1] if isinstance(part, range) else np.sort(part)
+            for part in index
+        )
+        spans = map(self._spans, range(len(index)), ascending)
+        return product(*([chunk for chunk, _, _ in own] for own in spans))
+
     def read(self, index: Sequence[Index], out: Array, reading: Reading) -> None:
         """Fill `out` with the outer product of the indexes, decoding each chunk once."""
         index = list(index)
@@ -79,8 +111,10 @@ class ChunkedArray:
                 self.read(index, ordered, reading)
                 out[...] = ordered.take(np.argsort(np.argsort(positions)), axis)
                 return
+        reading.ahead.begin(self, index)
         for spans in product(*(self._spans(axis, part) for axis, part in enumerate(index))):
             chunk, source, target = zip(*spans, strict=True) if spans else ((), (), ())
+            reading.ahead.reach(self, chunk)
             self._read_chunk(chunk, source, out[(*target, ...)], reading)
 
     def _spans(self, axis: int, positions: Index) -> Iterator[tuple[int, slice | Array, slice]]:

@@ -9,11 +9,13 @@ from typing import Self
 import numpy as np
 
 from ensketch_storage.array_types import Array, DType
+from ensketch_storage.background import Indexes
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import Source, Variable, plain_dims
+from ensketch_storage.spans import Span
 
 _READ_BYTES = 1 << 20
 
@@ -57,13 +59,24 @@ class ContiguousArray(ChunkedArray):
             raise DamagedError(f"{self.file} is truncated: it has {file_size} of {needed} bytes.")
         return self
 
+    @property
+    def remote(self) -> bool:
+        return not self.file.local
+
+    def file_of(self, chunk: tuple[int, ...]) -> Location:
+        return self.file
+
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span:
+        steps = zip(chunk, self.chunks, self.strides, strict=True)
+        return Span(self.file, self.offset + sum(map(prod, steps)), self._extent(self._box(chunk)))
+
+    def _box(self, chunk: tuple[int, ...]) -> list[int]:
+        axes = zip(chunk, self.chunks, self.shape, strict=True)
+        return [min(most, size - number * most) for number, most, size in axes]
+
     def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array:
-        corner = [self.start_of(axis, number) for axis, number in enumerate(chunk)]
-        shape = [min(c, s - at) for c, s, at in zip(self.chunks, self.shape, corner, strict=True)]
-        start = self.offset + sum(at * step for at, step in zip(corner, self.strides, strict=True))
-        size = self._extent(shape)
-        data = reading.fetch(self.file, start, size, into if size == len(into) else None)
-        if len(data) < size:
+        shape, data = self._box(chunk), self.stored(chunk, reading, into)
+        if data is None or len(data) < self._extent(shape):
             raise self.damaged(chunk, "the file ends early")
         return np.ndarray(shape, self.dtype, data, strides=self.strides)
 

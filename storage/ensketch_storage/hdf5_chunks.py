@@ -1,37 +1,28 @@
 """HDF5 through h5py, which hands over compressed chunks so that any thread can inflate them."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import floordiv
 
 import h5py
 import numpy as np
 
 from ensketch_storage import codecs
 from ensketch_storage.array_types import Array
+from ensketch_storage.background import Indexes
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.contiguous import ContiguousArray, c_strides, slab_shape
-from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.errors import InputError
+from ensketch_storage.hdf5_files import described, opened
 from ensketch_storage.hdf5_outside import external_folder, files_behind, is_outside, mapped_share
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
+from ensketch_storage.spans import Span
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _SLAB_BYTES = 1 << 23
-
-
-@contextmanager
-def opened(file: Location) -> Iterator[h5py.File]:
-    with ExitStack() as stack:
-        handle = file.path if file.local else stack.enter_context(file.open())
-        try:
-            root = h5py.File(handle)
-        except OSError as error:
-            if error.errno or not str(error).startswith("Unable to"):  # the storage, not the bytes
-                raise
-            raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
-        yield stack.enter_context(root)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,25 +45,66 @@ class HDF5Array(ChunkedArray):
         access.set_efile_prefix(os.fsencode(self.raw_folder))
         return h5py.Dataset(h5py.h5d.open(root.id, self.key.encode(), access))
 
-    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array | None:
-        dataset = reading.keep(
+    @property
+    def remote(self) -> bool:
+        return not self.file.local
+
+    def file_of(self, chunk: tuple[int, ...]) -> Location | None:
+        return None if self.filters is None or self.others else self.file
+
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+        start, size, _ = self._entry(chunk, indexes)
+        return Span(self.file, start, size) if size else None
+
+    def _entry(self, chunk: tuple[int, ...], indexes: Indexes) -> list[int]:
+        """The chunk's offset, its size or 0, and the bits of the filters that it skipped."""
+        table = indexes.get((self.file.path, self.key), self._table)
+        assert table is not None
+        return list(table[chunk].tolist())
+
+    def _table(self) -> Array:
+        counts = [-(-size // most) for size, most in zip(self.shape, self.chunks, strict=True)]
+        table = np.zeros((*counts, 3), np.int64)
+
+        def note(found: h5py.h5d.StoreInfo) -> None:
+            with suppress(IndexError):  # the file has grown
+                chunk = tuple(map(floordiv, found.chunk_offset, self.chunks))
+                table[chunk] = found.byte_offset, found.size, found.filter_mask
+
+        with described(self.file, len(self.shape)) as root:
+            self.dataset(root).id.chunk_iter(note)
+        return table
+
+    def _dataset(self, reading: Reading) -> h5py.Dataset:
+        return reading.keep(
             (self.file.path, self.key),
             lambda: self.dataset(reading.enter_context(opened(self.file))),
         )
+
+    def decode(self, chunk: tuple[int, ...], into: Bytes, reading: Reading) -> Array | None:
         corner = tuple(self.start_of(axis, number) for axis, number in enumerate(chunk))
-        if any(at >= size for at, size in zip(corner, dataset.shape, strict=True)):
-            return None
-        try:
-            if self.filters is None:
-                return self._by_hdf5(dataset, corner)
-            room = reading.buffer("fetched", len(into) + len(into) // 8 + 1024)
-            skipped, data = dataset.id.read_direct_chunk(corner, out=room)
-        except codecs.DECODING_ERRORS as error:
-            if _stored(dataset, corner):
-                raise self.damaged(chunk, error) from None
-            return None
-        if self.filters and len(data) == len(into) and self._inside(dataset, corner) != self.chunks:
-            return self._by_hdf5(dataset, corner)  # a file may leave its edge chunks unfiltered
+        if reading.ahead.holds(self, chunk):
+            if (data := reading.ahead.take()) is None:
+                return None
+            skipped = self._entry(chunk, reading.indexes)[2]
+        else:
+            dataset = self._dataset(reading)
+            if any(at >= size for at, size in zip(corner, dataset.shape, strict=True)):
+                return None
+            try:
+                if self.filters is None:
+                    return self._by_hdf5(dataset, corner)
+                room = reading.buffer("fetched", len(into) + len(into) // 8 + 1024)
+                skipped, data = dataset.id.read_direct_chunk(corner, out=room)
+            except codecs.DECODING_ERRORS as error:
+                if _stored(dataset, corner):
+                    raise self.damaged(chunk, error) from None
+                return None
+        assert self.filters is not None
+        if self.filters and len(data) == len(into):
+            dataset = self._dataset(reading)
+            if self._inside(dataset, corner) != self.chunks:
+                return self._by_hdf5(dataset, corner)  # a file may leave its edge chunks unfiltered
         applied = [name for bit, name in enumerate(self.filters) if not skipped >> bit & 1]
         width = {"elementsize": self.dtype.itemsize}
         chain = [{"id": name, **(width if name == "shuffle" else {})} for name in applied[::-1]]

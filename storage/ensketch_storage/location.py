@@ -19,6 +19,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
+from ensketch_storage.background import MOST_THREADS
 from ensketch_storage.errors import InputError
 from ensketch_storage.hanging import awaiting
 
@@ -52,7 +53,8 @@ def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, object]]:
     """Patient retries, and no cached listings: other processes write to the same store."""
     options = {"use_listings_cache": False, **conf.get("s3", {}), **options}
     retries = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"retries": _S3_RETRIES}
-    options["config_kwargs"] = retries | options.get("config_kwargs", {})
+    pool = {"max_pool_connections": MOST_THREADS}
+    options["config_kwargs"] = retries | pool | options.get("config_kwargs", {})
     if (login := _LOGIN.search(url)) and ":" in login[0]:
         options["key"], options["secret"] = map(unquote, login[0][:-1].split(":", 1))
     return _LOGIN.sub("", url), options

@@ -1,8 +1,8 @@
 """The groups, variables and dimensions of a NetCDF4 or plain HDF5 file."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
-from ensketch_storage.errors import DamagedError
-from ensketch_storage.hdf5_chunks import HDF5Array, hdf5_array, opened, with_outside_files
+from ensketch_storage.hdf5_chunks import HDF5Array, hdf5_array, with_outside_files
+from ensketch_storage.hdf5_files import described, opened
 from ensketch_storage.hdf5_outside import is_outside
 from ensketch_storage.location import Location
 from ensketch_storage.source import GLOBAL_ATTRIBUTES, Source, Variable, plain_attribute, plain_dims
@@ -28,19 +28,8 @@ Scales = dict[h5py.h5d.DatasetID, tuple[str, int]]
 
 
 def open_netcdf4(file: Location) -> Source:
-    with _described(file) as root:
+    with described(file) as root:
         return _group(file, root, "")
-
-
-@contextmanager
-def _described(file: Location) -> Iterator[h5py.File]:
-    with opened(file) as root:
-        try:
-            yield root
-        except (OSError, KeyError, RuntimeError) as error:
-            if str(error).startswith("Cannot reach "):
-                raise
-            raise DamagedError(f"{file} is truncated or corrupt ({error}).") from None
 
 
 def _group(file: Location, root: h5py.File, path: str) -> Source:
@@ -68,7 +57,7 @@ def _group(file: Location, root: h5py.File, path: str) -> Source:
 
 
 def _groups(file: Location) -> dict[str, Source]:
-    with _described(file) as root:
+    with described(file) as root:
         paths: list[str] = []
         root.visit(paths.append)
         return {p: _group(file, root, p) for p in paths if isinstance(root[p], h5py.Group)}
@@ -136,7 +125,7 @@ def _variable(
 
 
 def _load(file: Location, path: str) -> Array:
-    with _described(file) as root:
+    with described(file) as root:
         return np.asarray(root[path][()])
 
 

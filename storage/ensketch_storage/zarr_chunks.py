@@ -1,4 +1,4 @@
-"""Zarr chunks, fetched and decoded one by one.
+"""Zarr chunks, decoded one by one.
 
 Zarr's own read path allocates and copies every chunk several times, and on some versions it reads
 an absent or truncated chunk as numbers.
@@ -7,20 +7,23 @@ an absent or truncated chunk as numbers.
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from itertools import accumulate, product
 from math import prod
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ensketch_storage import codecs
 from ensketch_storage.array_types import Array
+from ensketch_storage.background import Indexes
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
+from ensketch_storage.spans import File, Span
 from ensketch_storage.zarr_encoding import Document, Encoding, encoding_v2, encoding_v3
+from ensketch_storage.zarr_objects import StoredObject
 
 if TYPE_CHECKING:
     from zarr.storage import StorePath
@@ -108,60 +111,67 @@ class ZarrArray(ChunkedArray):
         counts = (self.chunk_of(axis, size - 1) + 1 for axis, size in enumerate(self.shape))
         return product(*map(range, counts))
 
-    def stored(self, chunk: tuple[int, ...], reading: Reading) -> Bytes | None:
+    @property
+    def remote(self) -> bool:
+        if isinstance(self.home, Location):
+            return not self.home.local
+        from zarr.storage import MemoryStore
+
+        return type(self.home.store) is not MemoryStore
+
+    def stored(
+        self, chunk: tuple[int, ...], reading: Reading, into: Bytes | None = None
+    ) -> Bytes | None:
         """The chunk's bytes, or None if it is absent."""
+        try:
+            return super().stored(chunk, reading, into)
+        except FileNotFoundError:
+            return None
+
+    def file_of(self, chunk: tuple[int, ...]) -> File | None:
+        return self._file(chunk) if isinstance(self.home, Location) or self.remote else None
+
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+        file = self._file(chunk)
         if self.shards is None:
-            return self._fetch(chunk, 0, None, reading)
+            return Span(file)
         cuts, corner = self.shards.cuts, self._corner(chunk)
         shard = tuple(map(Cuts.number, cuts, corner))
-        index = reading.keep((self.name, shard), lambda: self._shard_index(shard, chunk, reading))
+        key = (file.path if isinstance(file, Location) else self), shard
+        index = indexes.get(key, partial(self._shard_index, shard, chunk))
         if index is None:
             return None
         starts = map(Cuts.start, cuts, shard)
         within = ((at - s) // n for at, s, n in zip(corner, starts, self.chunks, strict=True))
         start, size = index[tuple(within)].tolist()
-        return None if start == _NO_CHUNK else self._fetch(shard, start, size, reading)
+        return None if start == _NO_CHUNK else Span(file, start, size)
+
+    def _file(self, chunk: tuple[int, ...]) -> File:
+        if self.shards:
+            chunk = tuple(map(Cuts.number, self.shards.cuts, self._corner(chunk)))
+        key = self.key_prefix + self.key_separator.join(map(str, chunk))
+        if isinstance(self.home, Location):
+            return self.home / key
+        return StoredObject(self.home, key, self.name)
 
     def _corner(self, chunk: tuple[int, ...]) -> list[int]:
         return list(map(Cuts.start, self.cuts, chunk))
 
-    def _shard_index(
-        self, shard: tuple[int, ...], chunk: tuple[int, ...], reading: Reading
-    ) -> NDArray[np.uint64] | None:
+    def _shard_index(self, shard: tuple[int, ...], chunk: tuple[int, ...]) -> Array | None:
         assert self.shards
         sizes = map(Cuts.size, self.shards.cuts, shard)
         shape = (*(size // own for size, own in zip(sizes, self.chunks, strict=True)), 2)
         into = np.empty(8 * prod(shape), np.uint8)
         size = len(into) + 4 * len(self.shards.index.chain)
-        data = self._fetch(shard, -size if self.shards.index_at_end else 0, size, reading)
-        if data is None:
+        start, reading = -size if self.shards.index_at_end else 0, Reading()
+        try:
+            data = reading.fetch(self._file(chunk), start, size)
+        except FileNotFoundError:
             return None
         try:
-            return self.shards.index.decode(data, shape, into, reading).copy()
+            return self.shards.index.decode(data, shape, into, reading)
         except codecs.DECODING_ERRORS as error:
             raise self.damaged(chunk, error) from None
-
-    def _fetch(
-        self, numbers: tuple[int, ...], start: int, size: int | None, reading: Reading
-    ) -> Bytes | None:
-        place = self.home / (self.key_prefix + self.key_separator.join(map(str, numbers)))
-        if isinstance(place, Location):
-            try:
-                return reading.fetch(place, start, size)
-            except FileNotFoundError:
-                return None
-
-        from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-        from zarr.core.sync import sync  # a store's connections belong to Zarr's own event loop
-
-        span: RangeByteRequest | SuffixByteRequest | None = None
-        if size is not None:
-            span = SuffixByteRequest(size) if start < 0 else RangeByteRequest(start, start + size)
-        found = sync(place.get(byte_range=span))
-        if found is None:
-            return None
-        data = np.frombuffer(found.as_numpy_array(), np.uint8)
-        return data[start:][:size] if size and len(data) > size else data  # the range was ignored
 
 
 def chunk_reader(

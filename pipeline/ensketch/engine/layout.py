@@ -19,6 +19,7 @@ from ensketch.engine.memory import (
     Need,
     require,
 )
+from ensketch_storage.ahead import ample_bytes
 from ensketch_storage.codecs import decoding_cost
 from ensketch_storage.objects import DaskArray
 
@@ -34,6 +35,8 @@ _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption cost
 _NODE_TILES = 128  # work for every core of a large node
 _FINE_TILE_BYTES = 100_000_000  # no tile is made smaller than this for a node's sake
 _FINE_PRICE = 1.04  # nor may that make a pass slower than this on a small machine
+_SPARE_AHEAD = 0.75  # of the memory that a pass leaves over
+_COPIES_AHEAD = 3  # for a thread's tile, for its next, and for answers that are being put together
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
 
 
@@ -109,6 +112,8 @@ class Tiling:
     layouts: Sequence[Layout]
     threads: int
     peak_memory: int
+    ahead: int = 0
+    """Bytes of remote chunks that may be fetched for a tile before it needs them."""
 
     @property
     def reads(self) -> int:
@@ -212,7 +217,14 @@ def _tiling(
     peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
     peak += sum(_held(matrix, demand, each) for each in layouts)
     peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
-    return Tiling(layouts, threads, peak)
+    # Reading ahead takes what is spare, so it has no say in the cut, nor in the last bits.
+    arrays = (band.array for bands in matrix.pieces for band in bands)
+    ample = max((ample_bytes(array) for array in arrays if array.remote), default=0)
+    copies = _COPIES_AHEAD * max(1, min(tiles, threads))
+    ahead = min(ample, max(0, int(_SPARE_AHEAD * (budget.memory - peak))) // copies)
+    total = matrix.n_rows * matrix.n_columns * matrix.dtype.itemsize
+    total = int(total * max(band.inflow for bands in matrix.pieces for band in bands))
+    return Tiling(layouts, threads, peak + min(copies * ahead, 2 * total), ahead)
 
 
 def _shared(matrix: Matrix, demand: Demand) -> int:

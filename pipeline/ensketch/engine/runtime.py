@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from ensketch.array_types import Array
+from ensketch.engine.budget import local_threads
 from ensketch.engine.progress import counter, meter
 from ensketch.engine.scheduler import active_client, chosen_scheduler
 from ensketch.engine.threads import own_threads
@@ -77,8 +79,12 @@ def reduce_tasks(
     items: Sequence[object],
     combine: Callable[[T, T], T],
     sizes: Sequence[int] = (),
+    prepare: Callable[[object], None] | None = None,
 ) -> T:
-    """Like `map_tasks`, but results meet in a fixed tree and only its root reaches the caller."""
+    """Like `map_tasks`, but results meet in a fixed tree and only its root reaches the caller.
+
+    On this process's own threads, `prepare` is told, perhaps repeatedly, which items come next.
+    """
     graph, keys = _leaves(name, function, items, sizes)
     leaves = keys
     while len(keys) > 1:
@@ -87,7 +93,15 @@ def reduce_tasks(
         keys = [(level, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = Task(key, _fold, combine, *map(TaskRef, group))
-    result: T = _run(name, graph, keys, leaves, sizes)[0]
+    waiting = dict(zip(leaves, items, strict=True))
+
+    def look_ahead(_: Key, __: object, state: Mapping[str, list[Key]]) -> None:
+        ready = (waiting[key] for key in reversed(state["ready"]) if key in waiting)
+        for item in islice(ready, local_threads()):
+            assert prepare
+            prepare(item)
+
+    result: T = _run(name, graph, keys, leaves, sizes, look_ahead if prepare else None)[0]
     return result
 
 
@@ -133,7 +147,12 @@ def _leaves(
 
 
 def _run(
-    name: str, graph: Graph, keys: list[Key], leaves: list[Key], nbytes: Sequence[int]
+    name: str,
+    graph: Graph,
+    keys: list[Key],
+    leaves: list[Key],
+    nbytes: Sequence[int],
+    before_each: Callable[..., None] | None = None,
 ) -> list[Any]:
     if not keys:
         return []
@@ -149,7 +168,8 @@ def _run(
         if scheduler := chosen_scheduler():
             return list(scheduler(graph, keys, callbacks=hooks))
         with own_threads() as pool, _called_off_on_failure(None, work):
-            return list(dask.threaded.get(graph, keys, pool=pool, callbacks=hooks))
+            own = [*hooks, (None, None, before_each, None, None)]
+            return list(dask.threaded.get(graph, keys, pool=pool, callbacks=own))
 
 
 @contextmanager

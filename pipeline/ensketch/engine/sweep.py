@@ -20,8 +20,10 @@ from ensketch.engine.matrix import Box, Matrix, Piece, batches, typical_piece
 from ensketch.engine.runtime import Needs, reduce_tasks
 from ensketch.engine.scan import Census, Place, Scan, Tile, box_of
 from ensketch.engine.scheduler import chosen_scheduler
+from ensketch.engine.upcoming import announce
 from ensketch.kernels.digest import FirstDigest, kind_of
 from ensketch.kernels.missing import SENTINELS
+from ensketch_storage.background import Indexes
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Bytes, Reading
@@ -90,14 +92,15 @@ def sweep_tiles(
     log.info("%s: %d tiles, %d at once; %s", name, len(tiles), tiling.threads, layouts)
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
     # Fresh pages for each of many small tiles would add a tenth to the pass.
-    kept: _Buffers | None = {} if len(tiles) > _MANY_TILES and not chosen_scheduler() else None
+    readers = _Readers(tiling.ahead, len(tiles) > _MANY_TILES and not chosen_scheduler())
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
             name,
-            partial(_run_tile, kernel, kept),
+            partial(_run_tile, kernel, readers),
             items,
             partial(_combine_both, combine),
             [tile.nbytes for tile in tiles],
+            readers.prepare,
         )
     if only is None and matrix.digest is not None:
         _require_unchanged(matrix, census)
@@ -205,9 +208,30 @@ def _with_blocks(job: _Job, keys: list[_BlockKey], values: list[Array]) -> _Job:
     )
 
 
-def _run_tile(kernel: Callable[[Scan], T], kept: _Buffers | None, job: _Job) -> T:
+class _Readers:
+    """What the tasks of a pass share: indexes, and in this process buffers and early reads."""
+
+    def __init__(self, ahead: int, keep_buffers: bool) -> None:
+        self._ahead, self._indexes = ahead, Indexes()
+        self._buffers: _Buffers | None = {} if keep_buffers else None
+        self._prepared: dict[int, Reading] = {}
+
+    def prepare(self, job: object) -> None:
+        """Begin to fetch for a job that is next in line."""
+        if isinstance(job, _Job) and job.tile.number not in self._prepared:
+            self._prepared[job.tile.number] = self.reading(job.tile)
+
+    def reading(self, tile: Tile) -> Reading:
+        if (reading := self._prepared.pop(tile.number, None)) is None:
+            announce(tile, reading := Reading(self._ahead, self._indexes))
+        if self._buffers is not None:
+            reading.buffers = self._buffers.setdefault(get_ident(), {})
+        return reading
+
+
+def _run_tile(kernel: Callable[[Scan], T], readers: _Readers, job: _Job) -> T:
     scan = Scan if isinstance(job.tile.bands[0], Piece) else BlendedScan
-    with Reading(None if kept is None else kept.setdefault(get_ident(), {})) as reading:
+    with readers.reading(job.tile) as reading:
         return kernel(scan(job.tile, reading, job.per_row))
 
 

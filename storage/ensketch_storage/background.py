@@ -1,0 +1,99 @@
+"""Waits that overlap: calls on threads of their own, and results that such threads share."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Generic, TypeVar
+from uuid import uuid4
+
+from ensketch_storage.array_types import Array
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+MOST_THREADS = 96  # of the whole process, and so its requests in flight
+_INDEX_BYTES, _FEWEST_INDEXES = 16_000_000, 4
+_free_threads = threading.Semaphore(MOST_THREADS)
+
+
+class Call(Generic[T]):
+    """A call that is made once: on another thread after `start`, or else by `result`."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function, self._lock = function, threading.Lock()
+        self._outcome: tuple[T] | Exception | None = None
+
+    def start(self) -> None:
+        """Begin now, if a thread is free. Unlike a pool's, it does not hold up Python's exit."""
+        if _free_threads.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._run_and_leave, daemon=True).start()
+            except RuntimeError:  # the system allows no more
+                _free_threads.release()
+
+    def result(self) -> T:
+        """What the call returned. Raises what it raised."""
+        with self._lock:
+            if self._outcome is None:
+                try:
+                    self._outcome = (self._function(),)
+                except Exception as error:
+                    self._outcome = error
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome[0]
+
+    def _run_and_leave(self) -> None:
+        with suppress(Exception):  # whoever asks for the result gets it
+            self.result()
+        _free_threads.release()
+
+
+def side_by_side(function: Callable[[T], U], items: Iterable[T], most: int = 32) -> list[U]:
+    """`function` of each item, `most` at a time. The error raised is that of the earliest item."""
+    calls = [Call(partial(function, item)) for item in items]
+    for call in calls[1:most]:
+        call.start()
+    results = []
+    for number, call in enumerate(calls):
+        results.append(call.result())
+        for later in calls[number + most : number + most + 1]:
+            later.start()
+    return results
+
+
+class Indexes:
+    """Tables of where chunks lie, each read once by the tasks of a pass in one process."""
+
+    def __init__(self, token: str = "") -> None:
+        self._token = token or uuid4().hex
+        self._lock, self._bytes = threading.Lock(), 0
+        self._calls: dict[Hashable, Call[Array | None]] = {}
+        self._sizes: dict[Hashable, int] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _copy_of, (self._token,)
+
+    def get(self, key: Hashable, read: Callable[[], Array | None]) -> Array | None:
+        """What `read` returned for this key. The oldest tables make room for new ones."""
+        with self._lock:
+            call = self._calls.setdefault(key, Call(read))
+        try:
+            table = call.result()
+        except Exception:
+            self._calls.pop(key, None)  # a task that is tried again asks again
+            raise
+        with self._lock:
+            if key not in self._sizes:
+                self._sizes[key] = 1000 + (0 if table is None else table.nbytes)
+                self._bytes += self._sizes[key]
+            while self._bytes > _INDEX_BYTES and len(self._sizes) > _FEWEST_INDEXES:
+                self._bytes -= self._sizes.pop(oldest := next(iter(self._sizes)))
+                self._calls.pop(oldest, None)
+        return table
+
+
+@lru_cache(maxsize=1)
+def _copy_of(token: str) -> Indexes:
+    return Indexes(token)
