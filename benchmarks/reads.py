@@ -18,11 +18,11 @@ import fsspec
 import netCDF4
 import numpy as np
 import xarray as xr
+
+import ensketch as es
 from harness import machine, scratch, table, times
 from inputs import Input, near
 from slow_web import serve
-
-import ensketch as es
 
 DELAY, K = 0.05, 1024
 OPENING = """

@@ -13,6 +13,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 MOST_THREADS = 96  # of the whole process, and so its requests in flight
+_ABREAST = 32
 _INDEX_BYTES, _FEWEST_INDEXES = 16_000_000, 4
 _free_threads = threading.Semaphore(MOST_THREADS)
 
@@ -50,15 +51,17 @@ class Call(Generic[T]):
         _free_threads.release()
 
 
-def side_by_side(function: Callable[[T], U], items: Iterable[T], most: int = 32) -> list[U]:
-    """`function` of each item, `most` at a time. The error raised is that of the earliest item."""
+def side_by_side(function: Callable[[T], U], items: Iterable[T], waits: bool = True) -> list[U]:
+    """`function` of each item: many at a time if it `waits`. Raises the earliest item's error."""
+    if not waits:
+        return list(map(function, items))
     calls = [Call(partial(function, item)) for item in items]
-    for call in calls[1:most]:
+    for call in calls[1:_ABREAST]:
         call.start()
     results = []
     for number, call in enumerate(calls):
         results.append(call.result())
-        for later in calls[number + most : number + most + 1]:
+        for later in calls[number + _ABREAST : number + _ABREAST + 1]:
             later.start()
     return results
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from operator import methodcaller
 
 import numpy as np
 
 from ensketch_storage.ahead import Index as Index
 from ensketch_storage.array_types import Array, DType
-from ensketch_storage.background import Indexes
+from ensketch_storage.background import Indexes, side_by_side
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.hanging import awaiting
 from ensketch_storage.reading import Bytes, Reading
@@ -167,6 +168,11 @@ class ChunkedArray:
 
     def damaged(self, chunk: tuple[int, ...], cause: object) -> DamagedError:
         return DamagedError(f"Chunk {chunk} of {self.name} is truncated or corrupt ({cause}).")
+
+
+def stamps_of(arrays: Sequence[ChunkedArray]) -> list[str | None]:
+    """The stamp of each. Remote ones are asked side by side."""
+    return side_by_side(methodcaller("stamp"), arrays, any(array.remote for array in arrays))
 
 
 def absent_chunks(notes: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:

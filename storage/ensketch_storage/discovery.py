@@ -5,19 +5,22 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
+from ensketch_storage.background import side_by_side
 from ensketch_storage.contiguous import open_npy
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.grib import open_grib
 from ensketch_storage.hanging import awaiting
 from ensketch_storage.holders import contents
-from ensketch_storage.location import Location
+from ensketch_storage.location import GRIB_SUFFIXES, SUFFIXES, ZARR_MARKERS, Location
 from ensketch_storage.netcdf3 import open_netcdf3
 from ensketch_storage.objects import from_array, from_xarray, is_xarray
 from ensketch_storage.source import Source
@@ -27,10 +30,9 @@ if TYPE_CHECKING:
 
     from ensketch_storage.array_types import Array
 
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+T = TypeVar("T")
+
 _HDF5 = b"\x89HDF"
-_GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
-_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".npy", *_GRIB_SUFFIXES)
 _UNSUPPORTED_SUFFIXES = (".nc.gz",)
 _UNSUPPORTED = {
     b"\x0e\x03\x13\x01": "HDF4",
@@ -70,9 +72,16 @@ def open_sources(given: object, storage_options: dict[str, object] | None = None
     files: dict[str, Location] = {}
     places: dict[str, tuple[int, ...]] = defaultdict(tuple)
     objects = []
+    named = {
+        number: item if isinstance(item, Location) else Location.of(item, storage_options)
+        for number, (_, item) in enumerate(labelled)
+        if isinstance(item, str | os.PathLike | Location)
+    }
+    searches = [partial(_expand, place, place is labelled[n][1]) for n, place in named.items()]
+    expanded = dict(zip(named, _all_of(searches, named.values()), strict=True))
     for number, (label, item) in enumerate(labelled):
-        if isinstance(item, str | os.PathLike | Location):
-            for file in _expand(item, storage_options):
+        if number in expanded:
+            for file in expanded[number]:
                 files[str(file)] = file
                 places[str(file)] += (number,)
         else:
@@ -80,8 +89,15 @@ def open_sources(given: object, storage_options: dict[str, object] | None = None
             opened = _open_object(item, name, storage_options)
             objects.append(replace(opened, items=(number,)))
     names = sorted(files, key=natural_key)
-    found = [replace(_open_file(files[n], storage_options), items=places[n]) for n in names]
+    jobs = [partial(_open_file, files[name], storage_options) for name in names]
+    opened_files = zip(_all_of(jobs, files.values()), names, strict=True)
+    found = [replace(source, items=places[name]) for source, name in opened_files]
     return [_with_label(source, labels) for source in found + objects]
+
+
+def _all_of(jobs: list[Callable[[], T]], places: Iterable[Location]) -> list[T]:
+    """What each job returns. Threads pay only where there are requests to wait for."""
+    return side_by_side(call, jobs, not all(place.local for place in places))
 
 
 def _with_label(source: Source, labels: list[str]) -> Source:
@@ -91,11 +107,8 @@ def _with_label(source: Source, labels: list[str]) -> Source:
     return replace(source, label=label)
 
 
-def _expand(
-    item: str | os.PathLike[str] | Location, storage_options: dict[str, object] | None
-) -> list[Location]:
-    place = item if isinstance(item, Location) else Location.of(item, storage_options)
-    matches = [place] if is_there(place) else [] if place is item else _matches(place)
+def _expand(place: Location, literal: bool) -> list[Location]:
+    matches = [place] if is_there(place) else [] if literal else _matches(place)
     if not matches:
         raise InputError(f"No file matches {place}.")
     files = [file.checked() for match in matches for file in _descend(match, set(), named=True)]
@@ -107,7 +120,7 @@ def _expand(
 
 def is_there(place: Location) -> bool:
     """Whether a source exists, be it a Zarr store whose server shows no folders."""
-    return place.exists() or _zarr_on_web(place)
+    return place.is_zarr_on_web or place.exists()
 
 
 def _matches(pattern: Location) -> list[Location]:
@@ -132,24 +145,19 @@ def _matches(pattern: Location) -> list[Location]:
     return [m for m in matches if not (m.name.startswith(".") or (m / SKETCH_FOLDER).exists())]
 
 
-def _zarr_on_web(place: Location) -> bool:
-    may_be = place.on_web and "?" not in place.path and not place.name.endswith(_SUFFIXES)
-    return may_be and any((place / marker).exists() for marker in _ZARR_MARKERS)
-
-
 def _is_folder(place: Location) -> bool:
-    if place.on_web and place.name.endswith(_SUFFIXES):  # to list it, fsspec might download it
+    if place.on_web and place.name.endswith(SUFFIXES):  # to list it, fsspec might download it
         return False
     with place.reaching():
         return bool(place.fs.isdir(place.path))
 
 
 def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Location]:
-    if _zarr_on_web(place):
+    if place.is_zarr_on_web:
         yield place
         return
     if not _is_folder(place):
-        known = place.name.lower().endswith(_SUFFIXES + _UNSUPPORTED_SUFFIXES)
+        known = place.name.lower().endswith(SUFFIXES + _UNSUPPORTED_SUFFIXES)
         if named or known or place.name.startswith("wrfout_"):
             yield place
         return
@@ -158,7 +166,7 @@ def _descend(place: Location, visited: set[str], named: bool) -> Iterator[Locati
             return
         visited.add(os.path.realpath(place.path))
     children = place.children()
-    if _is_parquet(place) or any(mark in children for mark in (*_ZARR_MARKERS, SKETCH_FOLDER)):
+    if _is_parquet(place) or any(mark in children for mark in (*ZARR_MARKERS, SKETCH_FOLDER)):
         if named or SKETCH_FOLDER not in children:
             yield place
         return
@@ -188,7 +196,7 @@ def _open_file(file: Location, storage_options: dict[str, object] | None) -> Sou
 def _open_by_format(file: Location, storage_options: dict[str, object] | None) -> Source:
     if _is_parquet(file):
         return _open_references(file, storage_options)
-    if _zarr_on_web(file) or _is_folder(file):
+    if file.is_zarr_on_web or _is_folder(file):
         from ensketch_storage.zarr_source import open_zarr
 
         return open_zarr(file)
@@ -211,7 +219,7 @@ def _open_by_format(file: Location, storage_options: dict[str, object] | None) -
         from ensketch_storage.netcdf4 import open_netcdf4
 
         return open_netcdf4(file)
-    if magic.startswith(b"GRIB") or (not kinds and file.name.lower().endswith(_GRIB_SUFFIXES)):
+    if magic.startswith(b"GRIB") or (not kinds and file.name.lower().endswith(GRIB_SUFFIXES)):
         return open_grib(file)  # a bulletin's heading may come first
     raise InputError(
         f"{file} is {kinds[0] if kinds else 'in an unknown format'}, which is not supported; "

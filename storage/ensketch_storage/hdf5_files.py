@@ -5,11 +5,12 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import call
 from typing import IO, cast
 
 import h5py
 
-from ensketch_storage.background import Call
+from ensketch_storage.background import Call, side_by_side
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
 
@@ -45,15 +46,15 @@ def described(file: Location, ndim: int | None = None) -> Iterator[h5py.File]:
 
 
 class _Pages(io.RawIOBase):
-    """A remote file for small, scattered reads. Its head is fetched before h5py takes its lock."""
+    """A remote file for small, scattered reads. Its ends are fetched before h5py takes its lock."""
 
     def __init__(self, file: Location, ndim: int | None) -> None:
         self._file, self._ndim, self._at = file, ndim, 0
         self._pages: dict[range, Call[bytes]] = {}
-        head = self._ask(0, _HEAD_BYTES)
-        self._pages[head].start()
-        self._size = file.size()
-        self._pages[head].result()
+        asks = [file.size, partial(file.read, 0, _HEAD_BYTES), partial(file.read, -_PAGE_BYTES)]
+        self._size, head, tail = cast("tuple[int, bytes, bytes]", side_by_side(call, asks))
+        for start, data in (0, head), (self._size - len(tail), tail):
+            self._pages[range(start, start + len(data))] = Call(partial(bytes, data))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = offset + (0, self._at, self._size)[whence]
@@ -64,8 +65,8 @@ class _Pages(io.RawIOBase):
         if stop <= start:
             return b""
         page = self._page(start, stop) or self._ask(start, stop + self._reach())
-        self._pages[page] = call = self._pages.pop(page)  # now the last to be dropped
-        data = call.result()[start - page.start : stop - page.start]
+        self._pages[page] = answer = self._pages.pop(page)  # now the last to be dropped
+        data = answer.result()[start - page.start : stop - page.start]
         self._at += len(data)
         self._ask_for_children(data)
         return data

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from glob import has_magic
 from pathlib import Path
 from typing import IO, Any, Self, cast
@@ -19,9 +20,13 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from ensketch_storage.background import MOST_THREADS
+from ensketch_storage.background import MOST_THREADS, side_by_side
 from ensketch_storage.errors import InputError
 from ensketch_storage.hanging import awaiting
+
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".npy", *GRIB_SUFFIXES)
 
 # A password may hold a slash, as AWS secrets do; what follows a host's colon is a port.
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]+:(?!\d+/)[^\s?]*|[^/\s]*)@")
@@ -104,6 +109,12 @@ class Location:
         """Over HTTP, where nothing need be listed and a folder cannot be told from a page."""
         return self.path.startswith(("http://", "https://"))
 
+    @cached_property
+    def is_zarr_on_web(self) -> bool:
+        """Whether it is a Zarr store over HTTP, where a folder may not show."""
+        may_be = self.on_web and "?" not in self.path and not self.name.endswith(SUFFIXES)
+        return may_be and any(side_by_side(Location.exists, [self / m for m in ZARR_MARKERS]))
+
     @property
     def name(self) -> str:
         return str(self).rpartition("/")[2]
@@ -153,12 +164,11 @@ class Location:
         else:
             self.fs.invalidate_cache()
             with self.reaching():
-                whole = self.fs.isfile(self.path)  # to list a URL, fsspec would download it
-                listed = (
-                    {self.path: self.fs.info(self.path)}
-                    if whole
-                    else self.fs.find(self.path, detail=True)
-                )
+                listed = {}
+                with suppress(FileNotFoundError):  # to list a URL, fsspec would download it
+                    if self.on_web or self.fs.isfile(self.path):
+                        listed = {self.path: self.fs.info(self.path)}
+                listed = listed or self.fs.find(self.path, detail=True)
             stamps = {
                 path: (info["size"], str(next(filter(None, map(info.get, _VERSIONS)), None)))
                 for path, info in listed.items()

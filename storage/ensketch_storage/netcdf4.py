@@ -15,12 +15,18 @@ from ensketch_storage.hdf5_chunks import HDF5Array, hdf5_array, with_outside_fil
 from ensketch_storage.hdf5_files import described, opened
 from ensketch_storage.hdf5_outside import is_outside
 from ensketch_storage.location import Location
-from ensketch_storage.source import GLOBAL_ATTRIBUTES, Source, Variable, plain_attribute, plain_dims
+from ensketch_storage.source import (
+    EAGER_VALUES,
+    GLOBAL_ATTRIBUTES,
+    Source,
+    Variable,
+    plain_attribute,
+    plain_dims,
+)
 
 _BOOKKEEPING = ("DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4", "_NCProperties")
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _RENAMED = "_nc4_non_coord_"
-_EAGER_VALUES = 100_000
 _FEW_VALUES = 128
 
 Scales = dict[h5py.h5d.DatasetID, tuple[str, int]]
@@ -107,7 +113,7 @@ def _variable(
         reader = partial(with_outside_files, array)
         load = partial(_load_outside, array) if outside else load
     # Reading an axis, or the bounds of a few steps, now spares opening the file again.
-    eager = not outside and dataset.size <= (_EAGER_VALUES if dataset.ndim <= 1 else _FEW_VALUES)
+    eager = not outside and dataset.size <= (EAGER_VALUES if dataset.ndim <= 1 else _FEW_VALUES)
     if eager:
         with suppress(OSError):  # HDF5 may lack a filter that we have
             load = partial(np.asarray, dataset[()])

@@ -22,6 +22,8 @@ GLOBAL_ATTRIBUTES = (
     *("config_calendar_type", "source"),
 )
 """All that `Source.attrs` is sure to have: HDF5 is slow to give the others."""
+EAGER_VALUES = 100_000
+"""An axis up to this length may be read along with the metadata."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,17 +47,18 @@ class Span(NamedTuple):
 def joined(spans: Sequence[Span | None]) -> list[tuple[Span, list[int]]]:
     """Fewer spans that cover these, each with the numbers of those within it."""
     runs: list[tuple[Span, list[int]]] = []
+    wanted = 0  # of the last run's bytes, and at least half of them
     known = [(number, span) for number, span in enumerate(spans) if span]
     for number, span in sorted(known, key=lambda each: (each[1].file.path, each[1].start)):
-        last = runs[-1][0] if runs else None
+        last, wanted = runs[-1][0] if runs else None, wanted + (span.size or 0)
         if last and last.size and span.size and last.file == span.file:
-            gap = span.start - last.start - last.size
-            if gap <= min(_GAP_BYTES, span.size):  # which at most doubles the memory
-                size = max(last.size, span.start + span.size - last.start)
+            size = max(last.size, span.start + span.size - last.start)
+            if size <= min(last.size + _GAP_BYTES + span.size, 2 * wanted):
                 runs[-1][1].append(number)
                 runs[-1] = last._replace(size=size), runs[-1][1]
                 continue
         runs.append((span, [number]))
+        wanted = span.size or 0
     return runs
 
 

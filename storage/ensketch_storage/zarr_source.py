@@ -1,5 +1,6 @@
 """The variables of a Zarr v2 or v3 group, or a bare array."""
 
+import asyncio
 import base64
 import json
 import struct
@@ -17,27 +18,43 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 from zarr.types import AnyArray
 
 from ensketch_storage.array_types import Array
+from ensketch_storage.background import side_by_side
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
-from ensketch_storage.source import Source, Variable, plain_dims
+from ensketch_storage.source import EAGER_VALUES, Source, Variable, plain_dims
 from ensketch_storage.zarr_chunks import Cuts, ZarrArray, chunk_reader, grid_cuts
 from ensketch_storage.zarr_encoding import Document, regular_grid
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_Answers = list[Buffer | BaseException | None]
 _TRUE_GRID = "_ensketch_chunk_grid"
 
 
 class _Readable(WrapperStore[Store]):
     """A store whose metadata every version of Zarr can open."""
 
+    _at_root: asyncio.Future[_Answers] | _Answers | None = None
+
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         if not key.endswith(_METADATA):
             return await super().get(key, prototype, byte_range)
+        if key not in _METADATA:
+            return await self._document(key, prototype)
+        if self._at_root is None:  # Zarr would ask for these in three rounds
+            asks = (self._document(name, prototype) for name in _METADATA)
+            self._at_root = asyncio.gather(*asks, return_exceptions=True)
+        if isinstance(self._at_root, asyncio.Future):
+            self._at_root = await self._at_root
+        if isinstance(found := self._at_root[_METADATA.index(key)], BaseException):
+            raise found
+        return found
+
+    async def _document(self, key: str, prototype: BufferPrototype) -> Buffer | None:
         try:
-            found = await super().get(key, prototype, byte_range)
+            found = await super().get(key, prototype)
         except Exception as error:
             # Zarr tries all of these names, and a server that hides its listing forbids the absent.
             if getattr(error, "status", None) == 403:
@@ -93,6 +110,8 @@ def _source(
             name = key.rstrip("/") or "data"  # a web listing ends folders in a slash
             home = array.store_path if place is None else place / name if key else place
             variables[name] = _variable(name, array, home, f"{path}{name} in {whole.name}")
+    if place and not place.local:
+        variables = dict(zip(variables, side_by_side(_with_axis, variables.values()), strict=True))
     inner = {key.rstrip("/"): v for key, v in members.items() if isinstance(v, zarr.Group)}
 
     def groups() -> dict[str, Source]:
@@ -105,6 +124,14 @@ def _source(
     return replace(
         whole, variables=variables, attrs=dict(node.attrs), groups=groups if inner else None
     )
+
+
+def _with_axis(variable: Variable) -> Variable:
+    """The variable with its values at hand, if it is a short axis, which is sure to be read."""
+    if variable.dims == (variable.name,) and variable.shape[0] <= EAGER_VALUES:
+        with suppress(Exception):  # raised again if the values are wanted
+            return variable.holding(variable.load(), variable.dims)
+    return variable
 
 
 def _open(item: Location | Store) -> zarr.Group | AnyArray:
