@@ -124,7 +124,7 @@ class SketchStore:
             return self.ledger.remove(LARGE_ARRAYS)  # an earlier try may have cut other chunks
         if self._wrote_settings():
             (self.place / _SETTINGS).remove()
-        for name in ("staged", "run"):
+        for name in ("staged", "run", "axes"):
             (self._private / name).remove()
         self.ledger.remove()
         return self.mark("outdated", False)
