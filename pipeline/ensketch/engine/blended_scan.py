@@ -13,6 +13,7 @@ from ensketch.array_types import Array
 from ensketch.engine.blends import BATCH_VALUES, Blend, Term
 from ensketch.engine.matrix import Box, Columns
 from ensketch.engine.scan import Block, Census, Place, Scan, Strip, Tile
+from ensketch.engine.upcoming import announce
 from ensketch.kernels.blending import Patch, Remap, Sums, presence
 from ensketch.kernels.digest import added
 from ensketch_storage.reading import Reading
@@ -155,6 +156,7 @@ class _BlendedStrip(Strip):
             places=tuple(places),
             block_rows=max(in_chunk, BATCH_VALUES // width),
         )
+        announce(tile, self.scan.reading)
         scan = Scan(tile, self.scan.reading, csr_array(entries, (len(into), len(blend.rows))))
         scan.gaps, scan.finished = [], self.scan.finished
         return scan
