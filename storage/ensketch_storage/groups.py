@@ -43,7 +43,9 @@ def as_files(
     written: dict[str, Buffer] = {}
     store = MemoryStore(written)
     for name, dataset in groups.items():
-        dataset = dataset.drop_encoding()
+        dataset = dataset.copy()
+        for each in dataset.variables.values():  # `drop_encoding` would copy the values
+            each.encoding = {}
         text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
         dataset = dataset.assign({key: _as_objects(dataset[key].variable) for key in text})
         encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
@@ -83,7 +85,8 @@ def _as_objects(text: xr.Variable) -> xr.Variable:
         (flat[starts] if len(starts) < flat.size else flat).astype(str, copy=False).astype(object)
     )
     values = np.repeat(words, np.diff(starts, append=flat.size))
-    return xr.Variable(text.dims, values.reshape(text.shape), text.attrs)
+    # Without `fastpath`, xarray passes them through pandas, which makes an object for each.
+    return xr.Variable(text.dims, values.reshape(text.shape), text.attrs, fastpath=True)
 
 
 def _hash(data: bytes, like: str | int = "") -> str | int:
