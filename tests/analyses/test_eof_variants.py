@@ -9,9 +9,9 @@ import xarray as xr
 import ensketch as es
 from climate import as_matrix, temperatures
 from ensketch.cli.app import main
+from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.memory import Share
 from ensketch.linalg import refining
-from ensketch.linalg.lockstep import in_lockstep
 
 
 def regional(members=3, steps=48):

@@ -3,18 +3,14 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.flags import Repeatable, Switch
 from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting
 from ensketch.cli.project import sketch_facts, sketch_status
 from ensketch.cli.run_file import as_toml
-from ensketch.cli.run_steps import Step, steps_of
+from ensketch.cli.run_steps import run_steps, steps_of
 from ensketch_storage.errors import InputError
-
-if TYPE_CHECKING:
-    from ensketch.sketch.model import Sketch
 
 
 def run(
@@ -82,7 +78,7 @@ def run(
             )
             if not sketch.store.keep_settings(text):
                 print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
-            done, failures = _analyse(steps, sketch)
+            done, failures = run_steps(steps, sketch)
             if page:
                 from ensketch.reporting.page import report as write_report
 
@@ -111,17 +107,3 @@ def _page(report: str | None, out: str) -> Path:
     if not (report or beside.parent.exists()):  # the store will make the folder
         return beside.parent / name
     return checked_page(report or beside.parent / name)
-
-
-def _analyse(steps: list[Step], sketch: "Sketch") -> tuple[dict[str, Any], list[str]]:
-    """One that the data does not suit must not cost a batch job the others."""
-    done, failures = {}, []
-    for step in steps:
-        try:
-            done[step.name] = step.run(sketch)
-        except InputError as error:
-            if step.asked_for or type(error) is not InputError:
-                failures.append(f"{step.name} failed: {error}")
-            else:
-                done[step.name] = {"facts": {"skipped": str(error)}, "text": f"Skipped: {error}"}
-    return done, failures

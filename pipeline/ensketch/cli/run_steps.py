@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 ANALYSES = {each.command: each for each in catalogue() if each.in_run}
 
+Shown = dict[str, Any]
+"""The `facts` and the `text` that a step prints."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -30,25 +33,54 @@ class Step:
     def name(self) -> str:
         return self.analysis.command
 
-    def run(self, sketch: "Sketch") -> dict[str, Any]:
-        """Its `facts` and `text`: those of last time, if the result is still the one saved then."""
+    def earlier(self, sketch: "Sketch") -> Shown | None:
+        """What it showed last time, if its result is still the one that was saved then."""
+        assert sketch.store
+        noted = sketch.store.notes.read(f"run/{self.name}")
+        return dict(noted) if noted and noted["made"] == self._made(sketch) else None
+
+    def run(self, sketch: "Sketch") -> Shown | InputError:
+        """An error is returned, since it must not cost a batch job the other analyses."""
         from ensketch.framework.printing import facts_of, text_of
         from ensketch.framework.runner import run
 
-        assert sketch.store and sketch.saved
-        notes, note = sketch.store.notes, f"run/{self.name}"
-        flags, version = json.loads(as_json(self.flags)), sketch.saved.version
-        earlier = notes.read(note)
-        if earlier and earlier["made"] == [flags, version(self.analysis.name)]:
-            return dict(earlier)
-        # A copy of the sketch, so that the run holds one result at a time.
-        options = options_from(self.analysis, replace(sketch, recent={}), self.flags)
-        result, table = run(self.analysis, options), self.analysis.table
-        facts = json.loads(as_json(facts_of(result, table)))
-        shown = {"facts": facts, "text": text_of(result, table)}
+        assert sketch.store
+        try:
+            # A copy of the sketch, which lets go of the result.
+            result = run(self.analysis, self.options(replace(sketch, recent={})))
+        except InputError as error:
+            return error.with_traceback(None)
+        facts = json.loads(as_json(facts_of(result, self.analysis.table)))
+        shown = {"facts": facts, "text": text_of(result, self.analysis.table)}
         if "not_saved" not in facts:
-            notes.write(note, shown | {"made": [flags, version(self.analysis.name)]})
+            sketch.store.notes.write(f"run/{self.name}", shown | {"made": self._made(sketch)})
         return shown
+
+    def options(self, sketch: "Sketch") -> Options:
+        return options_from(self.analysis, sketch, self.flags)
+
+    def _made(self, sketch: "Sketch") -> list[object]:
+        assert sketch.saved
+        return [json.loads(as_json(self.flags)), sketch.saved.version(self.analysis.name)]
+
+
+def run_steps(steps: Sequence[Step], sketch: "Sketch") -> tuple[dict[str, Shown], list[str]]:
+    """What each step shows, by its name, and why any that was asked for failed."""
+    from ensketch.framework.together import together
+
+    outcomes: dict[str, Shown | InputError | None] = {s.name: s.earlier(sketch) for s in steps}
+    missing = [step for step in steps if not outcomes[step.name]]
+    found = together(sketch, [(s.analysis, s.options(sketch), s.run) for s in missing])
+    outcomes |= {step.name: each for step, each in zip(missing, found, strict=True)}
+    done, failures = {}, []
+    for step in steps:
+        if isinstance(outcome := outcomes[step.name], dict):
+            done[step.name] = outcome
+        elif step.asked_for or type(outcome) is not InputError:
+            failures.append(f"{step.name} failed: {outcome}")
+        else:
+            done[step.name] = {"facts": {"skipped": str(outcome)}, "text": f"Skipped: {outcome}"}
+    return done, failures
 
 
 def chosen(analyses: Sequence[str] | None) -> list[str]:

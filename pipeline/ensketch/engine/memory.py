@@ -124,6 +124,7 @@ AUDITED_ROWS = Share(1 / 8)
 WHOLE_SOURCE = Share(1 / 6, 96e6)  # in float64
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
 CHANNEL_MAPS = Share(1 / 12, 256e6)
+SHARED_READS = Share(1 / 3)  # for the needs of all the analyses that wait for one read
 TASK_ROWS = Share(1 / 2)  # those that all running tasks work on
 PANEL_TASK_BYTES = 24_000_000  # for each task that counts pairs, even where that share is less
 SEARCH_VECTORS = Share(1 / 2)  # else a few long rows are held whole, which takes less

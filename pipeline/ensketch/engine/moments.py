@@ -51,6 +51,11 @@ class Measured:
         part = as_slice(rows)
         return Measured(*(None if each is None else each[part] for each in (self.rows, self.terms)))
 
+    def same_as(self, other: "Measured") -> bool:
+        if self.rows is None or other.rows is None:
+            return self.rows is other.rows and self.terms is other.terms
+        return self.terms is other.terms and np.array_equal(self.rows, other.rows)
+
     def added(
         self, moments: Moments | None, block: Block, about: Array | None = None
     ) -> Moments | None:

@@ -1,7 +1,7 @@
 """Passes that multiply X by thin matrices: one way, or there and back within each block."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -11,28 +11,13 @@ from ensketch.array_types import Array
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.moments import Measured, as_slice
-from ensketch.engine.origin import with_origin
-from ensketch.engine.scan import Census, Place, Scan, merged, merged_each
-from ensketch.engine.sweep import assemble, sweep
+from ensketch.engine.product_pass import PerRow, Request, Steps, Sums, read
+from ensketch.engine.scan import Census, Place, Scan
 from ensketch.kernels.sums import Moments
 
 Whole = Literal["rows", "columns"] | None
 
-_ByTile = dict[bytes, Array]
-"""Sums for each set of rows, keyed by those rows."""
-
-
-@dataclass(frozen=True)
-class PerRow:
-    """C, with a row for each row of X; and what to measure of the columns on the way."""
-
-    coefficients: Array
-    measured: Measured | None = None
-
-    def __getitem__(self, rows: Array) -> "PerRow":
-        part = as_slice(rows)
-        return PerRow(self.coefficients[part], self.measured and self.measured[part])
+_IMAGES = b""  # among sums whose other keys are rows
 
 
 def demand(matrix: Matrix, width: int, whole: Whole = None, terms: int = 0) -> Demand:
@@ -58,8 +43,8 @@ def scores_of(matrix: Matrix, columns: Array) -> tuple[Array, Census]:
     """X·V, without X's weights."""
     needs = replace(demand(matrix, columns.shape[1]), rows_held=True)
     kernel = partial(_scores, columns.astype(matrix.dtype))
-    parts, census = sweep("read-scores", matrix, kernel, merged, needs)
-    return _by_row(matrix, parts), census
+    found = read(Request("read-scores", matrix, _no_maps(matrix), needs, kernel))
+    return _by_row(matrix, found.further), found.census
 
 
 def maps_of(
@@ -78,10 +63,10 @@ def maps_and_census(
     """`maps_of`, and the census of its read."""
     width, terms = rows.coefficients.shape[1], rows.measured.n_terms if rows.measured else 0
     needs = demand(matrix, width, "columns" if and_back else None, terms)
-    kernel = partial(_maps, and_back)
-    (maps, back, moments), census = sweep("read-maps", matrix, kernel, merged_each, needs, rows)
-    images = _by_row(matrix, back) if and_back else np.empty((matrix.n_rows, 0))
-    return assemble(matrix, maps, (width,)).T, images, moments, census
+    kernel = partial(_back, width) if and_back else None
+    found = read(Request("read-maps", matrix, rows, needs, kernel))
+    images = _by_row(matrix, found.further) if and_back else np.empty((matrix.n_rows, 0))
+    return found.maps, images, found.moments, found.census
 
 
 def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
@@ -91,61 +76,52 @@ def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
 
 def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> tuple[Array, Array]:
     """With X′ = X − origin on the rows `kept`: X′·V and X′ᵀ·X′·V, from one read of whole rows."""
-    kernel = partial(_across_rows, origin, columns)
+    kernel = partial(_across_rows, kept, origin, columns)
     needs = demand(matrix, columns.shape[1], "rows")
-    (scores, images), _ = sweep("read-refine", matrix, kernel, merged_each, needs, kept)
-    return _by_row(matrix, scores), images[0]
+    sums = read(Request("read-refine", matrix, _no_maps(matrix), needs, kernel)).further
+    images = sums.pop(_IMAGES)
+    return _by_row(matrix, sums), images
 
 
-def _scores(columns: Array, scan: Scan) -> _ByTile:
+def _no_maps(matrix: Matrix) -> PerRow:
+    return PerRow(np.empty((matrix.n_rows, 0)))
+
+
+def _scores(columns: Array, scan: Scan, steps: Steps) -> Sums:
     scores = np.zeros((len(scan.rows), columns.shape[1]))
-    for strip in scan:
-        own = np.vstack([columns[at : at + span.stop - span.start] for at, span in strip.runs])
-        for block in with_origin(strip):
-            if block.new_origin is not None:
-                scores[block.span.start :] += np.einsum("i,ij", block.new_origin, own, dtype="f8")
-            if block.origin is not None:
-                scores[block.span] += block.shifted() @ own
+    for strip, block, _ in steps:
+        if block.new_origin is not None:
+            own = np.vstack([columns[at : at + span.stop - span.start] for at, span in strip.runs])
+            scores[block.span.start :] += np.einsum("i,ij", block.new_origin, own, dtype="f8")
+        if block.origin is not None:
+            scores[block.span] += block.values @ own
     return {scan.rows.tobytes(): scores}
 
 
-def _maps(and_back: bool, scan: Scan) -> tuple[dict[Place, Array], _ByTile, dict[Place, Moments]]:
-    rows: PerRow = scan.per_row
-    maps, moments = {}, {}
-    back = np.zeros(rows.coefficients.shape if and_back else 0)
-    coefficients = rows.coefficients.astype(scan.tile.dtype)
-    for strip in scan:
-        total = maps[strip.place] = np.zeros((coefficients.shape[1], strip.width))
-        sums = None
-        for block in with_origin(strip):
-            if block.new_origin is not None:
-                later = rows.coefficients[block.span.start :]
-                total += np.outer(later.sum(axis=0), block.new_origin)
-            if rows.measured:
-                about = block.values[0] if block.origin is None else block.origin
-                sums = rows.measured.added(sums, block, about)
-            values = block.shifted()
-            total += coefficients[block.span].T @ values
-            if and_back:
-                back += values @ (total * strip.weights**2).astype(values.dtype).T
-        if sums:
-            moments[strip.place] = sums
-    return maps, {scan.rows.tobytes(): back} if and_back else {}, moments
+def _back(width: int, scan: Scan, steps: Steps) -> Sums:
+    back = np.zeros((len(scan.rows), width))
+    for strip, block, maps in steps:
+        back += block.values @ (maps[:width] * strip.weights**2).astype(block.values.dtype).T
+    return {scan.rows.tobytes(): back}
 
 
-def _across_rows(origin: Array, columns: Array, scan: Scan) -> tuple[_ByTile, dict[int, Array]]:
+def _across_rows(kept: Array, origin: Array, columns: Array, scan: Scan, steps: Steps) -> Sums:
     scores = np.zeros((len(scan.rows), columns.shape[1]), columns.dtype)
     images = np.zeros(columns.shape[::-1], columns.dtype)
-    part = np.empty_like(images)
-    (strip,) = scan
-    for block in strip:
-        values = np.subtract(block.values, origin, out=block.values)
-        scores[block.span] = (values @ columns) * scan.per_row[block.span, None]
-        images += np.matmul(scores[block.span].T, values, out=part)
-    return {scan.rows.tobytes(): scores}, {0: images.T}
+    part, offset, lift = np.empty_like(images), np.zeros_like(origin), 0
+    for _, block, _ in steps:
+        if block.new_origin is not None:
+            offset = block.new_origin - origin
+            lift = offset @ columns
+        if block.origin is not None:
+            own = scores[block.span]
+            own[...] = (block.values @ columns + lift) * kept[scan.rows[block.span], None]
+            images += np.matmul(own.T, block.values, out=part)
+    images += np.outer(scores.sum(axis=0, dtype="f8").astype(scores.dtype), offset, out=part)
+    return {scan.rows.tobytes(): scores, _IMAGES: images.T}
 
 
-def _by_row(matrix: Matrix, parts: _ByTile) -> Array:
+def _by_row(matrix: Matrix, parts: Sums) -> Array:
     any_part = next(iter(parts.values()))
     total = np.zeros((matrix.n_rows, any_part.shape[1]), any_part.dtype)
     for rows, part in parts.items():

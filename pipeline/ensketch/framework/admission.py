@@ -11,6 +11,7 @@ from ensketch.engine.products import maps_need
 from ensketch.ensemble.masks import survey_passes
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
+from ensketch.framework.axes import LeadingAxes
 from ensketch.framework.job import Job
 from ensketch.framework.options import Options
 from ensketch.linalg.refining import is_small
@@ -66,7 +67,7 @@ def admitted(
         sketch = as_sketch(data)
         source = _source(sketch, options)
         require(need(Shape.of(sketch, source)), what)
-        yield Job(sketch, source)
+        yield Job(sketch, source, LeadingAxes(sketch, what, options.save))
         return
     raw = as_ensemble(data)
     k = k if k and k < raw.n_features else None
@@ -78,7 +79,8 @@ def admitted(
     require(both, what, "" if k else "project the data first")
     with sketch_of(raw, k) as sketch:
         mask_changed = bool(sketch.facts.findings.dropped_cells)
-        yield Job(sketch, _source(sketch, options), 1 + len(survey_passes(raw)) + mask_changed)
+        reads, axes = 1 + len(survey_passes(raw)) + mask_changed, LeadingAxes(sketch, what, False)
+        yield Job(sketch, _source(sketch, options), axes, reads)
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """What an analysis is given: a sketch, and the way back to its source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import xarray as xr
 
+from ensketch.array_types import Array
 from ensketch.ensemble.model import Ensemble
+from ensketch.framework.axes import LeadingAxes
 from ensketch.linalg.centring import Centring
 from ensketch.linalg.refining import Reader
 from ensketch.sketch.model import Sketch
@@ -17,8 +20,13 @@ class Job:
     sketch: Sketch
     source: Ensemble | None
     """None if it is gone, or if the options do not ask for it."""
+    axes: LeadingAxes
     reads: int = 0
     """The reads of the source that it took to make the sketch for this analysis."""
+
+    def maps(self, coefficients: Array, name: str, dim: str) -> dict[str, xr.DataArray]:
+        """`Sketch.maps` from this very source, whose read other analyses may share."""
+        return replace(self.sketch, source=self.source).maps(coefficients, name, dim)
 
     def reader(self) -> Reader | None:
         """A reader of the source's centred, weighted anomalies."""

@@ -57,6 +57,11 @@ def rough_need(n: int, k: int, itemsize: int, q: int) -> Need:
     return _search_need(n, k, q) + rows_need(n, k, itemsize)
 
 
+def takes_a_search(n: int, k: int, q: int) -> bool:
+    """Whether an n × k matrix is too large both ways for `q` axes to come from a Gram matrix."""
+    return n > _DIRECT and k > max(_DIRECT, 4 * q)
+
+
 def _scatter_need(size: int) -> Need:
     """Partial sums of a square matrix wait in a tree, and its eigenvectors take copies."""
     return Need(6 * 8 * size**2, 3 * 8 * size**2)
@@ -89,7 +94,7 @@ def principal_axes(
 
     if k <= max(_DIRECT, 4 * q):
         origin = _origin(matrix, rows)
-        sums, scatter = add_up(_NAME, partial(_scatter, origin), matrix, rows, _add_each)
+        sums, scatter = add_up(_NAME, partial(_scatter, origin), matrix, rows, add_each)
         scatter -= np.outer(sums, sums / n)
         values, axes = leading(scatter, q)
         return _principal(origin + sums / n, axes, values, float(np.trace(scatter)), n)
@@ -149,13 +154,13 @@ def _search(
         what = f"Finding {q} principal axes of {k:,} features"
         require(_search_need(n, k, width), what, "project the data to a smaller k first")
     origin = _origin(matrix, rows)
-    sums, squares = add_up(_NAME, partial(_sums, origin), matrix, rows, _add_each)
+    sums, squares = add_up(_NAME, partial(_sums, origin), matrix, rows, add_each)
     mean, total = origin + sums / n, float(squares - sums @ sums / n)
     centre, scale = mean.astype(matrix.dtype), total**-0.5 if total > 0 else 1.0
 
     def products(columns: Array) -> tuple[Array, Array]:
         of_block = partial(_products, centre, columns * scale)
-        images, scores = add_up(_NAME, of_block, matrix, rows, _add_each)
+        images, scores = add_up(_NAME, of_block, matrix, rows, add_each)
         return np.vstack(scores), images * scale
 
     start = np.random.default_rng(0).standard_normal((k, width)).astype(matrix.dtype)
@@ -188,7 +193,7 @@ def _principal(mean: Array, axes: Array, values: Array, total: float, n: int) ->
     return Principal(mean, axes * signs(axes), values / (n - 1), float(total) / (n - 1))
 
 
-def _add_each(left: _Pair, right: _Pair) -> _Pair:
+def add_each(left: _Pair, right: _Pair) -> _Pair:
     """The sums of their parts. Lists are joined."""
     return cast(_Pair, tuple(map(add, left, right)))
 

@@ -18,6 +18,7 @@ from ensketch.engine.layout import fitting_tiling
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import STEP_COLUMNS, WHOLE_SOURCE, Need
 from ensketch.engine.moments import Measured, column_variances, variances_need
+from ensketch.engine.product_pass import PerRow
 from ensketch.engine.sweep import assemble, read_whole
 from ensketch.linalg.centring import Centring
 from ensketch.linalg.eigen import Modes, inner, iterate, leading
@@ -144,10 +145,10 @@ class Reader:
         """The two products of `products.maps_of` for C = [Sᵀ·columns, beside], and the totals."""
         centring, anomaly = self.centring, self.centring.anomaly
         if totals:
-            rows = products.PerRow(centring.transposed(columns, *beside))
+            rows = PerRow(centring.transposed(columns, *beside))
             return *products.maps_of(self.matrix, rows, and_back)[:2], totals.after(1)
         few = self._removed is not None
-        rows = products.PerRow(
+        rows = PerRow(
             centring.transposed(columns, *beside, centring.averages),
             Measured(self._kept, anomaly.moment_terms if anomaly else None) if few else None,
         )

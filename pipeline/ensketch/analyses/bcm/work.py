@@ -12,7 +12,7 @@ from ensketch.analyses.bcm.passes import Schedule, random_start, train
 from ensketch.analyses.bcm.statistics import checked_weights, moments
 from ensketch.analyses.bcm.training import Training
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need
+from ensketch.engine.memory import KEPT_ROWS, Need
 from ensketch.engine.rows import Rows, derived, held, rows_need, selected, stacked, thinned
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
@@ -24,7 +24,7 @@ from ensketch.framework.wording import counted
 from ensketch.kernels.holdout import SPLIT_BYTES, Holdout, hold_out
 from ensketch.kernels.shape_tests import Index
 from ensketch.linalg.principal import principal_need
-from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening, fit_whitening
+from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening, held_for_sampling, whitening_along
 
 _ROWS_PER_AXIS = 20
 _SCORED_ROWS = 200_000
@@ -48,14 +48,12 @@ def need(shape: Shape, options: BcmOptions) -> Need:
 def compute(job: Job, options: BcmOptions) -> xr.Dataset:
     sketch, count, raw, bias = job.sketch, options.n_neurons, options.raw, options.bias
     network = Network(options.eta, options.sigma or ("linear" if raw else "tanh"))
-    rng, matrix = np.random.default_rng(options.seed), held(sketch.matrix)
+    rng, matrix = np.random.default_rng(options.seed), held_for_sampling(sketch.matrix)
     split = Holdout(np.zeros(sketch.n_samples, bool), sketch.series, "nothing")
     if not raw if options.holdout is None else options.holdout:
         split = hold_out(sketch.series, options.independent, rng)
-    whitening = None if raw else _whitening(matrix, ~split.held_out, options.n_axes, rng)
-    inputs = selected(matrix, ~split.held_out)
-    if whitening or bias:
-        inputs = derived("bcm-inputs", partial(_inputs, whitening, bias), inputs)
+    whitening = None if raw else _whitening(job, matrix, ~split.held_out, options.n_axes, rng)
+    inputs = _training_inputs(matrix, ~split.held_out, whitening, bias)
 
     initial = options.initial
     if initial is None:
@@ -79,15 +77,13 @@ def compute(job: Job, options: BcmOptions) -> xr.Dataset:
     if whitening:
         leading = stacked("scores", Whitening(neurons.centre, whitening.matrix[:, :2]), matrix)
         variables["scores"] = ("sample", "pc"), leading, "leading principal components"
+    del matrix  # before the read, for which other analyses may keep this one waiting
     result = labelled(variables, neuron=np.arange(response.shape[1]))
     if job.source:
         spread = response.std(axis=0)
         standard = (response - response.mean(axis=0)) / np.where(spread > 0, spread, 1)
-        result = with_maps(
-            result,
-            sketch.maps(standard / len(response), "patterns", "neuron", job.source),
-            "neuron",
-        )
+        maps = job.maps(standard / len(response), "patterns", "neuron")
+        result = with_maps(result, maps, "neuron")
     result.attrs = {
         "summary": _summary(result, training, count),
         "eta": network.eta,
@@ -153,9 +149,23 @@ def _schedule(network: Network, options: BcmOptions) -> Schedule:
     return Schedule(options.optimizer, tolerance, options.max_passes, rate, options.batch_size)
 
 
-def _whitening(matrix: Rows, rows: Array, n_axes: int, rng: np.random.Generator) -> Whitening:
+def _whitening(
+    job: Job, matrix: Rows, rows: Array, n_axes: int, rng: np.random.Generator
+) -> Whitening:
     n_axes = min(n_axes, max(2, int(rows.sum()) // _ROWS_PER_AXIS))
-    return fit_whitening(held(selected(matrix, thinned(rows, SAMPLE_ROWS, rng))), n_axes)
+    fitted, drawn = thinned(rows, SAMPLE_ROWS, rng), np.ones(len(rows), bool)
+    if not isinstance(matrix, np.ndarray):
+        matrix, drawn = held(selected(matrix, fitted), KEPT_ROWS), fitted
+    return whitening_along(job.axes.principal(matrix, drawn, n_axes, fitted[drawn]), matrix.dtype)
+
+
+def _training_inputs(matrix: Rows, rows: Array, whitening: Whitening | None, bias: bool) -> Rows:
+    if not (whitening or bias):
+        return selected(matrix, rows)
+    as_inputs = partial(derived, "bcm-inputs", partial(_inputs, whitening, bias))
+    if isinstance(matrix, np.ndarray):  # to select first would copy most of it
+        return selected(as_inputs(matrix), rows)
+    return as_inputs(selected(matrix, rows))
 
 
 def _inputs(whitening: Whitening | None, bias: bool, rows: Array) -> Array:

@@ -11,6 +11,7 @@ from ensketch.analyses.eof.options import EofOptions
 from ensketch.analyses.eof.rotation import flat_components, unit, varimax
 from ensketch.array_types import Array
 from ensketch.engine.grouped import Grouped, grouped_need
+from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.memory import STEP_COLUMNS, Need
 from ensketch.engine.rows import Rows, gathered, held, selected
 from ensketch.engine.sweep import read_whole
@@ -19,7 +20,6 @@ from ensketch.ensemble.model import Ensemble
 from ensketch.framework.fields import maps_by_variable
 from ensketch.framework.labelling import labelled
 from ensketch.linalg.eigen import iterate
-from ensketch.linalg.lockstep import in_lockstep
 from ensketch.linalg.principal import principal_axes, principal_scores, rough_scores
 from ensketch.linalg.refining import Reader, is_small
 from ensketch.projection.plan import moment_terms

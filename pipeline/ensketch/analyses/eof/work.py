@@ -12,16 +12,23 @@ from ensketch.analyses.eof.separation import (
     separation_p_values,
 )
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need
+from ensketch.engine.memory import KEPT_ROWS, SEARCH_VECTORS, Need
 from ensketch.engine.rows import held
 from ensketch.ensemble.field import on_grids
 from ensketch.framework.admission import Shape
+from ensketch.framework.axes import SHARED_AXES
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
 from ensketch.framework.moments import moments_of
 from ensketch.framework.origins import with_origin
 from ensketch.linalg.eigen import signs
-from ensketch.linalg.principal import principal_axes, principal_need, rough_need, rough_scores
+from ensketch.linalg.principal import (
+    principal_axes,
+    principal_need,
+    rough_need,
+    rough_scores,
+    takes_a_search,
+)
 from ensketch.linalg.refining import (
     Reader,
     Totals,
@@ -67,7 +74,7 @@ def compute(job: Job, options: EofOptions) -> xr.Dataset:
         )
     count = min(options.n_modes, sketch.n_samples - 1, sketch.n_features)
     if reader and options.refine:
-        result = _refined(sketch, reader, count, tolerance, options.max_reads - job.reads)
+        result = _refined(job, reader, count, tolerance, options.max_reads - job.reads)
     else:
         result = _from_sketch(sketch, reader, count)
     result.attrs["reads"] = job.reads + result.attrs.pop("reads")
@@ -82,13 +89,23 @@ def compute(job: Job, options: EofOptions) -> xr.Dataset:
     return with_origin(result.assign_attrs(summary=" ".join(texts)), sketch)
 
 
-def _refined(
-    sketch: Sketch, reader: Reader, count: int, tolerance: float, reads: int
-) -> xr.Dataset:
+def _leading_scores(job: Job, width: int) -> Array:
+    """At most `width` series near the sketch's leading scores: shared ones, if there is room."""
+    sketch = job.sketch
+    n, k = sketch.n_samples, sketch.k
+    need = principal_need(n, k, sketch.dtype.itemsize, SHARED_AXES).shared
+    if width <= SHARED_AXES and takes_a_search(n, k, SHARED_AXES) and SEARCH_VECTORS.holds(need):
+        matrix = held(sketch.matrix, KEPT_ROWS)
+        return job.axes.searched(matrix, np.ones(n, bool), SHARED_AXES)[1][:, :width]
+    return rough_scores(sketch.matrix, width)
+
+
+def _refined(job: Job, reader: Reader, count: int, tolerance: float, reads: int) -> xr.Dataset:
+    sketch = job.sketch
     width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
     guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width), sketch.dtype)
     if not sketch.exact or sketch.k <= GUIDING_K:  # a wide exact sketch is as dear as its source
-        known = rough_scores(sketch.matrix, width)
+        known = _leading_scores(job, width)
         guess[:, : known.shape[1]] = known
         del known
     found = reader.refine(guess, count, tolerance, reads)

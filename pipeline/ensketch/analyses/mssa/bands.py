@@ -1,6 +1,7 @@
 """Bands of frequencies, and how far each stands above the frequencies on either side of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Bands:
     def __getitem__(self, chosen: Array | slice) -> "Bands":
         return Bands(self.edges[:, chosen], self.usable, self.counts[:, chosen])
 
-    @property
+    @cached_property
     def cycles(self) -> Array:
         """2 × band: its lowest and highest frequency, in cycles in the periodogram's length."""
         return self.edges[1:3] + 0.5

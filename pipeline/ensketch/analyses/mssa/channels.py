@@ -7,15 +7,16 @@ import numpy as np
 
 from ensketch.analyses.mssa.lagged import Windows
 from ensketch.array_types import Array
-from ensketch.engine.memory import CHANNEL_MAPS
-from ensketch.engine.rows import Rows, stacked
+from ensketch.engine.memory import CHANNEL_MAPS, HELD_ROWS, KEPT_ROWS
+from ensketch.engine.rows import Rows, gathered, held, stacked
+from ensketch.framework.axes import SHARED_AXES, LeadingAxes
 from ensketch.linalg.eigen import inner
-from ensketch.linalg.principal import ROUGH_STEPS, principal_axes, principal_scores
+from ensketch.linalg.principal import ROUGH_STEPS, principal_axes, principal_scores, takes_a_search
 from ensketch.linalg.refining import Reader
 from ensketch_storage.errors import InputError
 
 _FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
-_CHANNELS = 128
+_CHANNELS = SHARED_AXES
 _MIXTURES = 128
 _ROUND_OFF = 1e-6  # of the sum of squares
 
@@ -39,19 +40,29 @@ def _is_small(n: int, k: int) -> bool:
     return n <= _FEW_SAMPLES or n * k <= _FEW_VALUES
 
 
-def channels_of(matrix: Rows) -> Channels:
-    """Series that stand for the matrix: all of it if it is small, else its leading components."""
+def channels_of(matrix: Rows, used: Array, axes: LeadingAxes) -> Channels:
+    """Series that stand for the sketch's rows `used`: all if few, else their leading components."""
     n, k = matrix.shape
+    searched = takes_a_search(n, k, _CHANNELS) and not _is_small(n, k)
+    matrix = held(matrix, KEPT_ROWS if searched else HELD_ROWS)
     whole = isinstance(matrix, np.ndarray) and _is_small(n, k)
     if whole and (k < n or n > _FEW_SAMPLES):
         series, lost = np.asarray(matrix - matrix.mean(axis=0, dtype="f8")), 0.0
     else:
-        series, total = principal_scores(matrix, n if whole else _CHANNELS)
+        if searched:
+            principal, scores = axes.searched(matrix, used, _CHANNELS)
+            series, total = scores.astype("f8"), principal.total
+        else:
+            series, total = principal_scores(matrix, n if whole else _CHANNELS)
         lost = total * (n - 1) - float(np.vecdot(series, series).sum())
     # The mean of equal values may be off by a rounding error, which centring would leave behind.
-    if not (series.any() and (not isinstance(matrix, np.ndarray) or np.ptp(matrix, axis=0).any())):
+    if not series.any() or (isinstance(matrix, np.ndarray) and _all_alike(matrix)):
         raise InputError("The data does not vary, so it has no modes.")
     return Channels(series, lost)
+
+
+def _all_alike(rows: Array) -> bool:
+    return all(np.array_equal(row, rows[0]) for row in rows)
 
 
 def impartial(channels: Channels, matrix: Rows) -> Array:
@@ -62,13 +73,14 @@ def impartial(channels: Channels, matrix: Rows) -> Array:
     if channels.lost <= _ROUND_OFF * np.vecdot(channels.series, channels.series).sum():
         return channels.series
     mixing = np.random.default_rng(0).standard_normal((matrix.shape[1], _MIXTURES))
-    series = stacked("mixtures", partial(_mixed, mixing), matrix)
+    origin = gathered(matrix, np.arange(matrix.shape[0]) == 0)
+    series = stacked("mixtures", partial(_mixed, origin, mixing.astype(matrix.dtype)), matrix)
     series -= series.mean(axis=0)
     return series
 
 
-def _mixed(mixing: Array, block: Array) -> Array:
-    return np.asarray(block @ mixing)
+def _mixed(origin: Array, mixing: Array, block: Array) -> Array:
+    return np.asarray((block - origin) @ mixing, "f8")
 
 
 def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:

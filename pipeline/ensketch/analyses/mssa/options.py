@@ -38,7 +38,8 @@ class MssaOptions(SourceOptions):
     """Modes to find. An oscillation takes two."""
     _: KW_ONLY
     surrogates: Annotated[int, checks.whole(0)] = 100
-    """Spectra of noise for the Monte Carlo test. 0 skips the test."""
+    """The most spectra of noise to draw for the Monte Carlo test, which stops once nothing can be
+    significant. 0 skips the test."""
     level: Fraction = 0.05
     """The chance that noise without a spectral peak yields any significant mode."""
     seed: Seed = 0

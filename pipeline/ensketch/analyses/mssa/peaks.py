@@ -33,6 +33,10 @@ class MonteCarlo:
     level: float
     seed: int
 
+    def rank(self, drawn: int) -> int:
+        """Among so many surrogates, the place from the top of the one that a peak must beat."""
+        return int(self.level * (drawn + 1) + 1e-9)
+
 
 def _damped(fall: Array) -> Array:
     """Sums of these hold white noise, AR(1), two AR(1) filters in a row, and power laws."""
@@ -103,6 +107,21 @@ class _BroadSearch(_Search):
         return np.asarray(np.log(self.weights[at].clip(1e-30)) - log_ndtr(-heights))
 
 
+def _noise(searches: list[_Search], best: float, test: MonteCarlo) -> Array:
+    """The best score of each surrogate, ascending.
+
+    Drawing stops once so many have reached the record's `best` that no peak can be significant,
+    whatever the rest would be. The verdict is then that of all the surrogates.
+    """
+    rng, scores, reached = np.random.default_rng(test.seed), list[float](), 0
+    while len(scores) < test.surrogates:
+        scores.append(max(each.scores(each.draw(rng)).max() for each in searches))
+        reached += scores[-1] >= best
+        if reached >= test.rank(test.surrogates) and test.rank(len(scores)):
+            break
+    return np.sort(scores)
+
+
 @dataclass(frozen=True)
 class Peak:
     """The best band that holds some frequency."""
@@ -128,16 +147,10 @@ class Peaks:
         searches = [_Search(total, bands)]
         if (broad := (high >= _BROAD * low) & (low * high >= slowest**2)).any():
             searches.append(_BroadSearch(leading, bands[broad]))
-        rng = np.random.default_rng(test.seed)
-        self._noise = np.sort(
-            [
-                max(each.scores(each.draw(rng)).max() for each in searches)
-                for _ in range(test.surrogates)
-            ]
-        )
-        self._level = test.level
-        self._to_beat = self._noise[-int(test.level * (test.surrogates + 1) + 1e-9)]
         self._scored = [(each, each.scores(each.seen.power, each.discount)) for each in searches]
+        self._noise = _noise(searches, max(scores.max() for _, scores in self._scored), test)
+        self._level = test.level
+        self._to_beat = self._noise[-test.rank(len(self._noise))]
         self._heights = {each: each.heights(each.seen.power, 1, slice(None)) for each in searches}
         self._significant = [
             (each.bands[scores > self._to_beat], scores[scores > self._to_beat])

@@ -11,8 +11,7 @@ from ensketch.analyses.mssa.peaks import MonteCarlo
 from ensketch.analyses.mssa.verdict import summary, tested, verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
-from ensketch.engine.rows import held
-from ensketch.ensemble.model import Ensemble
+from ensketch.engine.rows import selected
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
@@ -51,8 +50,8 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     sketch, level = job.sketch, options.level
     used, windows = _windows(sketch, options.window)
     reader = job.reader() if options.refine and not sketch.exact else None
-    matrix = held(sketch.matrix if used.all() else sketch.matrix[used])
-    rough = channels_of(matrix)
+    matrix = sketch.matrix if used.all() else selected(sketch.matrix, used)
+    rough = channels_of(matrix, used, job.axes)
     channels = corrected(rough, reader, used) if reader else rough
     series, total = channels.series, channels.window_variance(windows)
     variances, vectors = decompose(series, windows, options.n_modes)
@@ -64,7 +63,7 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
         test = MonteCarlo(options.surrogates, level, options.seed)
         result = tested(result, impartial(rough, matrix), modes, sketch, used, test)
     if options.maps and job.source and len(pairs):
-        result = _with_composites(result, modes, sketch, used, job.source)
+        result = _with_composites(result, modes, used, job)
     result.attrs = {
         "summary": summary(result, level, int((~used).sum())),
         "verdict": verdict(result),
@@ -153,9 +152,7 @@ def _dataset(variables: Variables, sketch: Sketch) -> xr.Dataset:
     )
 
 
-def _with_composites(
-    result: xr.Dataset, modes: LaggedModes, sketch: Sketch, used: Array, source: Ensemble
-) -> xr.Dataset:
+def _with_composites(result: xr.Dataset, modes: LaggedModes, used: Array, job: Job) -> xr.Dataset:
     """Add each oscillation's reconstruction on the grid, averaged around each of eight phases."""
     columns = []
     for number, angles in enumerate(result["oscillation_phase"].values[used].T, 1):
@@ -163,7 +160,7 @@ def _with_composites(
         vectors = modes.vectors[:, result["pair"].values == number]
         means = near / np.maximum(near.sum(axis=0), 1e-30)
         columns.append(filtered(means, modes.windows, vectors, transposed=True))
-    flat = sketch.maps(centred_on(np.hstack(columns), used), "patterns", "map", source=source)
+    flat = job.maps(centred_on(np.hstack(columns), used), "patterns", "map")
     shape = {"oscillation": len(columns), "phase": len(_PHASES)}
     result = with_maps(
         result.assign_coords(phase=("phase", _PHASES, {"units": "degree"})), flat, "map"

@@ -1,6 +1,7 @@
 """Regimes as k-means groups of the leading principal components of a bounded sample of rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -9,6 +10,7 @@ from ensketch.analyses.regimes.model import RegimeModel, Scan
 from ensketch.analyses.regimes.search import fit_screened
 from ensketch.engine.memory import KEPT_ROWS
 from ensketch.engine.rows import Rows, held, selected, thinned
+from ensketch.framework.axes import LeadingAxes
 from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening
 from ensketch_storage.errors import InputError
 
@@ -35,6 +37,7 @@ def leading_eofs(whitening: Whitening) -> int:
 
 def fit_clusters(
     matrix: Rows,
+    axes: LeadingAxes,
     count: int | None,
     most: int,
     n_axes: int,
@@ -50,8 +53,9 @@ def fit_clusters(
 
     drawn = thinned(np.ones(matrix.shape[0], bool), 2 * SAMPLE_ROWS, rng)
     sample = held(selected(matrix, drawn), KEPT_ROWS)
-    screened, z, inlier = fit_screened(sample, drawn[drawn], n_axes, rng)
-    del sample
+    axes_of = partial(axes.principal, sample, drawn, n_axes)
+    screened, z, inlier = fit_screened(sample, drawn[drawn], axes_of, rng)
+    del sample, axes_of
     z, deviations = z[inlier].astype("f8"), screened.whitening.deviations
     n_eofs = leading_eofs(screened.whitening)
     deviations[n_eofs:] = 0

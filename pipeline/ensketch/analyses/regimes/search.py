@@ -1,6 +1,8 @@
 """Fit regimes on a bounded sample of rows, drawn in one pass however large the matrix is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,8 +17,10 @@ from ensketch.array_types import Array
 from ensketch.engine.memory import KEPT_ROWS
 from ensketch.engine.rows import Rows, gathered, held, selected, stacked, thinned
 from ensketch.engine.threads import own_threads
+from ensketch.framework.axes import LeadingAxes
 from ensketch.kernels.holdout import Holdout
-from ensketch.linalg.whitening import SAMPLE_ROWS, fit_whitening
+from ensketch.linalg.principal import Principal
+from ensketch.linalg.whitening import SAMPLE_ROWS, whitening_along
 
 _ROWS_PER_AXIS = 8
 _LEVEL_ROWS = 2000
@@ -36,6 +40,7 @@ class Search:
 
 def fit_regimes(
     matrix: Rows,
+    axes: LeadingAxes,
     holdout: Holdout,
     season: Array,
     counts: tuple[int, int],
@@ -48,13 +53,14 @@ def fit_regimes(
     drawn = train | thinned(holdout.held_out, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
     sample = held(selected(matrix, drawn), KEPT_ROWS)
-    screened, z, inlier = fit_screened(sample, train[drawn], n_axes, rng)
+    axes_of = partial(axes.principal, sample, drawn, n_axes)
+    screened, z, inlier = fit_screened(sample, train[drawn], axes_of, rng)
     if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
         spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0
         steps = level_steps(gathered(sample, spaced))
         if steps.any():
             z += bounded(dither(steps, len(z), rng) @ screened.whitening.matrix)
-    del sample
+    del sample, axes_of
 
     samples = WhitenedRows(z, holdout.unit[drawn], holdout.held_out[drawn], inlier, season[drawn])
     with own_threads() as pool:  # the products are too small for BLAS to share out
@@ -71,16 +77,17 @@ def fit_regimes(
 
 
 def fit_screened(
-    sample: Rows, train: Array, n_axes: int, rng: np.random.Generator
+    sample: Rows, train: Array, axes_of: Callable[[Array], Principal], rng: np.random.Generator
 ) -> tuple[Screened, Array, Array]:
     """The whitening with its screens, the whitened sample, and which of its rows are inliers.
 
+    `axes_of` gives the axes of the rows that it is given marks for.
     The screens see held-out rows too, lest a member unlike the others be all outliers.
     """
     screen, distances = fit_screen(sample, rng)
     fitted = distances <= screen.limit
     for again in (True, False):
-        whitening = fit_whitening(sample, n_axes, fitted & train)
+        whitening = whitening_along(axes_of(fitted & train), sample.dtype)
         z = bounded(stacked("whiten", whitening, sample))
         whitened_screen = fit_screen(z[fitted], rng)[0]
         kept = whitened_screen.passes(z)

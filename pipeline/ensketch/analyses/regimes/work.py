@@ -19,7 +19,7 @@ from ensketch.analyses.regimes.search import fit_regimes
 from ensketch.analyses.regimes.verdict import verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
-from ensketch.engine.rows import Rows, held, rows_need, stacked
+from ensketch.engine.rows import Rows, rows_need, stacked
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps, with_samples
@@ -28,7 +28,7 @@ from ensketch.framework.runner import analysing
 from ensketch.framework.saving import require_result
 from ensketch.kernels.holdout import SPLIT_BYTES, hold_out
 from ensketch.linalg.principal import principal_need
-from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening
+from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening, held_for_sampling
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
@@ -57,15 +57,18 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
         raise InputError(f"{sketch.n_samples} samples are too few to look for regimes.")
     if sketch.n_samples < 2 * counts[0]:
         raise InputError(f"{sketch.n_samples} samples are too few for {counts[0]} regimes.")
-    rng, matrix = np.random.default_rng(seed), held(sketch.matrix)
+    rng, matrix = np.random.default_rng(seed), held_for_sampling(sketch.matrix)
     holdout, season = hold_out(sketch.series, independent, rng), seasons(sketch)
-    search = fit_regimes(matrix, holdout, season, counts, n_axes, alpha, rng)
+    search = fit_regimes(matrix, job.axes, holdout, season, counts, n_axes, alpha, rng)
     scanned, afresh = most if method == "kmeans" else 0, np.random.default_rng([seed, 1])
-    k_means = partial(fit_clusters, matrix, asked, scanned, n_axes, alpha, not independent, afresh)
+    k_means = partial(
+        fit_clusters, matrix, job.axes, asked, scanned, n_axes, alpha, not independent, afresh
+    )
     clusters = clusters_instead(search, method, asked, alpha, k_means)
     model, cuts = (clusters.model, []) if clusters else (search.model, search.tree.cuts)
 
     variables = _classified(model, matrix)
+    del matrix, k_means  # before the read, for which other analyses may keep this one waiting
     labels, count = variables["label"][1], len(model.mixture.means)
     by_calendar = follow_calendar(labels, season)
     said = verdict(search, clusters, labels, asked is not None, counts[1], alpha, by_calendar)
@@ -87,11 +90,8 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
         variables["agreement"] = (), search.agreement, "adjusted Rand index between starts"
     result = labelled(variables, **numbers, **_series_names(sketch))
     if job.source:
-        result = with_maps(
-            result,
-            sketch.maps(_contrasts(labels, count), "patterns", "regime", job.source),
-            "regime",
-        )
+        maps = job.maps(_contrasts(labels, count), "patterns", "regime")
+        result = with_maps(result, maps, "regime")
     note = calendar_note(by_calendar, search.tree.p_calendar < alpha)
     result.attrs = {
         "verdict": said.name,

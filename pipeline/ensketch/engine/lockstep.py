@@ -1,0 +1,54 @@
+"""Several computations side by side, so that one read of the data serves a step of each."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeVar
+
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
+Result = TypeVar("Result")
+
+
+def in_lockstep(
+    jobs: Sequence[Callable[[Callable[[Question], Answer]], Result]],
+    answer_all: Callable[[dict[int, Question]], dict[int, Answer]],
+) -> list[Result]:
+    """What each job returns. A job is given a function with which to ask its questions.
+
+    Once all unfinished jobs have asked, `answer_all` gets the questions by the jobs' numbers. Each
+    job has a thread to keep its place, but only one runs at a time.
+    """
+    questions: SimpleQueue[Question | None] = SimpleQueue()
+    answers: list[SimpleQueue[Answer | None]] = [SimpleQueue() for _ in jobs]
+    waiting: dict[int, Question] = {}
+
+    def ask(number: int, question: Question) -> Answer:
+        questions.put(question)
+        if (answer := answers[number].get()) is None:
+            raise CancelledError
+        return answer
+
+    def await_next(number: int) -> None:
+        if (question := questions.get()) is not None:
+            waiting[number] = question
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        try:
+            running = []
+            for number, job in enumerate(jobs):
+                running.append(pool.submit(copy_context().run, job, partial(ask, number)))
+                running[-1].add_done_callback(lambda _: questions.put(None))
+                await_next(number)
+            while waiting:
+                found = answer_all(dict(waiting))
+                for number in sorted(waiting):
+                    del waiting[number]
+                    answers[number].put(found.pop(number))
+                    await_next(number)
+        finally:
+            for each in answers:
+                each.put(None)
+    return [each.result() for each in running]

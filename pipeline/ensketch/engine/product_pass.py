@@ -1,0 +1,171 @@
+"""The pass behind every product with X, and the rule by which several products share one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ensketch.array_types import Array
+from ensketch.engine.budget import budget
+from ensketch.engine.layout import Demand, Tiling, choose_tiling, fitting_tiling
+from ensketch.engine.lockstep import in_lockstep
+from ensketch.engine.matrix import Matrix
+from ensketch.engine.moments import Measured, as_slice
+from ensketch.engine.origin import BlockWithOrigin, with_origin
+from ensketch.engine.scan import Census, Place, Scan, Strip, merged_each
+from ensketch.engine.sweep import assemble, sweep_tiles, with_census
+from ensketch.kernels.sums import Moments
+
+T = TypeVar("T")
+
+Steps = Iterator[tuple[Strip, BlockWithOrigin, Array]]
+"""Each block, already shifted, with its strip and the strip's maps so far."""
+Sums = dict[bytes, Array]
+"""Arrays that add up over the tiles. Those with a row for each of a scan's are keyed by `rows`."""
+
+
+@dataclass(frozen=True)
+class PerRow:
+    """C, with a row for each row of X; and what to measure of the columns on the way."""
+
+    coefficients: Array
+    measured: Measured | None = None
+
+    def __getitem__(self, rows: Array) -> "PerRow":
+        part = as_slice(rows)
+        return PerRow(self.coefficients[part], self.measured and self.measured[part])
+
+
+@dataclass(frozen=True)
+class Request:
+    """For Xᵀ·C, and for whatever `further` makes of the same blocks, which it must not change."""
+
+    name: str
+    matrix: Matrix
+    rows: PerRow
+    demand: Demand
+    further: Callable[[Scan, Steps], Sums] | None = None
+
+
+class Products(NamedTuple):
+    maps: Array
+    moments: Mapping[Place, Moments]
+    further: Sums
+    census: Census
+
+
+_ask: ContextVar[Callable[[Request], Products | Exception] | None] = ContextVar("ask", default=None)
+
+
+def read(request: Request) -> Products:
+    """The products, from a pass of their own or, within `sharing_reads`, one that others use."""
+    if (ask := _ask.get()) is None:
+        return _passed([request], choose_tiling(request.matrix, request.demand, budget()))[0]
+    if isinstance(answer := ask(request), Exception):
+        raise answer
+    return answer
+
+
+def sharing_reads(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """What each job returns. They take turns, and one pass serves all that wait to `read`."""
+
+    def asking(job: Callable[[], T], ask: Callable[[Request], Products | Exception]) -> T:
+        _ask.set(ask)
+        return job()
+
+    if len(jobs) == 1:
+        return [jobs[0]()]
+    return in_lockstep([partial(asking, job) for job in jobs], _answers)
+
+
+def _answers(waiting: dict[int, Request]) -> dict[int, Products | Exception]:
+    """From as few passes as fit in memory. One that fails does so for each job that it served."""
+    answers: dict[int, Products | Exception] = {}
+    while waiting:
+        first, *others = sorted(waiting, key=lambda number: waiting[number].further is None)
+        numbers, tiling = [first], None
+        for number in others:
+            if all(_go_together(waiting[each], waiting[number]) for each in numbers):
+                numbers.append(number)
+        matrix = waiting[first].matrix
+        while len(numbers) > 1:
+            needs = reduce(_both, (waiting[each].demand for each in numbers))
+            if tiling := fitting_tiling(matrix, needs, budget()):
+                break
+            numbers.pop()
+        requests = [waiting.pop(each) for each in numbers]
+        try:
+            tiling = tiling or choose_tiling(matrix, requests[0].demand, budget())
+            answers.update(zip(numbers, _passed(requests, tiling), strict=True))
+        except Exception as error:
+            answers.update(dict.fromkeys(numbers, error))
+    return answers
+
+
+def _go_together(earlier: Request, later: Request) -> bool:
+    """A pass has one matrix, one set of moments, and only its first request's `further`."""
+    a, b = earlier.rows.measured, later.rows.measured
+    return earlier.matrix is later.matrix and not later.further and (not (a and b) or a.same_as(b))
+
+
+def _both(first: Demand, second: Demand) -> Demand:
+    return replace(
+        first,
+        cost=lambda rows, run: first.cost(rows, run) + second.cost(rows, run),
+        row_bytes=first.row_bytes + second.row_bytes,
+        column_bytes=first.column_bytes + second.column_bytes,
+        result_bytes=first.result_bytes + second.result_bytes,
+    )
+
+
+def _passed(requests: Sequence[Request], tiling: Tiling) -> list[Products]:
+    first, parts = requests[0], [each.rows.coefficients for each in requests]
+    measured = next(filter(None, (each.rows.measured for each in requests)), None)
+    rows = PerRow(np.hstack(parts) if len(parts) > 1 else parts[0], measured)
+    kernel = partial(with_census, partial(_multiply, first.further))
+    (maps, moments, further), census = sweep_tiles(
+        first.name, first.matrix, tiling, kernel, merged_each, rows
+    )
+    edges = np.cumsum([0, *(each.shape[1] for each in parts)])
+    answers = []
+    for left, right in pairwise(edges):
+        own = {place: each[left:right] for place, each in maps.items() if right > left}
+        whole = assemble(first.matrix, own, (right - left,)).T
+        answers.append(Products(whole, moments, further, census))
+    return answers
+
+
+def _multiply(
+    further: Callable[[Scan, Steps], Sums] | None, scan: Scan
+) -> tuple[dict[Place, Array], dict[Place, Moments], Sums]:
+    rows: PerRow = scan.per_row
+    maps, moments = {}, {}
+    coefficients = rows.coefficients.astype(scan.tile.dtype)
+
+    def steps() -> Steps:
+        for strip in scan:
+            total = maps[strip.place] = np.zeros((coefficients.shape[1], strip.width))
+            sums = None
+            for block in with_origin(strip):
+                if block.new_origin is not None:
+                    later = rows.coefficients[block.span.start :]
+                    total += np.outer(later.sum(axis=0), block.new_origin)
+                if rows.measured:
+                    about = block.values[0] if block.origin is None else block.origin
+                    sums = rows.measured.added(sums, block, about)
+                total += coefficients[block.span].T @ block.shifted()
+                yield strip, block, total
+            if sums:
+                moments[strip.place] = sums
+
+    return maps, moments, (further or _nothing_further)(scan, steps())
+
+
+def _nothing_further(_: Scan, steps: Steps) -> Sums:
+    for _step in steps:
+        pass
+    return {}
