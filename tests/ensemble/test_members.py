@@ -37,6 +37,18 @@ RULES = {
     "a word after a gap": [("a", 2000, 2004, "a"), ("b", 2006, 2009, "b")],
     "a word like a member": [("r1", 2000, 2004, "r1"), ("r2", 2005, 2009, "r2")],
     "a number after 'member'": [("member_1", 2000, 2004, "1"), ("member_2", 2005, 2009, "2")],
+    "a folder that is not needed": [("tas_r1", 2000, 2004, "r1"), ("new/tas_r4", 2000, 2004, "r4")],
+    "a folder that is": [("a/tas_r1", 2000, 2004, "a"), ("b/tas_r1", 2000, 2004, "b")],
+    "a folder of later times and a new member": [
+        *[("old/tas_r1", 2000, 2004, "r1"), ("old/tas_r2", 2000, 2004, "r2")],
+        *[("new/tas_r1", 2005, 2009, "r1"), ("new/tas_r3", 2000, 2009, "r3")],
+    ],
+    "a subfolder of later times and a new member": [
+        *[("tas_a_{0}", 2000, 2004, "a"), ("tas_b_{0}", 2000, 2004, "b")],
+        *[("new/tas_a_{0}", 2005, 2009, "a"), ("new/tas_c", 2000, 2009, "c")],
+    ],
+    "a folder for each model": [("M/x", 2000, 2004, "M/x"), ("N/y", 2000, 2004, "N/y")],
+    "a folder after a gap": [("M/r1", 2000, 2004, "M"), ("N/r1", 2008, 2009, "N")],
     "a word that tells members elsewhere": [
         *[("x_a", 2000, 2009, "x_a"), ("x_b", 2000, 2009, "x_b")],
         *[("y_a", 2000, 2004, "y_a"), ("y_b", 2005, 2009, "y_b")],

@@ -7,6 +7,7 @@ Files with the same attributes, or failing those the same name but for its dates
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -38,9 +39,7 @@ def member_labels(
     if rule not in (None, "file"):
         return [_matched(str(rule), source.name) for source in sources]
     files = namings(sources, [None] * len(sources) if rule else clocks, variable)
-    names = [file.words for file in files]
-    if not rule and all(file.span for file in files):
-        names = run_names(files)
+    names = _without_folders(files) or _names(files)
     keys = [
         (words, file.identity, source.name if rule else "")
         for words, file, source in zip(names, files, sources, strict=True)
@@ -59,6 +58,27 @@ def member_labels(
     telling = (each for each in (brief, fuller) if len({*each.values()} - {""}) == len(runs))
     labels = next(telling, paths)
     return [labels[key] for key in keys]
+
+
+def _names(files: Sequence[Naming]) -> list[Phrase]:
+    return run_names(files) if all(file.span for file in files) else [file.words for file in files]
+
+
+def _without_folders(files: Sequence[Naming]) -> list[Phrase] | None:
+    """The runs' names if the folders only sort the files, as `new/` does; otherwise None."""
+    folders = [tuple(word for word in file.words if word.folder) for file in files]
+    if not any(folders) or any(word.member for words in folders for word in words):
+        return None
+    bare = [replace(f, words=tuple(word for word in f.words if not word.folder)) for f in files]
+    names = _names(bare)
+    sorting = not all(folders) or all(any(word.member for word in words) for words in names)
+    for places in _places(zip(names, (file.identity for file in files), strict=True)).values():
+        if len({folders[at] for at in places}) > 1:
+            spans = _spans((folders[at], files[at].span) for at in places).values()
+            if len(spans) < 2 or _side_by_side(spans) or not _unbroken(spans):
+                return None
+            sorting = True
+    return names if sorting else None
 
 
 def _matched(pattern: str, name: str) -> str:

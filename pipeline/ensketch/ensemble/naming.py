@@ -26,6 +26,8 @@ class Word:
     """It looks like the name of a member."""
     date: bool = field(default=False, compare=False)
     """It spells the file's own year, month or day."""
+    folder: bool = field(default=False, compare=False)
+    """It is from a folder's name, and not from the file's."""
 
 
 Phrase = tuple[Word, ...]
@@ -133,6 +135,7 @@ def _without_periods(name: str, clock: Clock) -> tuple[str, str]:
 def _words(name: str, word: str, dates: str) -> Phrase:
     found = re.findall(word, name)
     texts = [text for _, text in found]
+    in_folders = len(re.findall(word, name.rpartition("/")[0]))
     return tuple(
         Word(
             text,
@@ -141,6 +144,7 @@ def _words(name: str, word: str, dates: str) -> Phrase:
                 _MEMBER_WORD.fullmatch(text) or (at and texts[at - 1].lower() in _MEMBER_PREFIXES)
             ),
             bool(re.fullmatch(dates, text)),
+            at < in_folders,
         )
         for at, (separator, text) in enumerate(found)
         if text.isdigit() or text not in texts[at + 1 :]  # a folder may repeat the file's name
