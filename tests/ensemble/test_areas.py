@@ -86,6 +86,13 @@ def test_coasts_and_edges_do_not_take_the_void(kind, keep):
     assert zone_error(found, true, file["lat"].values) < 0.005
 
 
+@pytest.mark.parametrize(("count", "limit"), [(1500, 0.02), (12_000, 0.007)])
+def test_coasts_among_random_points(count, limit):
+    """The limits allow for chance: a coastal cell's true size depends on points that are gone."""
+    file, true = part_of(grids.haphazard(count), grids.ocean)
+    assert zone_error(areas_of(file)[0], true, file["lat"].values) < limit
+
+
 @pytest.mark.parametrize("keep", [lambda lat, lon: lat < 99, grids.ocean, grids.region])
 def test_a_list_too_long_to_triangulate(monkeypatch, keep):
     monkeypatch.setattr(scattered, "MOST_TRIANGULATED", 1000)

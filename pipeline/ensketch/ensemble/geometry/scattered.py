@@ -12,6 +12,9 @@ _TICKS = 3_600_000_000  # in a turn: centres within a centimetre are one
 _PATCH, _OVERLAP = 96, 3
 _TREND = 16
 _FRINGE = 4
+_UNTIDY = 0.1  # the median excess of a triangle's radius; a model's mesh has less
+_ISLAND = 2.5  # usual radii, which one triangle in a thousand exceeds by chance
+_REACH = 8
 _BATCH = 1 << 12
 
 
@@ -116,10 +119,33 @@ def _over_voids(hull: ConvexHull, radii: Floats, beyond: NDArray[np.bool_]) -> N
     width = radii * curvature[triangles].max(axis=1)
     # On a tidy mesh one absent cell stands out. Among haphazard points, only a wide void does.
     void = (excess > max(0.3, 6 * float(np.median(excess)))) | (width > 7) | (radii > np.sqrt(2))
+    if np.median(excess) > _UNTIDY:
+        gaps = radii / _usual_radii(triangles, radii, void)
+        # Among random points, a circle with room for n of them is empty about once in e^n, and the
+        # usual one has room for 1.5. Where there is land at all, lesser gaps are likely land too.
+        if 1.5 * gaps.max() ** 2 > np.log(count) + 10:
+            void |= gaps > _ISLAND
     joins = beyond | (width > 2.5)[:, None]
     for _ in range(_FRINGE):
         void |= (void[hull.neighbors] & joins).any(axis=1)
     return np.asarray(void)
+
+
+def _usual_radii(triangles: NDArray[np.intc], radii: Floats, void: NDArray[np.bool_]) -> Floats:
+    """For each triangle, the geometric mean of the radii within a few steps, outside the voids."""
+    corners = triangles.ravel()
+    counts = np.bincount(corners).clip(1)
+
+    def smoothed(values: Floats) -> Floats:
+        for _ in range(_REACH):
+            values = (np.bincount(corners, np.repeat(values, 3)) / counts)[triangles].mean(axis=1)
+        return values
+
+    usual = radii
+    for _ in range(3):  # voids that are not yet known would pass for the rule
+        known = ~void & (radii <= _ISLAND * usual)
+        usual = np.exp(smoothed(known * np.log(radii)) / smoothed(known * 1.0).clip(1e-30))
+    return usual
 
 
 def _by_density(points: Floats) -> Floats | None:
