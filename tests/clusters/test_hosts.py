@@ -42,6 +42,8 @@ INTRUDER = """
 import socket, ssl, sys
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+if sys.argv[3:]:
+    context.load_cert_chain(*sys.argv[3:])
 plain = socket.create_connection((sys.argv[1], int(sys.argv[2])), timeout=60)
 print("reached", flush=True)
 try:
@@ -85,12 +87,14 @@ class Site:
 
     def kill(self, host, word):
         """Kill the one process of the host that has this word in its command."""
-        first, found = psutil.Process(int((self.home / f"{host}.host").read_text())), []
+        first, parents = psutil.Process(int((self.home / f"{host}.host").read_text())), {}
         for process in first.children(recursive=True):
             with suppress(psutil.Error):
-                found += [process] * any(each.endswith(word) for each in process.cmdline())
-        assert len(found) == 1
-        found[0].kill()
+                if any(each.endswith(word) for each in process.cmdline()):
+                    parents[process.pid] = process.ppid()
+        # A child has its parent's command until it starts its own.
+        (found,) = (pid for pid, parent in parents.items() if parent not in parents)
+        psutil.Process(found).kill()
 
     def require_clean_end(self, log, expected):
         until(lambda: not self.queue())
@@ -159,8 +163,9 @@ def test_three_hosts_give_the_local_store_and_refuse_a_client_without_keys(slurm
     for opening in ("Registered to:", "Start worker at:"):
         address = worker_log.partition(opening)[2].split()[0].removeprefix("tls://")
         assert address.startswith("10.77.0.")
-        said = site.on("head", sys.executable, "-c", INTRUDER, *address.split(":"))
-        assert said.split() == ["reached", "refused"]
+        client = "head", sys.executable, "-c", INTRUDER, *address.split(":")
+        assert site.on(*client).split() == ["reached", "refused"]
+        assert site.on(*client, *sorted(Path("keys").glob("*/*"))).split()[1] == "admitted"
     let_go(NODES)
     site.require_clean_end(log, expected)
 
@@ -188,9 +193,10 @@ def test_a_driver_that_dies_with_its_host_is_requeued_onto_another(slurm_site, l
     until(lambda: job not in site.queue().split())
     assert list(Path("keys").iterdir()) and list(Path("out.zarr").rglob(".claim-*"))
     let_go(NODES)
-    site.on("head", "scontrol", "requeue", job)
+    site.on("head", "scontrol", "requeuehold", job)
     site.on("head", "scontrol", "update", f"job={job}", f"ExcNodeList={first}")
-    until(lambda: not site.queue().replace(job, "").strip())  # the old workers end by themselves
+    until(lambda: site.queue() == job)  # the old workers end by themselves
+    site.on("head", "scontrol", "release", job)
     site.on("head", "scontrol", "update", f"job={job}", "StartTime=now")
     assert until(lambda: site.node_of(job)) != first
     site.require_clean_end(log, expected)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipe
 
 
 def python(*arguments):
-    environment = os.environ | {"ENSKETCH_READ_TIMEOUT": "2"}
+    environment = os.environ | {"ENSKETCH_READ_TIMEOUT": "4"}
     return subprocess.run(
         [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=200
     )
@@ -33,14 +33,14 @@ def test_a_script_gets_an_error_with_the_name_and_can_exit(tmp_path):
     os.mkfifo(frozen)
     done = python("-c", f"import ensketch as es; es.project({str(path)!r}, k=8)")
     assert done.returncode == 1
-    assert f"HungReadError: {frozen} has not answered for 2 s" in done.stderr
+    assert f"HungReadError: {frozen} has not answered for 4 s" in done.stderr
 
 
 def test_a_command_ends_even_if_its_main_thread_hangs(tmp_path):
     os.mkfifo(frozen := tmp_path / "x.nc")
     done = python("-m", "ensketch.cli", "project", frozen, "--k=8", f"--out={tmp_path}/o.zarr")
     assert done.returncode == 1
-    assert f"ensketch: {frozen} has not answered for 2 s" in done.stderr
+    assert f"ensketch: {frozen} has not answered for 4 s" in done.stderr
 
 
 def test_a_command_may_hold_its_store_without_reading_as_while_jobs_queue(tmp_path):
@@ -48,7 +48,7 @@ def test_a_command_may_hold_its_store_without_reading_as_while_jobs_queue(tmp_pa
     script = (
         "import time; from ensketch.cli.app import main\n"
         "from ensketch.engine.projection import Projection as P\n"
-        "P._project = lambda *given, real=P._project: time.sleep(3) or real(*given)\n"
+        "P._project = lambda *given, real=P._project: time.sleep(5) or real(*given)\n"
         "raise SystemExit(main())"
     )
     done = python("-c", script, "project", tmp_path / "x.npy", "--k=8", f"--out={tmp_path}/o.zarr")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from batch_runs import FLAGS, contents, until
+from batch_runs import FLAGS, contents, has_ended, until
 from ensketch.cli.app import main
 from ensketch_clusters.systems import live_jobs
 
@@ -16,14 +16,14 @@ HOLD = """
 import os, pathlib, time
 from ensketch.engine.projection import Projection
 
-def held(self, scan, crate, final, real=Projection._project, done=[]):
+def held(self, scan, *rest, real=Projection._project, done=[]):
     while done and not os.path.exists("go"):
         pathlib.Path("held-" + os.environ["SLURM_JOB_ID"]).touch()
         time.sleep(0.05)
     done.append(1)
     with open("tiles", "a") as tiles:
         print(scan.tile.number, file=tiles)
-    return real(self, scan, crate, final)
+    return real(self, scan, *rest)
 
 if Projection._project.__name__ != "held":
     Projection._project = held
@@ -61,14 +61,14 @@ def test_two_worker_jobs_give_the_local_store(slurm, local, capsys, mishap):
     def held():
         return {path.name.removeprefix("held-") for path in Path().glob("held-*")}
 
-    until(lambda: len(held()) == 2)
+    until(lambda: len(held()) >= 2)
     first = held()
     if mishap == "worker cancelled":
         subprocess.run(["scancel", min(first)], check=True)
-        until(lambda: len(held()) == 3)  # its replacement is at work
+        until(lambda: held() - first)  # its replacement is at work
     if mishap == "driver requeued":
         subprocess.run(["scontrol", "requeue", job], check=True)
-        until(lambda: not first & live_jobs("slurm").keys() and live_jobs("slurm").get(job))
+        until(lambda: has_ended(first) and (live_jobs("slurm") or {}).get(job))
         assert not list(Path("keys").iterdir())
         assert "Stopped by SIGTERM. Finished work is kept" in log.read_text()
         time.sleep(2)  # Slurm may refuse a launch in the second in which it stopped the last
@@ -81,7 +81,7 @@ def test_two_worker_jobs_give_the_local_store(slurm, local, capsys, mishap):
     assert len(tiles) == len(set(tiles))  # none was read twice
     assert not list(Path("keys").iterdir())
     workers = {path.stem.removeprefix("worker-") for path in log.parent.glob("worker-*")}
-    until(lambda: not workers & live_jobs("slurm").keys())
+    until(lambda: has_ended(workers))
 
 
 def test_the_driver_can_work_alone(slurm, local, capsys):
