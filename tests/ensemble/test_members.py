@@ -48,6 +48,16 @@ RULES = {
         *[("new/tas_a_{0}", 2005, 2009, "a"), ("new/tas_c", 2000, 2009, "c")],
     ],
     "a folder for each model": [("M/x", 2000, 2004, "M/x"), ("N/y", 2000, 2004, "N/y")],
+    "a folder of models": [
+        *[("old/M", 2000, 2004, "M"), ("old/N", 2000, 2004, "N"), ("new/O", 2000, 2004, "O")]
+    ],
+    "a folder for each case": [
+        ("c.01/c.01.h0", 2000, 2004, "01"),
+        ("c.02/c.02.h0", 2000, 2004, "02"),
+    ],
+    "a run in far folders": [("a/b/{0}", 2000, 2004, "0"), ("c/d/{0}", 2005, 2009, "0")],
+    "a scenario in another folder": [("a/hist_r1", 2000, 2004, "0"), ("b/ssp_r1", 2005, 2009, "0")],
+    "folders and names apart": [("M/hist", 2000, 2004, "M/hist"), ("N/ssp", 2005, 2009, "N/ssp")],
     "a folder after a gap": [("M/r1", 2000, 2004, "M"), ("N/r1", 2008, 2009, "N")],
     "a word that tells members elsewhere": [
         *[("x_a", 2000, 2009, "x_a"), ("x_b", 2000, 2009, "x_b")],

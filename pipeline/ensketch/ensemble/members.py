@@ -71,14 +71,21 @@ def _without_folders(files: Sequence[Naming]) -> list[Phrase] | None:
         return None
     bare = [replace(f, words=tuple(word for word in f.words if not word.folder)) for f in files]
     names = _names(bare)
-    sorting = not all(folders) or all(any(word.member for word in words) for words in names)
-    for places in _places(zip(names, (file.identity for file in files), strict=True)).values():
+    runs = _places(zip(names, (file.identity for file in files), strict=True))
+    for places in runs.values():
         if len({folders[at] for at in places}) > 1:
             spans = _spans((folders[at], files[at].span) for at in places).values()
             if len(spans) < 2 or _side_by_side(spans) or not _unbroken(spans):
                 return None
-            sorting = True
-    return names if sorting else None
+    common = set.intersection(*map(set, names))
+    if len(runs) == 1:  # M/hist and N/ssp have nothing to show that they belong together
+        alike = len({*stretch_names(bare)}) == 1 or any(word.member for word in common)
+        return names if alike else None
+    own = [{*words} - common for words in names]
+    numbered = all(any(word.member or word.text.isdigit() for word in words) for words in own)
+    # A folder for each run is likely to be its name.
+    paired = len({*zip(folders, names, strict=True)}) == len({*folders}) == len(runs)
+    return names if numbered or (all(own) and not (paired and all(folders))) else None
 
 
 def _matched(pattern: str, name: str) -> str:
