@@ -84,16 +84,22 @@ class Anomaly:
 
     def for_rows(self, rows: Array) -> tuple[csr_array, csr_array]:
         """Sparse (mixing, sums) with (A·X)[rows] = X[rows] − mixing·(sumsᵀ·X), in few sums."""
-        mixings, sums = [], []
-        for number, step in enumerate(self.steps):
-            needed = np.unique(step.design[rows].indices)
-            mixings.append((step.design[rows] @ step.inverse).tocsc()[:, needed])
-            weights = step.basis[:, needed]
-            for earlier in self.steps[:number][::-1]:
-                coefficients = earlier.inverse.T @ (weights.T @ earlier.design).T
-                weights = weights - earlier.basis @ coefficients
-            sums.append(weights)
-        return sparse.hstack(mixings, format="csr"), sparse.hstack(sums, format="csr")
+        mixing, sums = csr_array((len(rows), 0)), csr_array((self.steps[0].design.shape[0], 0))
+        for step in self.steps[::-1]:
+            own = step.design[rows] @ step.inverse
+            needed = np.unique(own.indices)
+            # The later steps' sums are of what this step leaves. Its terms that are summed anyway
+            # correct the mixing; only the others spread those sums over more samples.
+            taken = sums.T.tocsr() @ step.design @ step.inverse
+            own = own[:, needed] - mixing @ taken[:, needed]
+            taken.data[np.isin(taken.indices, needed)] = 0
+            taken.eliminate_zeros()
+            if taken.nnz:
+                sums = sums - step.basis @ taken.T
+            mixing = sparse.hstack([own, mixing], format="csr")
+            basis = step.basis if len(needed) == step.basis.shape[1] else step.basis[:, needed]
+            sums = sparse.hstack([basis, sums], format="csr") if sums.shape[1] else basis
+        return mixing, sums
 
     @cached_property
     def moment_terms(self) -> csr_array:
