@@ -329,7 +329,9 @@ def decoded(dataset: xr.Dataset) -> xr.Dataset:
             distinct[name] = xr.Variable(f"distinct {name}", numbers, each.attrs)
     # xarray warns of dates that need cftime.
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
-        found = xr.decode_cf(distinct, decode_timedelta=False).load().drop_encoding()
+        found = xr.decode_cf(distinct, decode_timedelta=False).load()
+    for each in found.variables.values():  # `drop_encoding` would copy the values
+        each.encoding = {}
     for name, place in places.items():
         found[name] = found.variables[name][xr.Variable("sample", place)]
     return found

@@ -23,9 +23,12 @@ from ensketch.kernels.operators import EXACT
 from ensketch.sketch.request import DEFAULT_EPS, Request, why_exact
 
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
-# Measured: labels, order and roster, also encoded for the store; each step of an anomaly and its
-# terms' names; a date as an object; and the counts from which a cell's mask is found.
-_SAMPLE_BYTES, _STEP_BYTES, _TERM_BYTES, _DATE_BYTES, _CELL_BYTES = 150, 15, 100, 260, 24
+# Measured beyond what opening holds, which includes an anomaly's design.
+_SAMPLE_BYTES = 25  # its labels, order and roster, also encoded for the store
+_WORD_BYTES = 45  # each of its labels that is text, besides the letters
+_DATE_BYTES, _NAME_BYTES = 260, 300  # each distinct date, and each distinct label or term's name
+_ENTRY_BYTES, _WIDTH_BYTES = 15, 33  # a sample's share of a design; its copies where a step is wide
+_CELL_BYTES = 24  # the counts from which a cell's mask is found
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
@@ -222,7 +225,10 @@ def _bookkeeping(ensemble: Ensemble) -> int:
     """The bytes that grow with the samples and the cells, apart from their values."""
     samples = ensemble.samples
     dates = len(np.unique(samples.step_keys)) if samples.dated else 0
-    labels = len(samples) * _SAMPLE_BYTES + dates * _DATE_BYTES
+    tables = (*samples.run_labels.values(), samples.step_labels)
+    text = [each for each in tables if each is not None and each.dtype.kind in "UO"]
+    each_sample = _SAMPLE_BYTES + sum(_WORD_BYTES + each.dtype.itemsize for each in text)
+    labels = len(samples) * each_sample + dates * _DATE_BYTES + _NAME_BYTES * sum(map(len, text))
     return labels + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
 
 
@@ -231,8 +237,10 @@ def _demand(ensemble: Ensemble, operator: Operator, in_memory: bool) -> Demand:
     terms = sorted(_terms_by_step(ensemble))
     steps = ensemble.anomaly.steps if ensemble.anomaly else []
     widths = [-(-step.design.nnz // n) for step in steps]  # the terms that one sample has
-    driver = _bookkeeping(ensemble) + n * _STEP_BYTES * sum(widths) + _TERM_BYTES * sum(terms)
     width = max(widths, default=1)
+    driver = _bookkeeping(ensemble) + _NAME_BYTES * sum(terms)
+    designs = 2 if ensemble.options.base_period else 1
+    driver += n * (_ENTRY_BYTES * designs * sum(widths) + _WIDTH_BYTES * (width - 1))
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
     sums = sum(min(count, width * AUDITED_SAMPLES) for count in terms[:-1])
     sums += sum(min(count, 2 * width + AUDITED_SAMPLES * count // n) for count in terms[-1:])
