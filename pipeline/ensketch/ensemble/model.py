@@ -20,6 +20,7 @@ from ensketch.ensemble.options import CELLS, Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.seasons import season_name
 from ensketch.ensemble.table import Table, abridged
+from ensketch_storage.chunked import stamps_of
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source
 
@@ -141,7 +142,7 @@ class Ensemble(Table):
         """For each array that is read, text that changes when it does, or None."""
         pieces = (piece for bands in self.pieces for band in bands for piece in band.pieces)
         arrays = {piece.array.name: piece.array for piece in pieces}
-        stamps = {name: array.stamp() for name, array in arrays.items()}
+        stamps = dict(zip(arrays, stamps_of(list(arrays.values())), strict=True))
         return {
             name: text and sha256(text.encode()).hexdigest()[:16] for name, text in stamps.items()
         }
