@@ -143,8 +143,8 @@ def _usual_radii(triangles: NDArray[np.intc], radii: Floats, void: NDArray[np.bo
 
     usual = radii
     for _ in range(3):  # voids that are not yet known would pass for the rule
-        known = ~void & (radii <= _ISLAND * usual)
-        usual = np.exp(smoothed(known * np.log(radii)) / smoothed(known * 1.0).clip(1e-30))
+        known = (~void & (radii <= _ISLAND * usual)).astype(np.float64)
+        usual = np.exp(smoothed(known * np.log(radii)) / smoothed(known).clip(1e-30))
     return usual
 
 
