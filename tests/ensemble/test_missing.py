@@ -204,6 +204,17 @@ def test_an_undeclared_fill_stops_the_run_with_its_place(flag, chunks):
     assert exactly(data, fill_value="none").n_features == 48
 
 
+def test_a_fill_that_went_through_a_change_of_units():
+    rain = np.random.default_rng(0).gamma(0.3, size=(20, 50))
+    large = rain * 1e12
+    large[:, :2] = large.max()
+    assert exactly(large).n_features == 50
+    rain[:, :2] = 1e20 * 86400
+    with pytest.raises(es.InputError, match=r"fill_value=8\.64e\+24"):
+        exactly(rain)
+    assert exactly(rain, fill_value=8.64e24).n_features == 48
+
+
 def test_one_fill_does_not_hide_another():
     values = small("f4", -999)
     values[5, 0, :3] = -888

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.kernels.oddities import Oddities, Suspect, Tally
+from ensketch.kernels.oddities import Oddities, Suspect, Tally, looks_like_a_fill
 from ensketch_storage.errors import InputError
 
 Mask = NDArray[np.bool_]
@@ -146,7 +146,7 @@ class Cleaner:
     def _note_ends(
         self, patch: Array, ends: tuple[float, float], rows: NDArray[np.int64], left: int
     ) -> None:
-        """Only an extreme that looks like a fill costs a further look at the values."""
+        """Only an extreme that stands out costs a further look at the values."""
         found = self.oddities
         for _ in range(_MOST_SUSPECTS):
             value = next(filter(found.stands_out, ends), None)
@@ -155,6 +155,8 @@ class Cleaner:
             where = patch == value
             row, column = divmod(int(where.argmax()), where.shape[1])
             times = int(np.count_nonzero(where))
+            if times == 1 and not looks_like_a_fill(value):  # the end of data in large units
+                break
             found.note(Suspect(value, times, int(rows[row]), self.cell_of(left + column)))
             patch = patch * ~where
             ends = _ends(patch)

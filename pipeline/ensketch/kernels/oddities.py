@@ -11,6 +11,8 @@ from ensketch.array_types import Array
 
 _MOST_FLAGS = 16
 _MOST_FRACTIONAL_FLAGS = 3
+_VAST, _FAR = 1e6, 1000
+"""A fill that went through a change of units has any digits, but this size and this factor."""
 _CODE = re.compile(r"9{2,}([0-8]|25)?|(\d)\2{2,}")
 _TYPE_ENDS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32, 63, 64) for less in (0, 1, 2)}
 
@@ -47,6 +49,13 @@ class Suspect(NamedTuple):
     times: int
     row: int
     cell: int
+
+    def dwarfs(self, low: float, high: float) -> bool:
+        """Whether it is too far from values of this range to be one of them."""
+        if not looks_like_a_fill(self.value):
+            return abs(self.value) > _FAR * max(-low, high)
+        # The one largest value of a heavy tail may be a round number by chance.
+        return _dwarfs(self.value, low, high, 10 if self.value > 0 and self.times == 1 else 3)
 
 
 @dataclass
@@ -98,7 +107,9 @@ class Oddities:
         self.suspects[new.value] = first._replace(times=old.times + new.times)
 
     def stands_out(self, value: float) -> bool:
-        """Whether this number looks like a fill and dwarfs the values so far."""
+        """Whether this number dwarfs the values so far, and looks like a fill or is vast."""
+        if abs(value) > max(_VAST, _FAR * -self.low, _FAR * self.high):
+            return True
         return _dwarfs(value, self.low, self.high, 3) and looks_like_a_fill(value)
 
     def dwarfing(self) -> tuple[Suspect, float] | None:
@@ -106,9 +117,7 @@ class Oddities:
         low, high = self.low, self.high
         left = list(self.suspects.values())
         while low < high and left:
-            # The one largest value of a heavy tail may be a round number by chance.
-            factors = {each: 10 if each.value > 0 and each.times == 1 else 3 for each in left}
-            plain = [each for each in left if not _dwarfs(each.value, low, high, factors[each])]
+            plain = [each for each in left if not each.dwarfs(low, high)]
             if not plain:
                 return max(left, key=lambda each: (each.times, each.value)), max(-low, high)
             low, high = min(low, *(e.value for e in plain)), max(high, *(e.value for e in plain))
