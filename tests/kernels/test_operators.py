@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from ensketch.kernels import dense
 from ensketch.kernels.operators import KINDS, random_kernel
 
 
@@ -112,3 +113,14 @@ def test_fourier_errors_are_no_wider_than_gaussian_ones(k, shape):
         errors.append((out**2).sum() / (x**2).sum() - 1)
     assert abs(np.mean(errors)) < 0.015
     assert np.var(errors) < 1.2 * 2 / k
+
+
+def test_a_large_dense_product_is_cut_so_that_it_can_be_stopped(monkeypatch):
+    kernel, steps = random_kernel("gaussian", 50, 0), []
+    monkeypatch.setattr(dense, "_PRODUCT_TERMS", 20_000)
+    monkeypatch.setattr(dense, "_LEAST_WIDTH", 8)
+    monkeypatch.setattr(dense, "pulse", steps.append)
+    values, out = np.random.default_rng(0).standard_normal((30, 40)), np.ones((30, 50))
+    kernel.bind(7, np.ones(40))(values.copy(), out)
+    np.testing.assert_allclose(out, 1 + values @ kernel.rows(7, 47), atol=1e-12)
+    assert len(steps) == 3 and sum(steps) == values.nbytes

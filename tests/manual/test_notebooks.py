@@ -1,9 +1,9 @@
 import json
 import re
-import time
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
@@ -72,49 +72,55 @@ def test_long_work_shows_progress_and_can_be_interrupted(setup, tmp_path):
 
 
 DENSE = """
-import numpy as np, psutil, time, ensketch as es
-np.save("x.npy", np.ones((2000, 120_000), "f4"))
+import numpy as np, time, ensketch as es
+np.lib.format.open_memmap("x.npy", "w+", "f4", (2000, 240_000))[:, 0] = 1
 es.project(np.eye(9), k=2)
+client = None
 
-def cpu_seconds():
-    own = psutil.Process()
-    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+def working():
+    import sys, traceback
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return any(frame.f_code.co_name == "_run_tile" for stack in stacks for frame, _ in stack)
 """
-IDLE = """
-before = cpu_seconds()
-time.sleep(1)
-assert cpu_seconds() - before < 0.4
+UNTIL_IDLE = """
+while working() or (client and any(client.run(working).values())):
+    time.sleep(0.5)
 """
+
+
+def cpu_seconds(process):
+    return {each.pid: sum(each.cpu_times()[:2]) for each in (process, *process.children(True))}
 
 
 @pytest.mark.parametrize(
     "setup", ["", "client = es.connect('local', cores=1)"], ids=["threads", "client"]
 )
 def test_a_long_task_moves_the_bar_and_ends_at_a_stop(setup, tmp_path):
+    """The 3 s are those of the one working thread's CPU, which a busy machine cannot stretch."""
     manager, kernel = start_new_kernel(cwd=tmp_path)
-    shares, stopped = set(), []
+    process, shares, at_the_stop = psutil.Process(manager.provisioner.pid), set(), {}
 
     def interrupt_once_it_moves(message):
         html = message["content"].get("data", {}).get("text/html", "")
         if bar := re.search(r'read-project <progress value="(\d+)" max="(\d+)"', html):
             shares.add(int(bar[1]) / int(bar[2]))
-        if len(shares - {0}) > 1 and not stopped:
-            stopped.append(time.monotonic())
+        if len(shares - {0}) > 1 and not at_the_stop:
             manager.interrupt_kernel()
+            at_the_stop.update(cpu_seconds(process))
 
     def run(code):
         reply = kernel.execute_interactive(
-            code, output_hook=interrupt_once_it_moves, timeout=120, stop_on_error=False
+            code, output_hook=interrupt_once_it_moves, timeout=300, stop_on_error=False
         )
         return reply["content"].get("ename")
 
     try:
         assert run(DENSE + setup) is None
-        dense = "es.project('x.npy', k=10_000, kind='gaussian', store='s.zarr')"
+        dense = "es.project('x.npy', k=10_000, kind='gaussian', store='s.zarr', workers=1)"
         assert run(dense) == "KeyboardInterrupt"
+        assert run(UNTIL_IDLE) is None
+        assert max(now - at_the_stop.get(pid, now) for pid, now in cpu_seconds(process).items()) < 3
         assert not list(tmp_path.glob("s.zarr/.ensketch/work/*/first/*/*[0-9]")), "a task ended"
-        time.sleep(max(0, stopped[0] + 3 - time.monotonic()))
-        assert run(IDLE) is None
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel()

@@ -16,6 +16,8 @@ from ensketch.kernels.streams import Stream, random_bytes, random_choices
 _SLAB_BYTES = 16_000_000, 64_000_000  # least and most of R at a time
 _SLAB_ROWS = 2048  # a deeper product is added to the result less often
 _CACHED_ENTRIES = 1 << 16
+_PRODUCT_TERMS = 10**10  # nothing can stop a call of BLAS, so each takes a fraction of a second
+_LEAST_WIDTH = 1024  # narrower products are slower
 
 
 @cache
@@ -66,9 +68,14 @@ class Dense:
         values *= weights
         step = max(1, self.slab_bytes(values.itemsize) // (self.k * values.itemsize))
         slab = np.empty((min(step, len(weights)), self.k), values.dtype)
-        product = np.empty_like(out)
+        parts = math.ceil(len(out) * slab.size / _PRODUCT_TERMS)
+        width = max(min(_LEAST_WIDTH, self.k), math.ceil(self.k / max(1, parts)))
+        product = np.empty((len(out), width), out.dtype)
         for low in range(0, len(weights), step):
             part = values[:, low : low + step]
             self._fill(start + low, slab[: part.shape[1]])
-            out += np.matmul(part, slab[: part.shape[1]], out=product)
-            pulse(part.nbytes)
+            for left in range(0, self.k, width):
+                columns = slab[: part.shape[1], left : left + width]
+                own = product[:, : columns.shape[1]]
+                out[:, left : left + width] += np.matmul(part, columns, out=own)
+                pulse(part.nbytes * columns.shape[1] // self.k)
