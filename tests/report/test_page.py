@@ -83,6 +83,27 @@ def test_a_cycle_or_trend_that_dominates_is_said_first(cycle, trend, anomaly, wa
         assert int(share) == pytest.approx(100 / (1 + cycle + trend), abs=4)
 
 
+def test_a_small_trend_that_shapes_the_first_eof_is_said_too(tmp_path):
+    rng, time = np.random.default_rng(0), xr.date_range("1800", periods=400, freq="YS")
+    values = rng.standard_normal((400, 60))
+    values[:, 0] = 2 * values[:, 0] + 1.5 * (np.arange(400) - 200) / np.arange(400).std()
+    sketch = es.project(xr.DataArray(values, {"time": time}, ("time", "x")))
+    top = Page(es.report(sketch, tmp_path / "report.html")).text.partition("What was found")[0]
+    told = re.search(r"linear trend was not .* (\d+)% of the variance. It accounts for (\d+)%", top)
+    share = np.corrcoef(es.eof(sketch, 1)["scores"][:, 0], np.arange(400))[0, 1] ** 2
+    assert int(told[1]) < 5 and int(told[2]) == pytest.approx(100 * share, abs=1)
+
+
+@pytest.mark.parametrize(("slopes", "differ"), [((1, -1), True), ((1, 1), False), ((0, 0), False)])
+def test_trends_that_differ_between_members_are_told_apart_from_offsets(slopes, differ, tmp_path):
+    time = xr.date_range("1800", periods=200, freq="YS")
+    values = np.random.default_rng(0).standard_normal((2, 200, 20)) + np.c_[[0, 1]][..., None]
+    values += np.outer(slopes, np.linspace(-2, 2, 200))[..., None]
+    sketch = es.project(xr.DataArray(values, {"time": time}, ("member", "time", "x")))
+    top = Page(es.report(sketch, tmp_path / "report.html")).text.partition("What was found")[0]
+    assert ("linear trend" in top, "--anomaly-by member" in top) == (any(slopes), differ)
+
+
 def test_a_notebook_shows_the_path_as_a_link(exact, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = es.report(exact, tmp_path / "a <b>#.html")

@@ -9,8 +9,10 @@ from ensketch.array_types import Array
 from ensketch.sketch.model import Sketch
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 1000, 40, 8_000_000
-_LEAST_SHARE, _SURE_SHARE = 0.05, 0.2  # of the variance
+_TOLD_SHARE, _LEAST_SHARE, _SURE_SHARE = 0.01, 0.05, 0.2  # of the variance
 _OF_LEADING = 1 / 3  # of the leading EOF's share: with so much, it shapes the first few
+_ROWS_FOR_A_TREND = 10
+_DIFFERING = 1.2  # times what one trend for all members explains
 _NEARLY_A_YEAR = {"years": 1, "months": 12, "days": 350, "hours": 24 * 350}
 _CYCLE_REMOVERS = {"month", "dayofyear", "harmonics", "ensemble-mean"}
 _TREND_REMOVERS = {"trend", "ensemble-mean"}
@@ -24,10 +26,15 @@ class Shares:
     trend: float = 0
     leading: float = 0
     """The first EOF's."""
+    cycle_in_leading: float = 0
+    trend_in_leading: float = 0
+    """Of the first EOF's variance."""
+    trends_differ: bool = False
+    """Whether the trend is each member's own, which explains clearly more than one for all."""
 
     def in_words(self) -> str:
         parts = {"the seasonal cycle": self.cycle, "a linear trend": self.trend}
-        told = [f"{name} has about {share:.0%}" for name, share in parts.items() if share >= 0.01]
+        told = [f"{name} has about {x:.0%}" for name, x in parts.items() if x >= _TOLD_SHARE]
         return f"{' and '.join(told)} of the variance" if told else ""
 
 
@@ -35,20 +42,25 @@ def warnings(sketch: Sketch, found: Shares) -> list[tuple[str, str]]:
     """For each that dominates: what it is, and then what follows from it and how to remove it."""
     removed, told = list(sketch.recipe.options.anomaly), []
     enough = np.clip(_OF_LEADING * found.leading, _LEAST_SHARE, _SURE_SHARE)
-    for name, share, removers, step in (
-        ("seasonal cycle", found.cycle, _CYCLE_REMOVERS, "month"),
-        ("linear trend", found.trend, _TREND_REMOVERS, "trend"),
+    for name, share, in_leading, removers, step in (
+        ("seasonal cycle", found.cycle, found.cycle_in_leading, _CYCLE_REMOVERS, "month"),
+        ("linear trend", found.trend, found.trend_in_leading, _TREND_REMOVERS, "trend"),
     ):
-        if share >= enough and not removers & set(removed):
+        shapes_it = bool(in_leading >= _SURE_SHARE and share >= _TOLD_SHARE)
+        if (share >= enough or shapes_it) and not removers & set(removed):
             removed.append(step)
             steps = ",".join(sorted(removed, key=lambda each: each == "trend"))
-            told.append(
-                (
-                    f"The {name} was not removed, and makes up about {share:.0%} of the variance.",
-                    "The leading patterns below are likely to show it. To study variability "
-                    f'about it, project again with anomaly="{steps}" (--anomaly {steps}).',
-                )
+            own = step == "trend" and found.trends_differ
+            keywords = f'anomaly="{steps}"' + ', anomaly_by="member"' * own
+            flags = f"--anomaly {steps}" + " --anomaly-by member" * own
+            what = f"The {name} was not removed, and makes up about {share:.0%} of the variance."
+            advice = (
+                f"It accounts for {in_leading:.0%} of the first EOF. " * shapes_it
+                + "It differs between members. " * own
+                + "The patterns below are likely to show it. To study variability about it, "
+                f"project again with {keywords} ({flags})."
             )
+            told.append((what, advice))
     return told
 
 
@@ -72,9 +84,19 @@ def shares(sketch: Sketch) -> Shares:
     step, units = sketch.time_step or (0, "")
     cyclic = np.ptp(years) > 0.9 and step < _NEARLY_A_YEAR.get(units, np.inf)
     waves = [f(n * angle) for n in (1, 2) for f in (np.cos, np.sin)] if cyclic else []
-    cycle = _explained(gram, waves)
-    trend = _explained(gram, [*waves, years - years.mean()]) - cycle if np.ptp(years) > 3 else 0
-    return Shares(cycle, trend, float(np.linalg.eigvalsh(gram)[-1]))
+    line = [years - years.mean()] if np.ptp(years) > 3 else []
+    variances, scores = np.linalg.eigh(gram)
+    both = np.array([gram, np.outer(scores[:, -1], scores[:, -1])])
+    cycle = _explained(both, waves)
+    trend, differ = _explained(both, waves + line) - cycle, False
+    members = sketch.coords["member"].values[rows] if "member" in sketch.coords else np.zeros(0)
+    means = list(np.equal.outer(np.unique(members), members))
+    if line and 1 < len(means) <= len(rows) / _ROWS_FOR_A_TREND:
+        lines = [each * line[0] for each in means]
+        own = _explained(both, waves + means + lines) - _explained(both, waves + means)
+        if differ := bool(own[0] > _DIFFERING * trend[0] + _TOLD_SHARE):
+            trend = own
+    return Shares(cycle[0], trend[0], variances[-1], cycle[1], trend[1], differ)
 
 
 def _dates(sketch: Sketch) -> xr.DataArray | None:
@@ -84,10 +106,11 @@ def _dates(sketch: Sketch) -> xr.DataArray | None:
     return next((each for each in found if hasattr(getattr(each, "dt", None), "month")), None)
 
 
-def _explained(gram: Array, columns: list[Array]) -> float:
-    """Adjusted R² of a fit of these columns to the rows whose products, of trace 1, are `gram`."""
-    design = np.column_stack([np.ones(len(gram)), *columns])
+def _explained(grams: Array, columns: list[Array]) -> Array:
+    """Adjusted R² of a fit of these columns to each set of rows, given by products of trace 1."""
+    n = grams.shape[1]
+    design = np.column_stack([np.ones(n), *columns])
     basis, sizes, _ = np.linalg.svd(design, full_matrices=False)
     basis = basis[:, sizes > 1e-8 * sizes[0]]
-    left = 1 - np.trace(basis.T @ gram @ basis)
-    return float(1 - left * (len(gram) - 1) / (len(gram) - basis.shape[1]))
+    left = 1 - np.linalg.trace(basis.T @ grams @ basis)
+    return np.asarray(1 - left * (n - 1) / (n - basis.shape[1]))
