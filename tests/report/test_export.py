@@ -82,7 +82,7 @@ def test_fields_on_levels_become_a_variable_for_each_member(tmp_path):
 @needs_cdo
 def test_every_kind_of_result_is_written_whole(tmp_path):
     sketch = es.project(temperatures(3, 40), k=12)
-    results = [sketch.audit, es.eof(sketch, 2), es.mssa(sketch, 8), es.analogues(sketch, [1, 2])]
+    results = [sketch.audit, es.eof(sketch, 2), es.mssa(sketch, 8), es.analogues(sketch, [1, 1])]
     results += [es.regimes(sketch, n_regimes=2, method="kmeans"), es.representatives(sketch, 2)]
     for result in results:
         file = es.export(result, tmp_path / "result.nc")
@@ -123,3 +123,20 @@ def test_the_command_writes_a_result_or_its_fields(tmp_path, monkeypatch, capsys
     expected = es.eof_reconstruction(modes, 2)["tas"].values
     np.testing.assert_allclose(found.values.reshape(expected.shape), expected)
     assert main(["export", "tas.zarr", "audit", "--reconstruction"]) == 2
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_analogues_get_the_axes_of_their_queries(calendar, tmp_path):
+    data = temperatures(2, 12, (3, 4), calendar=calendar)
+    sketch = es.project([data[:1], data[1:, 3:]])
+    found = es.analogues(sketch, n=2)
+    with xr.open_dataset(es.export(found, tmp_path / "all.nc")) as file:
+        assert file["distance"].dims == ("time", "rank", "member")
+        assert file["distance"][:3, :, 1].isnull().all()
+        np.testing.assert_array_equal(file["distance"][3:, :, 1], found["distance"][12:])
+        np.testing.assert_array_equal(file["found_time"][3:, :, 1], found["time"][12:])
+    if shutil.which("cdo"):
+        assert cdo("ntime", tmp_path / "all.nc").split()[-1] == "12"
+    for query, dim in (data[1, :3], "time"), (5, "time"), ([5, 5], "query"):
+        with xr.open_dataset(es.export(es.analogues(sketch, query), tmp_path / "few.nc")) as file:
+            assert file["distance"].dims[0] == dim

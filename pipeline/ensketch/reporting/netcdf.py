@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import dask.config
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ensketch.aliases import PathLike
@@ -113,6 +114,7 @@ def _is_text(values: xr.DataArray | xr.Variable) -> bool:
 def _as_cf(result: xr.Dataset | xr.DataArray) -> xr.Dataset:
     if isinstance(result, xr.DataArray):
         result = result.to_dataset(name=apart(str(result.name or "values"), result.coords))
+    result = _with_samples(result)
     dataset = unstack(result)
     # NetCDF can hold an empty dimension only as one of records, which CDO would take for time.
     dataset = dataset.drop_dims([dim for dim, size in dataset.sizes.items() if not size])
@@ -141,6 +143,27 @@ def _as_cf(result: xr.Dataset | xr.DataArray) -> xr.Dataset:
     dataset.attrs = _plain(dataset.attrs) | {"Conventions": "CF-1.11", "history": history}
     dataset.encoding = {"unlimited_dims": [record] if record else []}
     return dataset
+
+
+def _with_samples(result: xr.Dataset) -> xr.Dataset:
+    """Take for samples a dimension that is labelled like them, as `query` is by `query_time`.
+
+    Other labels along it, such as `time`, make way as variables with names such as `found_time`.
+    """
+    dim = next((dim for dim in result.dims if f"{dim}_time" in result.coords), None)
+    if dim is None or "sample" in result.dims:
+        return result
+    along = [str(name) for name, each in result.coords.items() if dim in each.dims and name != dim]
+    own = {name: name.removeprefix(f"{dim}_") for name in along if result[name].ndim == 1}
+    own.pop(f"{dim}_index", None)
+    if not pd.MultiIndex.from_arrays([result[name].values for name in own]).is_unique:
+        return result
+    others = {name: f"found_{name}" for name in along if result[name].ndim > 1}
+    result = result.reset_coords([name for name in along if name not in own])
+    for name in others:  # as numbers, which can be missing
+        if _is_date(result[name]):
+            result[name] = xr.coders.CFDatetimeCoder().encode(result[name].drop_encoding().variable)
+    return result.drop_vars(dim, errors="ignore").rename(others).rename({dim: "sample", **own})
 
 
 def _with_numbered_axes(dataset: xr.Dataset, record: str | None) -> xr.Dataset:
