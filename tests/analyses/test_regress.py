@@ -164,3 +164,19 @@ def test_unstacked_scores_keep_their_members_beside_a_selection_of_members_modes
     found = es.regress(scores, data)
     np.testing.assert_allclose(found["slope"] * found["score_std"], modes["regression"], atol=1e-6)
     assert es.regress(scores.sel(member_label="c"), data).attrs["n_samples"] == 30
+
+
+def test_forecasts_take_a_dated_index_at_their_valid_times():
+    rng, months = np.random.default_rng(0), xr.date_range("2000", periods=40, freq="MS")
+    index = xr.DataArray(rng.standard_normal(40), {"time": months + np.timedelta64(14, "D")})
+    met = index.values[np.arange(30)[:, None] + np.arange(4)]
+    coords = {"init": months[:30], "lead": ("lead", np.arange(4), {"units": "months"})}
+    values = met[..., None] + rng.standard_normal((30, 4, 5))
+    forecasts = xr.DataArray(values, coords, ("init", "lead", "x"))
+    opened = es.open_ensemble(forecasts, sample_dims=["init", "lead"])
+    slopes = np.polyfit(met.ravel(), values.reshape(120, 5), 1)[0]
+    np.testing.assert_allclose(es.regress(index, opened)["slope"][0], slopes, rtol=1e-6)
+    with pytest.raises(es.InputError, match="shorter steps"):
+        es.regress(index[::12], opened)
+    with pytest.raises(es.InputError, match=r"time 2010-01-01 to 2013-04-01\)"):
+        es.regress(index.assign_coords(time=months.shift(120)), opened)

@@ -125,7 +125,7 @@ def named(coords: Coords, sample: int, time_step: tuple[float, str] | None) -> s
             date = iso_date(clock.keys[0])
             words.append("-".join(date.partition("T")[0].split("-")[:fields]) if fields else date)
         elif name != "member" or (each.values != "0").any():
-            words.append(f"{name} {value[0]}")
+            words.append(f"{name} {value[0]:{'.15g' * (value.dtype.kind == 'f')}}")
     return ", ".join(words)
 
 

@@ -30,6 +30,8 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
         text += " So the plain mean is the better estimate here."
     if result["offset_variance"] > result["internal_variance"]:
         text += " The members' mean states differ; that is left out of both shares."
+    if "lead" in sketch.coords and not {"time", "valid_time"} & {*sketch.coords}:
+        text += " Without dates, forecasts are lined up by lead: what they share is their drift."
     step = sketch.time_step
     seasonal = step and step[1] in ("hours", "days", "months")
     if seasonal and not set(sketch.recipe.options.anomaly) - {"mean", "trend"}:

@@ -25,6 +25,7 @@ from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
 from ensketch.framework.moments import moments_of
 from ensketch.framework.origins import with_origin
+from ensketch.framework.wording import counted
 from ensketch.linalg.principal import ROUGH_STEPS, principal_axes, principal_need
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
@@ -101,7 +102,8 @@ def _require_ensemble(sketch: Sketch, counts: Array) -> None:
     if (shared := np.count_nonzero(counts > 1)) < _LEAST_TIMES:
         raise InputError(
             f"A forced response needs at least 2 members that share {_LEAST_TIMES} times. This "
-            f"data has {len(np.unique(sketch.series)):,} member(s), and {shared} shared time(s)."
+            f"data has {counted(len(np.unique(sketch.series)), 'member')}, and "
+            f"{counted(int(shared), 'shared time')}."
         )
     if "ensemble-mean" in sketch.recipe.options.anomaly:
         raise InputError(

@@ -6,6 +6,7 @@ import xarray as xr
 
 from ensketch.array_types import Array
 from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.times import clock_of, iso_date
 from ensketch.framework.unstacking import UNNAMED
 from ensketch.projection.api import as_sketch, is_sketch
 from ensketch.sketch.preparation import labels_of
@@ -85,26 +86,66 @@ def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
         dated = [name for name, each in ours.items() if _dated(each) or name == "year"]
         dated = [name for name in dated if name not in theirs]
         ours |= {step: ours.pop(dated[0])} if len(dated) == 1 else {}
+    if step not in ours and "valid_time" in theirs and len(_dates_in(ours)) == 1:
+        return _by_valid_time(table, ensemble, ours, theirs)
     if step not in ours or step not in theirs:
         return _by_position(table, ensemble, ours, theirs)
     names = [name for name in samples.dims if name in ours and name != step]
     keys = [[_plain(side[name]) for name in names] for side in (ours, theirs)]
     for side, times in zip(keys, _times(ours[step], theirs[step], ensemble), strict=True):
         side.append(times)
+    return _looked_up(table, ensemble, keys, {name: ours[name] for name in (*names, step)})
+
+
+def _dates_in(coords: dict[object, Array]) -> list[Array]:
+    return [each for each in coords.values() if _dated(each)]
+
+
+def _by_valid_time(
+    table: xr.DataArray, ensemble: Ensemble, ours: dict[object, Array], theirs: dict[object, Array]
+) -> Array:
+    """A dated index for forecasts: each takes the index of the year, month or day it is for."""
+    (dates,) = _dates_in(ours)
+    spacing = _days_apart(dates)
+    coarse = (parts for unit, parts in _PARTS_KEPT.items() if spacing > 0.9 * _DAYS[unit])
+    parts = next(coarse, len(_DATE_PARTS))
+    members = ["member"] * ("member" in ours and "member" in ensemble.samples.dims)
+    keys = [
+        [*(_plain(side[name]) for name in members), _date_numbers(times, parts)]
+        for side, times in ((ours, dates), (theirs, theirs["valid_time"]))
+    ]
+    if not pd.MultiIndex.from_arrays([ensemble.samples.runs, keys[1][-1]]).is_unique:
+        raise InputError(
+            f"The scores are {spacing:.3g} days apart, and the forecasts have shorter steps."
+        )
+    return _looked_up(table, ensemble, keys, {x: ours[x] for x in members} | {"time": dates})
+
+
+def _looked_up(
+    table: xr.DataArray, ensemble: Ensemble, keys: list[list[Array]], labels: dict[str, Array]
+) -> Array:
+    """`keys` are the table's and then the samples'; `labels` are the former as given."""
+    samples, n = ensemble.samples, len(ensemble.samples)
     own, wanted = map(pd.MultiIndex.from_arrays, keys)
     if not own.is_unique:
         raise InputError(
-            f"The scores have several values for one {' and '.join([*names, step])} of the data. "
+            f"The scores have several values for one {' and '.join(labels)} of the data. "
             "Select one member of them, or give both the same members and time step."
         )
     rows = own.get_indexer(wanted)
     if (rows < 0).all():
-        spans = (f"{x} {ours[x][0]} to {ours[x][-1]}" for x in (*names, step))
+        spans = (f"{name} {_span(each)}" for name, each in labels.items())
         raise InputError(
             f"No sample of the data ({samples.name(0)} to {samples.name(n - 1)}) is among those "
             f"of the scores ({', '.join(spans)})."
         )
     return np.asarray(np.where(rows[:, None] < 0, np.nan, table.values[rows]))
+
+
+def _span(labels: Array) -> str:
+    dates = clock_of(labels)
+    ends = map(iso_date, (dates.keys.min(), dates.keys.max())) if dates else labels[[0, -1]]
+    return " to ".join(map(str, ends))
 
 
 def _by_position(
@@ -143,6 +184,11 @@ def _date_numbers(dates: Array, parts: int) -> Array:
     return np.asarray(number[codes])
 
 
+def _days_apart(dates: Array) -> float:
+    steps = np.abs(np.diff(dates).astype("m8[s]") / np.timedelta64(1, "D"))
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.nan
+
+
 def _times(ours: Array, theirs: Array, ensemble: Ensemble) -> tuple[Array, Array]:
     """Both sides' times as keys. Stamps may differ within a year, month or day that is the step."""
     size, unit = ensemble.samples.time_step or (1, "")
@@ -153,11 +199,11 @@ def _times(ours: Array, theirs: Array, ensemble: Ensemble) -> tuple[Array, Array
     parts = _PARTS_KEPT.get(unit, len(_DATE_PARTS))
     if not _dated(ours):
         return ours.astype(np.int64), _date_numbers(theirs, parts)
-    steps = np.abs(np.diff(ours).astype("m8[s]") / np.timedelta64(1, "D"))
-    usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
+    usual = _days_apart(ours)
     if unit in _DAYS and usual > 1.5 * size * _DAYS[unit]:
         raise InputError(
-            f"The scores are {usual:.3g} days apart, and the data's step is {size:g} {unit}; "
+            f"The scores are {usual:.3g} days apart, and the data's step is "
+            f"{size:g} {unit.removesuffix('s' * (size == 1))}; "
             "average the data to the same step, with average= (--average)."
         )
     return _date_numbers(ours, parts), _date_numbers(theirs, parts)
