@@ -134,7 +134,7 @@ def _advancing(bar: _Bar, tell_the_end: bool = False) -> Iterator[Advance]:
         board = _board.get() or stack.enter_context(closing(_Board(bool(shown))))
         stack.callback(_board.reset, _board.set(board))
         board.bars.append(bar)
-        stack.callback(board.bars.pop)
+        stack.callback(board.bars.remove, bar)  # not always the last: analyses take turns
         yield bar.advance
         if shown and tell_the_end:
             board.draw(bar)

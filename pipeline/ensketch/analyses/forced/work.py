@@ -153,4 +153,4 @@ def _patterns(job: Job, regressors: Array) -> dict[str, xr.DataArray]:
         return {}
     if not regressors.size:
         return on_grids(job.sketch.fields, np.empty((0, len(job.sketch.mask))), "patterns", "mode")
-    return job.sketch.maps(regressors, "patterns", "mode", job.source)
+    return job.maps(regressors, "patterns", "mode")

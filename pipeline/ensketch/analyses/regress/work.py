@@ -13,7 +13,8 @@ from ensketch.analyses.regress.verdict import verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need, require
 from ensketch.engine.moments import Measured
-from ensketch.engine.products import PerRow, maps_and_census, maps_need
+from ensketch.engine.product_pass import PerRow
+from ensketch.engine.products import maps_and_census, maps_need
 from ensketch.engine.sweep import assemble
 from ensketch.ensemble.field import flat_mask, flat_weights, on_grids
 from ensketch.ensemble.masks import settled_by, survey_passes, surveyed
