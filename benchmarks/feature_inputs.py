@@ -8,6 +8,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import zarr
+from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.signal import lfilter
 
 import ensketch as es
@@ -35,6 +36,35 @@ class Climate(Input):
         lazy = da.from_array(series, (self.chunks[0], -1)) @ da.from_array(patterns, -1)
         noise = super().fields(seed)
         return noise.assign(tas=noise["tas"] + lazy.reshape(self.shape))
+
+
+@dataclass(frozen=True)
+class RedClimate(Input):
+    """Smooth weather, whose variance falls as 1/wavenumber², with a travelling wave in it."""
+
+    slope: float = 2
+
+    def fields(self, seed=0):
+        n, rows, columns = self.shape
+        waves = np.hypot(*np.ix_(fftfreq(rows, 1 / rows), rfftfreq(columns, 1 / columns)))
+        gain = (4 + waves**2) ** (-self.slope / 4)
+        gain = (gain / np.sqrt(np.mean(gain**2))).astype("f4")
+        crests = np.arange(columns) * 4 * np.pi / columns
+        wave = np.cos(np.subtract.outer(np.arange(n) * 2 * np.pi / 30, crests), dtype="f4")
+
+        def reddened(white):
+            return irfft2(rfft2(white - mean) * gain, (rows, columns)) + mean
+
+        fields = super().fields(seed)
+        mean = (250 + 45 * np.cos(np.deg2rad(fields["lat"].values))).astype("f4")[:, None]
+        red = fields["tas"].data.map_blocks(reddened, meta=np.empty((0, 0, 0), "f4"))
+        return fields.assign(tas=fields["tas"].copy(data=red + 0.3 * wave[:, None]))
+
+
+def red_source(folder, rng):
+    """About 2 GB, on a finer grid than `large_source`."""
+    grid = 200, near(rng, 400, 0.04)
+    return RedClimate((near(rng, 6300, 0.05), *grid), (near(rng, 120), *grid)).write(folder)
 
 
 def small_source(folder, rng):

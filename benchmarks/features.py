@@ -1,5 +1,7 @@
 """Every feature but `project`, beside the peers in feature_peers.py. grid.py runs these."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,14 @@ import zarr
 import ensketch as es
 import feature_peers as peers
 import harness
-from feature_inputs import large_source, planted_sketch, skewed_rows, small_source, tenfold
+from feature_inputs import (
+    large_source,
+    planted_sketch,
+    red_source,
+    skewed_rows,
+    small_source,
+    tenfold,
+)
 from harness import COMMAND, measure, on_a_client, ratio, table
 from inputs import near
 
@@ -33,7 +42,16 @@ OURS = {
 }
 
 
+IN_A_RUN = "eof", "mssa", "dimension", "bcm", "regimes"
+
+
+def forget_axes(sketch):
+    """So that each analysis is timed as if it were the sketch's first."""
+    shutil.rmtree(f"{sketch}/.ensketch/axes", ignore_errors=True)
+
+
 def ours(name, source, sketch):
+    forget_axes(sketch)
     OURS[name](source, sketch)
 
 
@@ -42,6 +60,7 @@ def command(name, source, sketch):
         "mssa": [f"--window={peers.WINDOW}", f"--surrogates={peers.SURROGATES}"],
         "report": [f"--out={sketch}.html"],
     }
+    forget_axes(sketch)
     subprocess.run([COMMAND, name, sketch, *flags.get(name, [])], check=True, capture_output=True)
 
 
@@ -86,7 +105,7 @@ def alone(function, cases):
 
 
 def each_feature(cases, names):
-    return {name: best_times(OURS[name], cases) for name in names}
+    return {name: best_times(partial(ours, name), cases) for name in names}
 
 
 def sketched(source, path, k=None):
@@ -282,7 +301,50 @@ def growth(folder, rng):
 
 def after(warm_up, name, case):
     ours(name, *warm_up)
-    return best_times(OURS[name], [case], 1)[0]
+    return best_times(partial(ours, name), [case], 1)[0]
 
 
-SECTIONS = {"features": features, "targets": targets, "growth": growth}
+def whole_run(program, source, store, *flags):
+    """The reads of the source that a default `run` logs."""
+    shutil.rmtree(store, ignore_errors=True)
+    words = [program, "run", source, f"--out={store}", *flags]
+    log = subprocess.run(words, check=True, capture_output=True, text=True).stderr
+    return len(re.findall(r": read[\w-]*: \d+ tiles", log))
+
+
+def first_and_later(name, small, large):
+    """Seconds as the sketch's first analysis, and once its axes are kept."""
+    ours(name, *small)
+    return [
+        harness.best_of(each, large, 2, 10).seconds for each in (partial(ours, name), OURS[name])
+    ]
+
+
+def analyses(folder, rng):
+    """`run`, beside the command that BENCHMARK_BEFORE names; and each analysis beside its peer."""
+    job = red_source(folder, rng), folder / "run.zarr"
+    row = table(f"`run`, {described(job[0])}", "Time", "Reads", "Ratio")
+    own = harness.best_of(whole_run, (COMMAND, *job, "--verbose"), 2, 30)
+    row("now", f"{own.seconds:.1f} s", own.result, "")
+    if program := os.environ.get("BENCHMARK_BEFORE"):
+        before = harness.best_of(whole_run, (program, *job), 1, 0)
+        row("before", f"{before.seconds:.1f} s", "", ratio(before, own))
+
+    small = sketched(small_source(folder, rng), folder / "small-sketch.zarr")
+    large = sketched(large_source(folder, rng), folder / "large-sketch.zarr")
+    row = table(
+        "Analysis", described(large[0]), "With kept axes", f"Command, {described(small[0])}"
+    )
+    for name in IN_A_RUN:
+        first, later = measure(first_and_later, name, small, large, runs=1).result
+        peer = measure(peers.PEERS[name], *large, runs=2, patience=9, warm_up=small).seconds
+        commands = (harness.best_of(run, (name, *small), 3, 5).seconds for run in (command, script))
+        row(name, beside(first, peer), beside(later, peer), beside(*commands))
+
+
+def described(source):
+    array = zarr.open_array(source, path="tas")
+    return f"{array.shape[0]:,} × {array.size // array.shape[0]:,}, {array.nbytes / 1e6:,.0f} MB"
+
+
+SECTIONS = {"analyses": analyses, "features": features, "targets": targets, "growth": growth}

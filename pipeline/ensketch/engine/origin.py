@@ -12,6 +12,8 @@ import numpy as np
 from ensketch.array_types import Array
 from ensketch.engine.scan import Block, Strip
 
+_CACHED_VALUES, _LEAST_COLUMNS = 1 << 19, 512
+
 
 @dataclass(frozen=True)
 class BlockWithOrigin(Block):
@@ -25,6 +27,42 @@ class BlockWithOrigin(Block):
         if self.origin is not None:
             np.subtract(self.values, self.origin, out=self.values)
         return self.values
+
+
+@dataclass(frozen=True)
+class ShiftedMaps:
+    """Cᵀ·X over some rows of a strip. Those of other rows can be added."""
+
+    shifted: Array
+    """Cᵀ·(X − origin), in X's precision."""
+    totals: Array
+    """Of C's columns, in float64."""
+    origin: Array
+
+    def take_in(self, coefficients: Array, shifted: Array) -> None:
+        """Add rows whose coefficients are already in `totals`."""
+        add_product(self.shifted, coefficients, shifted)
+
+    def __add__(self, other: "ShiftedMaps") -> "ShiftedMaps":
+        both = ShiftedMaps(self.shifted + other.shifted, self.totals + other.totals, self.origin)
+        both.take_in(
+            other.totals[None].astype(self.shifted.dtype), other.origin[None] - self.origin
+        )
+        return both
+
+    def whole(self, maps: slice) -> Array:
+        """Some rows of Cᵀ·X itself, in float64."""
+        found = np.outer(self.totals[maps].astype("f8"), self.origin)
+        found += self.shifted[maps]
+        return found
+
+
+def add_product(out: Array, left: Array, right: Array) -> None:
+    """out += leftᵀ·right, in parts that are added while they are in cache."""
+    step = max(_LEAST_COLUMNS, _CACHED_VALUES // max(1, len(out)))
+    multiply = np.multiply if len(left) == 1 else np.matmul  # which is slow for an outer product
+    for start in range(0, out.shape[1], step):
+        out[:, start : start + step] += multiply(left.T, right[:, start : start + step])
 
 
 def with_origin(strip: Strip, wanted: bool = True) -> Iterator[BlockWithOrigin]:

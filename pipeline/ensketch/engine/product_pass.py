@@ -15,15 +15,15 @@ from ensketch.engine.layout import Demand, Tiling, choose_tiling, fitting_tiling
 from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.moments import Measured, as_slice
-from ensketch.engine.origin import BlockWithOrigin, with_origin
+from ensketch.engine.origin import BlockWithOrigin, ShiftedMaps, with_origin
 from ensketch.engine.scan import Census, Place, Scan, Strip, merged_each
 from ensketch.engine.sweep import assemble, sweep_tiles, with_census
 from ensketch.kernels.sums import Moments
 
 T = TypeVar("T")
 
-Steps = Iterator[tuple[Strip, BlockWithOrigin, Array]]
-"""Each block, already shifted, with its strip and the strip's maps so far."""
+Steps = Iterator[tuple[Strip, BlockWithOrigin, ShiftedMaps]]
+"""Each block from a strip's origin on, already shifted, with that strip and its maps so far."""
 Sums = dict[bytes, Array]
 """Arrays that add up over the tiles. Those with a row for each of a scan's are keyed by `rows`."""
 
@@ -130,10 +130,9 @@ def _passed(requests: Sequence[Request], tiling: Tiling) -> list[Products]:
     (maps, moments, further), census = sweep_tiles(
         first.name, first.matrix, tiling, kernel, merged_each, rows
     )
-    edges = np.cumsum([0, *(each.shape[1] for each in parts)])
     answers = []
-    for left, right in pairwise(edges):
-        own = {place: each[left:right] for place, each in maps.items() if right > left}
+    for left, right in pairwise(np.cumsum([0, *(each.shape[1] for each in parts)])):
+        own = {place: each.whole(slice(left, right)) for place, each in maps.items()}
         whole = assemble(first.matrix, own, (right - left,)).T
         answers.append(Products(whole, moments, further, census))
     return answers
@@ -141,24 +140,29 @@ def _passed(requests: Sequence[Request], tiling: Tiling) -> list[Products]:
 
 def _multiply(
     further: Callable[[Scan, Steps], Sums] | None, scan: Scan
-) -> tuple[dict[Place, Array], dict[Place, Moments], Sums]:
+) -> tuple[dict[Place, ShiftedMaps], dict[Place, Moments], Sums]:
     rows: PerRow = scan.per_row
     maps, moments = {}, {}
     coefficients = rows.coefficients.astype(scan.tile.dtype)
 
     def steps() -> Steps:
         for strip in scan:
-            total = maps[strip.place] = np.zeros((coefficients.shape[1], strip.width))
-            sums = None
+            own = sums = None
             for block in with_origin(strip):
-                if block.new_origin is not None:
-                    later = rows.coefficients[block.span.start :]
-                    total += np.outer(later.sum(axis=0), block.new_origin)
                 if rows.measured:
                     about = block.values[0] if block.origin is None else block.origin
                     sums = rows.measured.added(sums, block, about)
-                total += coefficients[block.span].T @ block.shifted()
-                yield strip, block, total
+                if block.origin is None:
+                    continue
+                if own is None:
+                    later = rows.coefficients[block.span.start :].sum(axis=0)
+                    first = coefficients[block.span].T @ block.shifted()
+                    own = ShiftedMaps(first, later, block.origin)
+                else:
+                    own.take_in(coefficients[block.span], block.shifted())
+                yield strip, block, own
+            if own and coefficients.size:
+                maps[strip.place] = own
             if sums:
                 moments[strip.place] = sums
 

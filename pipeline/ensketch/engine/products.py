@@ -10,7 +10,8 @@ import numpy as np
 from ensketch.array_types import Array
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
-from ensketch.engine.memory import Need
+from ensketch.engine.memory import AMPLE_PRODUCT_BYTES, Need
+from ensketch.engine.origin import add_product
 from ensketch.engine.product_pass import PerRow, Request, Steps, Sums, read
 from ensketch.engine.scan import Census, Place, Scan
 from ensketch.kernels.sums import Moments
@@ -30,6 +31,7 @@ def demand(matrix: Matrix, width: int, whole: Whole = None, terms: int = 0) -> D
         column_bytes=2 * size,
         result_bytes=size if whole == "rows" else 8 * (width + terms + 3),
         rows_held=whole is not None,
+        ample_bytes=AMPLE_PRODUCT_BYTES,
         whole=whole,
     )
 
@@ -93,31 +95,30 @@ def _scores(columns: Array, scan: Scan, steps: Steps) -> Sums:
         if block.new_origin is not None:
             own = np.vstack([columns[at : at + span.stop - span.start] for at, span in strip.runs])
             scores[block.span.start :] += np.einsum("i,ij", block.new_origin, own, dtype="f8")
-        if block.origin is not None:
-            scores[block.span] += block.values @ own
+        scores[block.span] += block.values @ own
     return {scan.rows.tobytes(): scores}
 
 
 def _back(width: int, scan: Scan, steps: Steps) -> Sums:
     back = np.zeros((len(scan.rows), width))
     for strip, block, maps in steps:
-        back += block.values @ (maps[:width] * strip.weights**2).astype(block.values.dtype).T
+        weighted = maps.whole(slice(width)) * strip.weights**2
+        back += block.values @ weighted.astype(block.values.dtype).T
     return {scan.rows.tobytes(): back}
 
 
 def _across_rows(kept: Array, origin: Array, columns: Array, scan: Scan, steps: Steps) -> Sums:
     scores = np.zeros((len(scan.rows), columns.shape[1]), columns.dtype)
     images = np.zeros(columns.shape[::-1], columns.dtype)
-    part, offset, lift = np.empty_like(images), np.zeros_like(origin), 0
+    offset, lift = np.zeros_like(origin), 0
     for _, block, _ in steps:
         if block.new_origin is not None:
             offset = block.new_origin - origin
             lift = offset @ columns
-        if block.origin is not None:
-            own = scores[block.span]
-            own[...] = (block.values @ columns + lift) * kept[scan.rows[block.span], None]
-            images += np.matmul(own.T, block.values, out=part)
-    images += np.outer(scores.sum(axis=0, dtype="f8").astype(scores.dtype), offset, out=part)
+        own = scores[block.span]
+        own[...] = (block.values @ columns + lift) * kept[scan.rows[block.span], None]
+        add_product(images, own, block.values)
+    add_product(images, scores.sum(axis=0, dtype="f8")[None].astype(scores.dtype), offset[None])
     return {scan.rows.tobytes(): scores, _IMAGES: images.T}
 
 

@@ -18,6 +18,8 @@ ANALYSIS = Analysis(
             "gaussian_index": ("if Gaussian", ".2f"),
             "p_value": ("p", ".2g"),
         },
+        footer="Risk: the cost that training lowers. The index measures lopsidedness: on the "
+        "training samples, on held-out ones, and as it would be for Gaussian noise.",
     ),
     title="Lopsided directions",
     guide="Each neuron is one direction in the data. Training lowers its cost (the BCM risk). It "

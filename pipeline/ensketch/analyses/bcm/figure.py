@@ -37,10 +37,9 @@ def plot_bcm(result: xr.Dataset) -> Figure:
     best = np.lexsort((result["risk"].values, result["p_value"].values))
     shown = result.isel(neuron=np.sort(best[: histograms.MOST_NEURONS]))
     titles = [f"Neuron {number}" for number in shown["neuron"].values]
-    real = shown["p_value"].values < LEVEL
-    named = [
-        t + (": lopsided" if r else ": may be noise") for t, r in zip(titles, real, strict=True)
-    ]
+    p = shown["p_value"].values
+    outcomes = np.select([p < LEVEL, np.isnan(p)], ["lopsided", "not tested"], "may be noise")
+    named = [f"{title}: {outcome}" for title, outcome in zip(titles, outcomes, strict=True)]
     galleries = [
         Gallery.of(each, named, "Patterns, per standard deviation of the response", shared=False)
         for each in pattern_sets(shown, "patterns")

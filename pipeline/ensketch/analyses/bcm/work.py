@@ -246,16 +246,17 @@ def _scores(network: Network, drive: Array, split: Holdout, rng: np.random.Gener
 def _summary(result: xr.Dataset, training: Training, trained: int) -> str:
     p, passes = result["p_value"].values, counted(len(training.history), "pass", "passes")
     method = "BCM (Bienenstock–Cooper–Munro) neurons seek directions in which samples are lopsided"
+    tested = np.count_nonzero(~np.isnan(p))
     if not result["held_out"].any():
         text = f"Not tested: what was found may be noise. {method}, and no samples were held out."
-    elif np.isnan(p).all():
+    elif not tested:
         text = (
             f"Too few samples to tell a lopsided direction from noise. {method}. Testing them "
             "takes more members or a longer record."
         )
     elif real := int((p < LEVEL).sum()):
         text = (
-            f"The data is lopsided (skewed) in {counted(real, 'direction')} of {len(p)} "
+            f"The data is lopsided (skewed) in {counted(real, 'direction')} of {tested} "
             f"tested, which by itself does not mean regimes. {method}, and are tested against "
             f"Gaussian noise on held-out samples (least p = {np.nanmin(p):.2g}). A long tail, a "
             "trend or a seasonal cycle can be the cause, as can a group apart. Compare the maps "

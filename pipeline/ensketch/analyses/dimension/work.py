@@ -9,6 +9,7 @@ from ensketch.analyses.dimension.scaling import LEAST_RATIO, Scaling, local_slop
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
 from ensketch.engine.rows import held
+from ensketch.engine.scheduler import active_client
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled
@@ -21,7 +22,8 @@ def need(shape: Shape, options: DimensionOptions) -> Need:
 
 def compute(job: Job, options: DimensionOptions) -> xr.Dataset:
     sketch, window, pairs, seed = job.sketch, options.theiler, options.pairs, options.seed
-    n, matrix = sketch.n_samples, held(sketch.matrix)
+    # Workers read their panels themselves, which beats sending them out from here.
+    n, matrix = sketch.n_samples, sketch.matrix if active_client() else held(sketch.matrix)
     if window is None:
         lag = decorrelation_lag(matrix, sketch.series)
         window = 2 * lag if lag > 1 else 0

@@ -31,6 +31,7 @@ ANALYSIS = Analysis(
         {
             "explained_variance_ratio": ("variance", ".2%"),
             "north_error_serial": ("± North", ".2%"),
+            "p_separated": ("p", ".2f"),
             "separated": ("separated", ""),
             "robustness": ("robustness", ".2f"),
             "least_congruence": ("least congruence", ".2f"),
@@ -41,8 +42,8 @@ ANALYSIS = Analysis(
     guide="EOFs (empirical orthogonal functions) are the patterns that carry most variance. A map "
     "is the anomaly that goes with one standard deviation of its score, the time series below. "
     "Error bars are one standard error, by North's rule. An EOF whose variance does not differ "
-    "from a neighbour's at the 5% level, which takes a gap of about two bars or more, may be mixed "
-    "with it.",
+    "from a neighbour's at the 5% level, which takes a gap of about three bars or more, may be "
+    "mixed with it.",
     guiding_k=lambda options: max(GUIDING_K, 4 * options.n_modes) if options.refine else None,
 )
 eof = public_function(ANALYSIS, EofOptions, __name__)

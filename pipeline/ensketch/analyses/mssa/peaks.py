@@ -76,8 +76,11 @@ class _Search:
     def scores(self, power: Array, factor: Factor = 1, at: Chosen = slice(None)) -> Array:
         """Each band's score, were it alone to have `factor` times its power; −∞ for no peak."""
         heights = self.heights(power, factor, at)
-        surprise = self._surprise(power, factor, at, heights)
-        return np.where(heights > _LEAST_HEIGHT, surprise, -np.inf)
+        high, scores = heights > _LEAST_HEIGHT, np.full(len(heights), -np.inf)
+        bands = np.broadcast_to(np.arange(len(self.scatter))[at], high.shape)[high]
+        factors = np.broadcast_to(factor, high.shape)[high]
+        scores[high] = self._surprise(power, factors, bands, heights[high])
+        return scores
 
     def _surprise(self, power: Array, factor: Factor, at: Chosen, heights: Array) -> Array:
         # A slope hides part of a peak below its lower flank, but a poor fit must not make one.

@@ -122,6 +122,12 @@ def _outcomes(result: xr.Dataset, paired: Array, level: float) -> list[str]:
     if (above & seasonal).any():
         parts.append('Remove the cycle with anomaly="month" to see what lies beneath.')
     elif not count:
+        if (failed := paired & result["tested"].values & ~seasonal).any():
+            strongest = result["pair"].values == result["pair"].values[failed][0]
+            parts.append(
+                f"The strongest pair, at {_listed(result, strongest)}, does not stand above noise; "
+                "irregular variability with a broad spectrum is not ruled out."
+            )
         parts.append("Try a region, or a window about as long as the period that you expect.")
     return parts
 

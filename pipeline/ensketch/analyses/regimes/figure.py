@@ -147,7 +147,7 @@ def _agreement(axes: Axes, result: xr.Dataset) -> None:
     axes.plot(counts, result["start_agreement"], "o-", color=BLUE, label="between starts")
     axes.plot(counts, result["half_agreement"], "s-", color=ORANGE, label="between halves")
     axes.set(xticks=counts, xlim=(counts[0] - 1, counts[-1] + 1), ylim=(-0.1, 1.1))
-    caption(axes, "Reproducibility", "number of groups", "agreement (1 is identical)")
+    caption(axes, "Reproducibility", "number of groups", "agreement")
     legend(axes)
 
 

@@ -55,7 +55,7 @@ def verdict(
         said = _without_valley(tree, count, many, bool(clusters and clusters.significant), alpha)
 
     evidence, sentences = "none", [f"{'A stricter' if clusters else 'The'} {_TEST}, {said.reason}"]
-    if forced and not said.supported:
+    if forced and not said.supported and said.name != "too few samples":
         sentences.append(f"Valleys do not support n_regimes={count}.")
     if clusters:
         evidence = "significant" if clusters.significant else evidence

@@ -93,13 +93,14 @@ def compute(job: Job, options: RegimesOptions) -> xr.Dataset:
         maps = job.maps(_contrasts(labels, count), "patterns", "regime")
         result = with_maps(result, maps, "regime")
     note = calendar_note(by_calendar, search.tree.p_calendar < alpha)
+    step, units = sketch.time_step or (1, "steps")
     result.attrs = {
         "verdict": said.name,
         "method": "kmeans" if clusters else "bcm",
         "evidence": said.evidence,
         "summary": f"{said.summary} {note}".rstrip(),
         "held_out": holdout.description,
-        "time_step": "{:g} {}".format(*sketch.time_step) if sketch.time_step else "1 step",
+        "time_step": f"{step:g} {units.removesuffix('s') if step == 1 else units}",
         "alpha": alpha,
         "seed": seed,
     }
