@@ -43,9 +43,7 @@ def as_files(
     written: dict[str, Buffer] = {}
     store = MemoryStore(written)
     for name, dataset in groups.items():
-        dataset = dataset.copy()
-        for each in dataset.variables.values():  # `drop_encoding` would copy the values
-            each.encoding = {}
+        dataset = _without_encoding(dataset)
         text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
         dataset = dataset.assign({key: _as_objects(dataset[key].variable) for key in text})
         encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
@@ -75,6 +73,15 @@ def as_files(
     sums[METADATA] = _attribute_checksum(root["attributes"], sums)
     root["attributes"][CHECKSUMS] = json.dumps(sums)
     return files | {METADATA: consolidated(root, files)}
+
+
+def _without_encoding(dataset: xr.Dataset) -> xr.Dataset:
+    """Unlike xarray's `drop_encoding`, this does not copy the values."""
+    bare = dataset.copy()
+    bare.encoding = {}
+    for each in bare.variables.values():
+        each.encoding = {}
+    return bare
 
 
 def _as_objects(text: xr.Variable) -> xr.Variable:
@@ -199,8 +206,7 @@ def as_dataset(files: Files, group: str = "", without: tuple[str, ...] = ()) -> 
         key: dataset[key].variable.copy(data=np.array(dataset[key].values.tolist(), str))
         for key in text
     }
-    decoded: xr.Dataset = dataset.assign(plain).drop_encoding()
-    return decoded
+    return _without_encoding(dataset.assign(plain))
 
 
 def _is_text(variable: xr.Variable) -> bool:

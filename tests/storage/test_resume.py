@@ -192,7 +192,7 @@ def test_a_few_runs_of_the_fault_campaign():
 @pytest.fixture
 def in_chunks(made, monkeypatch):
     """Projects with chunks so short that tiles write them, and returns the sketch's values."""
-    monkeypatch.setattr("ensketch.projection.plan.CHUNK_BYTES", 8 * 32 * 4)
+    monkeypatch.setattr("ensketch.engine.projection.CHUNK_BYTES", 8 * 32 * 4)
     return lambda out: es.project(made[0], k=32, store=out, workers=1).projection.values
 
 
@@ -230,7 +230,7 @@ def test_a_chunk_spoiled_before_the_end_is_not_committed_and_is_redone(
 
 
 def test_a_chunk_of_the_climatology_may_have_no_samples(tmp_path, monkeypatch):
-    monkeypatch.setattr("ensketch.projection.plan.CHUNK_BYTES", 1)
+    monkeypatch.setattr("ensketch.engine.projection.CHUNK_BYTES", 1)
     values = np.random.default_rng(0).standard_normal((3, 4, 50))
     values[:, -1] = np.nan
     time = xr.date_range("2000", periods=4, freq="MS")

@@ -16,6 +16,7 @@ from ensketch.engine.scan import Block, Census, Place, Scan, Strip, Tile
 from ensketch.engine.upcoming import announce
 from ensketch.kernels.blending import Patch, Remap, Sums, presence
 from ensketch.kernels.digest import added
+from ensketch.kernels.sums import as_slice
 from ensketch_storage.reading import Reading
 
 _Rows = slice | NDArray[np.intp]
@@ -128,7 +129,7 @@ class _BlendedStrip(Strip):
                     sums.add(shares, block.values, gaps)
                 else:
                     weights = presence(block.values, gaps, blend.stand_in)
-                    yield number, _as_slice(shares.indices), block.values, weights
+                    yield number, as_slice(shares.indices), block.values, weights
             if sums:
                 yield number, slice(None), *sums.completed(blend.stand_in)
         if counted:
@@ -175,8 +176,3 @@ def _patches_for(remap: Remap, box: Box) -> tuple[list[Patch], list[Patch]]:
             areas = patch.areas if inside.all() else patch.areas[inside]
             found[counted].append(Patch(patch.box, own[inside], areas))
     return found
-
-
-def _as_slice(rows: Array) -> _Rows:
-    """Consecutive rows are added to in place."""
-    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows

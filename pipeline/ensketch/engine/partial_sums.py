@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ensketch.array_types import Array
-from ensketch.kernels.sums import add_sums
+from ensketch.kernels.sums import add_sums, as_slice
 from ensketch_storage.checkpoints import Checkpoint, Entry, Key
 
 if TYPE_CHECKING:
@@ -75,10 +75,10 @@ class PartialSums:
         for given, values, offset in self.part(rows)._parts():
             places = np.searchsorted(rows, given)
             theirs = np.flatnonzero(rows.take(places, mode="clip") == given)
-            ours = _as_slice(places[theirs])
+            ours = as_slice(places[theirs])
             if offset is not None:
                 out[ours] += offset
-            out[ours] += values[_as_slice(theirs)]
+            out[ours] += values[as_slice(theirs)]
         return out
 
     def left_product(self, operator: "csr_array") -> NDArray[np.float64]:
@@ -99,9 +99,3 @@ class PartialSums:
 
     def _rows_of(self, chunk: Entry) -> Array:
         return int(chunk.key[-1]) * self.height + np.arange(self.height)
-
-
-def _as_slice(positions: Array) -> slice | Array:
-    if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
-        return slice(positions[0], positions[-1] + 1)
-    return positions

@@ -28,10 +28,16 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 CHUNK_BYTES = 8_000_000
-_LABEL_BYTES, _CELL_BYTES = 300, 24  # for the coordinates of a new sample, and the census of a cell
+CELL_BYTES = 24  # the counts from which a cell's mask is found
+_LABEL_BYTES = 300  # for the coordinates of a new sample
 _PRODUCT, _CENSUS = "product", "census"
 _Adder = Callable[[Array, Array], None]
 _Share = tuple[list[Entry], float]  # what tiles left, and their largest rounding error
+
+
+def chunk_height(k: int, dtype: DType) -> int:
+    """The most rows that a chunk of a sketch holds."""
+    return max(1, CHUNK_BYTES // (k * dtype.itemsize))
 
 
 def projection_demand(operator: Operator, dtype: DType, shift: bool) -> Demand:
@@ -165,12 +171,12 @@ def project_in_memory(
     """X·R − design·climatology for all rows, without an audit."""
     size = operator.k * matrix.dtype.itemsize
     demand = projection_demand(operator, matrix.dtype, design is not None)
-    driver = matrix.n_rows * (size + _LABEL_BYTES) + _CELL_BYTES * matrix.n_columns
+    driver = matrix.n_rows * (size + _LABEL_BYTES) + CELL_BYTES * matrix.n_columns
     demand = replace(demand, driver_bytes=driver, rows_held=True)
     if reserved() is None:
         need = projection_need(matrix, demand, design is not None)
         require(need, f"Transforming {matrix.n_rows:,} samples", "give it fewer at a time")
-    height = max(1, CHUNK_BYTES // size)
+    height = chunk_height(operator.k, matrix.dtype)
     projection = Projection(operator, height, Checkpoints(), design is not None)
     product = projection.run(matrix, choose_tiling(matrix, demand, budget()))
     return product.rows(np.arange(matrix.n_rows), design, climatology).collect(), product.census

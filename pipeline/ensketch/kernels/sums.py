@@ -17,6 +17,13 @@ _WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying pro
 _TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
 
 
+def as_slice(rows: Array | slice) -> Array | slice:
+    """Consecutive rows as a slice, which gives a view where an array would give a copy."""
+    if isinstance(rows, slice) or not len(rows) or (np.diff(rows) != 1).any():
+        return rows
+    return slice(rows[0], rows[-1] + 1)
+
+
 def add_sums(terms: "csr_array", values: Array, out: NDArray[np.float64]) -> None:
     """out += termsᵀ·values, for sparse (CSR) rows × terms."""
     if values.shape[1] < _WIDE:

@@ -11,7 +11,7 @@ from ensketch.engine.matrix import Rows
 from ensketch.engine.memory import tidy
 from ensketch.engine.moved_rows import moved_product, moved_sketch
 from ensketch.engine.partial_sums import PartialSums
-from ensketch.engine.projection import CHUNK_BYTES, Product, Projection
+from ensketch.engine.projection import Product, Projection, chunk_height
 from ensketch.engine.write_chunks import Finishing, finishings
 from ensketch.ensemble.joining import Join, Joined, as_input, first_number, moved
 from ensketch.ensemble.model import Ensemble
@@ -21,9 +21,8 @@ from ensketch.kernels.bounds import expected_eps
 from ensketch.kernels.digest import added
 from ensketch.projection import admitting
 from ensketch.projection.auditing import AuditedRows, audit_of_appended
-from ensketch.projection.plan import AUDITED_SAMPLES, appending_tiling
+from ensketch.projection.plan import AUDITED_SAMPLES, appending_tiling, cut_name
 from ensketch.sketch.facts import Facts
-from ensketch.sketch.identity import hashed
 from ensketch.sketch.inputs import joined
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.preparation import labels_with_terms, order_of
@@ -140,9 +139,8 @@ class Lengthening:
         sketch, new, whole = self.sketch, self.new, self._all_rows()
         tiling = appending_tiling(new, whole, sketch.operator, checkpoints.folder is None)
         logger.info("Appending %d samples with %s", len(new.samples), tiling)
-        height = max(1, CHUNK_BYTES // (sketch.k * sketch.dtype.itemsize))
-        tiles = [[at.block_rows, at.box, at.tile_rows, at.abreast] for at in tiling.layouts]
-        own = checkpoints / hashed([self.stamps, new.structure, asdict(new.options), tiles])
+        height = chunk_height(sketch.k, sketch.dtype)
+        own = checkpoints / cut_name(tiling, self.stamps, new.structure, asdict(new.options))
         if own.folder and None in self.stamps.values():  # nothing tells that they are the same
             own.folder.remove()
         projection = Projection(sketch.operator, height, own, bool(sketch.facts.climatology))
@@ -170,7 +168,7 @@ class Lengthening:
     def _height(self, n: int) -> int:
         """The sketch's own rows in a chunk, unless a short start would leave very many files."""
         sketch = self.sketch
-        own, most = sketch.facts.chunk_rows, CHUNK_BYTES // (sketch.k * sketch.dtype.itemsize)
+        own, most = sketch.facts.chunk_rows, chunk_height(sketch.k, sketch.dtype)
         return min(most, n) if 4 * own < most and n > _MOST_SMALL_CHUNKS * own else own
 
     def _addition(self, product: Product, n: int) -> Addition:

@@ -12,7 +12,13 @@ from ensketch.engine.moments import sums_need, variances_need
 from ensketch.engine.operator import Operator
 from ensketch.engine.pairs import TILES_WITH_SUMS, distances_need
 from ensketch.engine.progress import format_size
-from ensketch.engine.projection import CHUNK_BYTES, projection_demand, projection_need
+from ensketch.engine.projection import (
+    CELL_BYTES,
+    CHUNK_BYTES,
+    chunk_height,
+    projection_demand,
+    projection_need,
+)
 from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.masks import survey_passes
 from ensketch.ensemble.model import Ensemble
@@ -20,6 +26,7 @@ from ensketch.ensemble.opening import as_ensemble
 from ensketch.ensemble.table import Table
 from ensketch.kernels.bounds import default_dim, expected_eps
 from ensketch.kernels.operators import EXACT
+from ensketch.sketch.identity import hashed
 from ensketch.sketch.request import DEFAULT_EPS, Request, why_exact
 
 AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples turn out to be empty
@@ -28,7 +35,6 @@ _SAMPLE_BYTES = 25  # its labels, order and roster, also encoded for the store
 _WORD_BYTES = 45  # each of its labels that is text, besides the letters
 _DATE_BYTES, _NAME_BYTES = 260, 300  # each distinct date, and each distinct label or term's name
 _ENTRY_BYTES, _WIDTH_BYTES = 15, 33  # a sample's share of a design; its copies where a step is wide
-_CELL_BYTES = 24  # the counts from which a cell's mask is found
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
@@ -86,7 +92,7 @@ class Plan(Table):
     @property
     def chunk_rows(self) -> int:
         n = len(self.ensemble.samples)
-        most = max(1, CHUNK_BYTES // (self.k * self.ensemble.dtype.itemsize))
+        most = chunk_height(self.k, self.ensemble.dtype)
         tile_rows = self.tiling.layouts[0].tile_rows
         # Chunks that lie within one tile are written once, by that tile.
         within = (
@@ -199,6 +205,12 @@ def appending_tiling(new: Ensemble, whole: Ensemble, operator: Operator, in_memo
     return choose_tiling(new.matrix, demand, budget())
 
 
+def cut_name(tiling: Tiling, *settings: object) -> str:
+    """A name for a pass's checkpoints, which fit together only if they come from one cut."""
+    tiles = [[at.block_rows, at.box, at.tile_rows, at.abreast] for at in tiling.layouts]
+    return hashed([tiles, *settings])
+
+
 def sketching_need(ensemble: Ensemble, k: int | None = None) -> Need:
     """For a sketch in a store without an audit, with the default operator or, with no k, exact."""
     operator = _operator(ensemble, "fourier", k, 0)
@@ -229,7 +241,7 @@ def _bookkeeping(ensemble: Ensemble) -> int:
     text = [each for each in tables if each is not None and each.dtype.kind in "UO"]
     each_sample = _SAMPLE_BYTES + sum(_WORD_BYTES + each.dtype.itemsize for each in text)
     labels = len(samples) * each_sample + dates * _DATE_BYTES + _NAME_BYTES * sum(map(len, text))
-    return labels + sum(_CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
+    return labels + sum(CELL_BYTES * f.grid.size + 32 * f.weights.size for f in ensemble.fields)
 
 
 def _demand(ensemble: Ensemble, operator: Operator, in_memory: bool) -> Demand:

@@ -3,7 +3,6 @@
 import json
 import logging
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +17,7 @@ from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.masks import mask_was_fixed, settled_by, survey_passes, surveyed
 from ensketch.ensemble.model import Ensemble
 from ensketch.projection.auditing import AuditedRows, first_audit
-from ensketch.projection.plan import AUDITED_SAMPLES, Plan, plan_for
+from ensketch.projection.plan import AUDITED_SAMPLES, Plan, cut_name, plan_for
 from ensketch.sketch.facts import Facts, Findings
 from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
@@ -106,9 +105,7 @@ def _last_pass(plan: Plan, audit: bool, checkpoints: Checkpoints) -> _Pass:
         plan = _replanned(plan, ensemble, attempt)
         logger.info("Projecting to k=%d (%s) with %s", plan.k, plan.kind, plan.tiling)
         audited = AuditedRows.of(ensemble, AUDITED_SAMPLES, request.seed) if audit else None
-        # Shares of the product fit together only if they come from one cut.
-        tiles = [[at.block_rows, at.box, at.tile_rows, at.abreast] for at in plan.tiling.layouts]
-        own = attempt / sha256(json.dumps([tiles, plan.chunk_rows, audit]).encode()).hexdigest()[:8]
+        own = attempt / cut_name(plan.tiling, plan.chunk_rows, audit)
         projection = Projection(plan.operator, plan.chunk_rows, own, bool(ensemble.climatology))
         product = projection.run(ensemble.matrix, plan.tiling, audited.probe if audited else None)
         tidy()
