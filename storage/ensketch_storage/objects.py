@@ -144,8 +144,9 @@ def from_xarray(item: "xr.DataArray | xr.Dataset", name: str) -> Source:
     for key, variable in item.variables.items():
         attrs = {link: variable.encoding[link] for link in LINKS if link in variable.encoding}
         attrs |= variable.attrs
-        if "bounds" in attrs and "source" in variable.encoding:  # a DataArray leaves them behind
-            attrs["bounds_file"] = variable.encoding["source"]
+        if "bounds" in attrs and variable.encoding.keys() & {"source", "chunks"}:
+            # A DataArray leaves them behind and, if it is from Zarr, does not say where.
+            attrs["bounds_file"] = variable.encoding.get("source", item.encoding.get("source", ""))
         if key in item.data_vars:
             attrs["coordinates"] = " ".join(
                 [attrs.get("coordinates") or "", *map(str, item[key].coords)]
