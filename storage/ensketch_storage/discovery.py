@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import call
@@ -16,6 +16,7 @@ import numpy as np
 
 from ensketch_storage.background import side_by_side
 from ensketch_storage.contiguous import open_npy
+from ensketch_storage.deputies import with_deputies
 from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.grib import open_grib
 from ensketch_storage.hanging import awaiting
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _HDF5 = b"\x89HDF"
+_HDF5_SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5")
+_FILES_A_DEPUTY, _MOST_DEPUTIES = 300, 8  # one takes as long to start as 200 files to open
 _UNSUPPORTED_SUFFIXES = (".nc.gz",)
 _UNSUPPORTED = {
     b"\x0e\x03\x13\x01": "HDF4",
@@ -52,10 +55,13 @@ def natural_key(text: str) -> list[int | str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def open_sources(given: object, storage_options: dict[str, object] | None = None) -> list[Source]:
+def open_sources(
+    given: object, storage_options: dict[str, object] | None = None, deputies: int = 0
+) -> list[Source]:
     """Files in natural order, each once, followed by the objects in the order given.
 
-    Text and paths may be patterns; a Location never is.
+    Text and paths may be patterns; a Location never is. Up to `deputies` more processes help to
+    open many local files.
     """
     items = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
     if isinstance(given, set):
@@ -78,7 +84,7 @@ def open_sources(given: object, storage_options: dict[str, object] | None = None
         if isinstance(item, str | os.PathLike | Location)
     }
     searches = [partial(_expand, place, place is labelled[n][1]) for n, place in named.items()]
-    expanded = dict(zip(named, _all_of(searches, named.values()), strict=True))
+    expanded = dict(zip(named, side_by_side(call, searches, _any_remote(named)), strict=True))
     for number, (label, item) in enumerate(labelled):
         if number in expanded:
             for file in expanded[number]:
@@ -90,14 +96,17 @@ def open_sources(given: object, storage_options: dict[str, object] | None = None
             objects.append(replace(opened, items=(number,)))
     names = sorted(files, key=natural_key)
     jobs = [partial(_open_file, files[name], storage_options) for name in names]
-    opened_files = zip(_all_of(jobs, files.values()), names, strict=True)
-    found = [replace(source, items=places[name]) for source, name in opened_files]
+    if _any_remote(files):
+        found = side_by_side(call, jobs)
+    else:
+        netcdf = sum(name.endswith(_HDF5_SUFFIXES) for name in names)
+        found = with_deputies(jobs, min(deputies, _MOST_DEPUTIES, netcdf // _FILES_A_DEPUTY))
+    found = [replace(each, items=places[name]) for each, name in zip(found, names, strict=True)]
     return [_with_label(source, labels) for source in found + objects]
 
 
-def _all_of(jobs: list[Callable[[], T]], places: Iterable[Location]) -> list[T]:
-    """What each job returns. Threads pay only where there are requests to wait for."""
-    return side_by_side(call, jobs, not all(place.local for place in places))
+def _any_remote(places: Mapping[T, Location]) -> bool:
+    return not all(place.local for place in places.values())
 
 
 def _with_label(source: Source, labels: list[str]) -> Source:

@@ -141,7 +141,7 @@ class HDF5Array(ChunkedArray):
 def _stored(dataset: h5py.Dataset, corner: tuple[int, ...]) -> bool:
     if dataset.chunks:
         return dataset.id.get_chunk_info_by_coord(corner).byte_offset is not None
-    return is_outside(dataset) or bool(dataset.id.get_storage_size())
+    return is_outside(dataset.id) or bool(dataset.id.get_storage_size())
 
 
 def hdf5_array(
@@ -181,7 +181,7 @@ def with_outside_files(array: HDF5Array) -> HDF5Array:
                     "; set HDF5_PLUGIN_PATH to a folder that has it."
                 )
         if not array.file.local:
-            if is_outside(dataset):
+            if is_outside(dataset.id):
                 raise InputError(f"{array.name} keeps its values in other files; download them.")
             return array
         others = sorted(files_behind(dataset, array.name))

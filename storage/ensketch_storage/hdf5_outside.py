@@ -12,8 +12,9 @@ import h5py
 from ensketch_storage.errors import DamagedError
 
 
-def is_outside(dataset: h5py.Dataset) -> bool:
-    return bool(dataset.is_virtual or dataset.external)
+def is_outside(dataset: h5py.h5d.DatasetID) -> bool:
+    settings = dataset.get_create_plist()
+    return bool(settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count())
 
 
 def external_folder(dataset: h5py.Dataset) -> Path:
@@ -66,7 +67,7 @@ def _written(source: h5py.Dataset, selection: h5py.h5s.SpaceID) -> bool:
             low, high = selection.get_select_bounds()
     if any(end >= size for end, size in zip(high, source.shape, strict=True)):
         return False
-    if is_outside(source) or source.fillvalue != source.fillvalue or not source.size:
+    if is_outside(source.id) or source.fillvalue != source.fillvalue or not source.size:
         return True
     if not source.chunks:
         return bool(source.id.get_storage_size())

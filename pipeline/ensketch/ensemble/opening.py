@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from ensketch.engine.memory import tasks_that_fit
 from ensketch.ensemble import conventions
 from ensketch.ensemble.assembling import assembled, fields_of
 from ensketch.ensemble.dimensions import require_placed
@@ -27,6 +28,7 @@ from ensketch.ensemble.remapping import Tracer, stored_choices
 from ensketch.ensemble.seasons import season_months
 from ensketch.ensemble.targets import target_for
 from ensketch.ensemble.units import require_stated_units
+from ensketch_storage.deputies import DEPUTY_BYTES
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Source
@@ -178,7 +180,8 @@ def from_options(
     `options.grid` stands for `grid`, unless the data is to go on the cells of `known` fields.
     """
     found = source.sources if isinstance(source, Ensemble) else None
-    sources = [in_group(s, options.var) for s in found or open_sources(source, storage_options)]
+    found = found or open_sources(source, storage_options, tasks_that_fit(DEPUTY_BYTES) - 1)
+    sources = [in_group(each, options.var) for each in found]
     options = replace(options, var=options.var or [_only_variable(sources)])
     holders = [holders_of(name, sources) for name in options.var]
     unused = [each for each in sources if not any(each in own for own in holders)]

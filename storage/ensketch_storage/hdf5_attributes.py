@@ -1,0 +1,39 @@
+"""Attributes through h5py's low level, which takes a third of the time for the usual kinds."""
+
+from collections.abc import Iterable
+
+import h5py
+import numpy as np
+from h5py import h5a, h5t
+
+from ensketch_storage.source import plain_attribute
+
+Owner = h5py.h5d.DatasetID | h5py.h5g.GroupID
+
+
+def names_of(owner: Owner) -> list[str]:
+    """The names of all attributes."""
+    names: list[bytes] = []
+    h5a.iterate(owner, names.append)
+    return [name.decode(errors="surrogateescape") for name in names]
+
+
+def attributes(owner: Owner, names: Iterable[str]) -> dict[str, object]:
+    """The values of these attributes as `plain_attribute` gives them, without the empty ones."""
+    found = ((name, _value(owner, name.encode(errors="surrogateescape"))) for name in names)
+    return {name: value for name, value in found if not isinstance(value, h5py.Empty)}
+
+
+def _value(owner: Owner, name: bytes) -> object:
+    attribute = h5a.open(owner, name)
+    kind = attribute.get_type()
+    if isinstance(kind, h5t.TypeStringID):
+        ends_at_nul = not kind.is_variable_str() and kind.get_strpad() == h5t.STR_NULLTERM
+        if ends_at_nul and attribute.shape == ():
+            attribute.read(text := np.empty((), f"S{kind.get_size()}"), kind)
+            return plain_attribute(text.item().partition(b"\0")[0])
+    elif isinstance(kind, h5t.TypeFloatID | h5t.TypeIntegerID) and attribute.shape == (1,):
+        attribute.read(number := np.empty(1, kind.dtype))
+        return number[0]
+    high = h5py.Dataset if isinstance(owner, h5py.h5d.DatasetID) else h5py.Group
+    return plain_attribute(high(owner).attrs[name])
