@@ -1,14 +1,18 @@
 """Attributes through h5py's low level, which takes a third of the time for the usual kinds."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import h5py
 import numpy as np
-from h5py import h5a, h5t
+from h5py import h5a, h5r, h5t
 
 from ensketch_storage.source import plain_attribute
 
 Owner = h5py.h5d.DatasetID | h5py.h5g.GroupID
+
+_REFERENCES = h5py.vlen_dtype(h5py.ref_dtype)
+_REFERENCES_TYPE = h5t.py_create(_REFERENCES)
 
 
 def names_of(owner: Owner) -> list[str]:
@@ -24,6 +28,19 @@ def attributes(owner: Owner, names: Iterable[str]) -> dict[str, object]:
     return {name: value for name, value in found if not isinstance(value, h5py.Empty)}
 
 
+def dimension_scales(dataset: h5py.h5d.DatasetID) -> list[h5py.h5d.DatasetID | None]:
+    """For each axis in its DIMENSION_LIST, the first dataset that is attached."""
+    attribute = h5a.open(dataset, b"DIMENSION_LIST")
+    attribute.read(lists := np.empty(attribute.shape, _REFERENCES), _REFERENCES_TYPE)
+    return [h5r.dereference(each[0], dataset) if len(each) else None for each in lists]
+
+
+@cache
+def number_type(dtype: str) -> h5t.TypeID:
+    """HDF5's name for one of NumPy's types of number."""
+    return h5t.py_create(np.dtype(dtype))
+
+
 def _value(owner: Owner, name: bytes) -> object:
     attribute = h5a.open(owner, name)
     kind = attribute.get_type()
@@ -31,9 +48,9 @@ def _value(owner: Owner, name: bytes) -> object:
         ends_at_nul = not kind.is_variable_str() and kind.get_strpad() == h5t.STR_NULLTERM
         if ends_at_nul and attribute.shape == ():
             attribute.read(text := np.empty((), f"S{kind.get_size()}"), kind)
-            return plain_attribute(text.item().partition(b"\0")[0])
+            return text.item().partition(b"\0")[0].decode(errors="replace")
     elif isinstance(kind, h5t.TypeFloatID | h5t.TypeIntegerID) and attribute.shape == (1,):
-        attribute.read(number := np.empty(1, kind.dtype))
+        attribute.read(number := np.empty(1, kind.dtype), number_type(number.dtype.str))
         return number[0]
     high = h5py.Dataset if isinstance(owner, h5py.h5d.DatasetID) else h5py.Group
     return plain_attribute(high(owner).attrs[name])

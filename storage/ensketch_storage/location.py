@@ -177,6 +177,9 @@ class Location:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         """The bytes from `start` up to `stop`. A negative start is the file's tail."""
+        if self.local and not start:  # as for a file's first bytes, in a fifth of fsspec's time
+            with awaiting(self.path), open(self.path, "rb") as stream:  # noqa: PTH123
+                return stream.read(stop)
         with self.reaching():
             try:
                 data = bytes(self.fs.cat_file(self.path, start=start, end=stop))

@@ -14,7 +14,7 @@ from h5py.h5d import DatasetID
 
 from ensketch_storage.array_types import Array
 from ensketch_storage.chunked import ChunkedArray
-from ensketch_storage.hdf5_attributes import attributes, names_of
+from ensketch_storage.hdf5_attributes import attributes, dimension_scales, names_of, number_type
 from ensketch_storage.hdf5_chunks import HDF5Array, hdf5_array, with_outside_files
 from ensketch_storage.hdf5_files import described, opened
 from ensketch_storage.hdf5_outside import is_outside
@@ -59,13 +59,16 @@ class _Dataset(NamedTuple):
     @property
     def is_bare(self) -> bool:
         """Whether it only stands for a dimension."""
+        if not all(name.startswith(_BOOKKEEPING) for name in self.attribute_names):
+            return False
         stated = attributes(self.id, {"NAME"} & {*self.attribute_names})
         return str(stated.get("NAME")).startswith(_BARE_DIMENSION)
 
     def values(self) -> Array:
         if self.id.dtype.kind not in "iuf" or not all(self.shape):
             return np.asarray(h5py.Dataset(self.id)[()])
-        self.id.read(h5s.ALL, h5s.ALL, values := np.zeros(self.shape, self.id.dtype))
+        values = np.zeros(self.shape, self.id.dtype)
+        self.id.read(h5s.ALL, h5s.ALL, values, number_type(values.dtype.str))
         return values
 
 
@@ -134,13 +137,12 @@ def _dims(dataset: _Dataset, scales: Scales) -> list[tuple[str, int]]:
         return [(key, 0), *((f"{key}_{axis}", 0) for axis in range(1, ndim))]
     dims = [(name, 0) for name in plain_dims(ndim)]
     listed = "DIMENSION_LIST" in dataset.attribute_names
-    for axis, refs in enumerate(h5py.Dataset(dataset.id).attrs["DIMENSION_LIST"] if listed else ()):
-        if len(refs):
-            scale = h5py.h5r.dereference(refs[0], dataset.id)
-            if scale not in scales:  # of another group
+    for axis, scale in enumerate(dimension_scales(dataset.id) if listed else ()):
+        if scale is not None:
+            if not (known := scales.get(scale)):  # of another group
                 other = h5py.Dataset(scale)
-                scales[scale] = posixpath.basename(other.name), len(other)
-            dims[axis] = scales[scale]
+                known = scales[scale] = posixpath.basename(other.name), len(other)
+            dims[axis] = known
     return dims
 
 

@@ -23,7 +23,7 @@ from ensketch.ensemble.options import (
     period,
     unit_names,
 )
-from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
+from ensketch.ensemble.parts import Part, read_parts
 from ensketch.ensemble.remapping import Tracer, stored_choices
 from ensketch.ensemble.seasons import season_months
 from ensketch.ensemble.targets import target_for
@@ -188,10 +188,7 @@ def from_options(
     for other in unused:
         _require_unrelated(other, options.var)
     stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
-    parts = [
-        sharing_coordinates(read_part(each, name, stored, alone=len(own) == 1) for each in own)
-        for name, own in zip(options.var, holders, strict=True)
-    ]
+    parts = [read_parts(own, name, stored) for name, own in zip(options.var, holders, strict=True)]
     parts, options, older = newest_with_labels(sources, parts, options, as_listed)
     firsts = [own[0] for own in parts]
     _require_dimensions(stored, firsts)

@@ -1,6 +1,6 @@
 """One variable of one source: which dimensions hold samples, and which of those are wanted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from ensketch.ensemble.dating import dates_along, sample_clock
 from ensketch.ensemble.dimensions import as_option, roles_of, sample_dims
 from ensketch.ensemble.expver import EXPVER, merged_versions
 from ensketch.ensemble.forecasts import MARKS
-from ensketch.ensemble.grid import Grid, chosen_positions, coordinate, read_grid
+from ensketch.ensemble.grid import STANDARD_NAMES, Grid, chosen_positions, coordinate, read_grid
 from ensketch.ensemble.options import Options
 from ensketch.ensemble.packing import packing_of, stands_for_none
 from ensketch.ensemble.selection import select_times
@@ -114,9 +114,17 @@ class Part:
 
 
 def read_part(
-    source: Source, name: str, options: Options, alone: bool, known: Sequence[str] | None = None
+    source: Source,
+    name: str,
+    options: Options,
+    alone: bool,
+    known: Sequence[str] | None = None,
+    before: Part | None = None,
 ) -> Part:
-    """`alone`: no other source holds this variable. `known`: its sample dimensions, if settled."""
+    """`alone`: no other source holds this variable. `known`: its sample dimensions, if settled.
+
+    `before` is another source's part for the same options, whose grid may serve again.
+    """
     variable = source.variables[name]
     if variable.dtype.kind not in "biuf":
         raise InputError(f"{name} in {source.name} holds {variable.dtype}, not real numbers.")
@@ -130,7 +138,10 @@ def read_part(
         known = sample_dims(source, variable, roles, options.sample_dims, alone)
     dims = [dim for dim in known if dim in roles]
     features = [dim for dim in variable.dims if dim not in dims]
-    grid, cells = read_grid(source, variable, features, options.sel)
+    if before and _same_axes(before, source, variable, features):
+        grid, cells = replace(before.grid, origin=source.name), before.cells
+    else:
+        grid, cells = read_grid(source, variable, features, options.sel)
     if not grid.dims:
         raise _no_features(source, variable)
 
@@ -157,6 +168,50 @@ def read_part(
         _axis(source, variable, dim, roles.get(dim), options, dim == step) for dim in (*outer, step)
     ]
     return Part(source, variable, tuple(axes[:-1]), axes[-1], grid, cells, options.sparse)
+
+
+def read_parts(sources: Sequence[Source], name: str, options: Options) -> list[Part]:
+    """The part of each source that holds this variable."""
+
+    def each_part() -> Iterator[Part]:
+        part = None
+        for source in sources:
+            yield (part := read_part(source, name, options, len(sources) == 1, before=part))
+
+    return sharing_coordinates(each_part())
+
+
+def _same_axes(part: Part, source: Source, variable: Variable, features: Sequence[str]) -> bool:
+    """Whether both files have one plain grid of latitudes by longitudes, stored alike."""
+    theirs, linked = part.source.variables, variable.linked("coordinates")
+    places = (part.grid.named(each) for each in STANDARD_NAMES.values())
+    return (
+        bool(source.location and part.source.location)
+        and all(
+            each is not None and part.grid.coords.get(str(*each.dims[:1])) is each
+            for each in places
+        )
+        and (list(part.cells), part.variable.linked("coordinates")) == (features, linked)
+        and all(variable.sizes[dim] == part.variable.sizes[dim] for dim in features)
+        and theirs.keys() == source.variables.keys()
+        and all(
+            _stored_alike(theirs[name], source.variables[name], name in part.grid.coords)
+            for name in theirs.keys() & {*features, *linked}
+        )
+    )
+
+
+def _stored_alike(a: Variable, b: Variable, values_too: bool) -> bool:
+    def same(x: object, y: object) -> bool:
+        if isinstance(x, np.ndarray | np.generic) and isinstance(y, np.ndarray | np.generic):
+            return (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes())
+        return type(x) is type(y) and x == y
+
+    return (
+        (a.dims, a.dtype, a.attrs.keys()) == (b.dims, b.dtype, b.attrs.keys())
+        and all(same(value, b.attrs[key]) for key, value in a.attrs.items())
+        and (not values_too or same(a.values, b.values))
+    )
 
 
 def sharing_coordinates(parts: Iterable[Part]) -> list[Part]:
