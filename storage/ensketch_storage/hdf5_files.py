@@ -1,6 +1,7 @@
 """Open an HDF5 file. h5py holds one lock for all files, so it should wait for few requests."""
 
 import io
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,9 +23,12 @@ _NODE = struct.Struct("<5sBH16x")  # of a chunk index: its signature, its level,
 @contextmanager
 def opened(file: Location, stream: IO[bytes] | None = None) -> Iterator[h5py.File]:
     with ExitStack() as stack:
-        handle = file.path if file.local else stack.enter_context(stream or file.open())
         try:
-            root = h5py.File(handle)
+            root = h5py.File(
+                h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY)
+                if file.local
+                else stack.enter_context(stream or file.open())
+            )
         except OSError as error:
             if error.errno or not str(error).startswith("Unable to"):  # the storage, not the bytes
                 raise

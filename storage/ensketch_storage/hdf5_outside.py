@@ -13,6 +13,8 @@ from ensketch_storage.errors import DamagedError
 
 
 def is_outside(dataset: h5py.h5d.DatasetID) -> bool:
+    if dataset.get_offset() is not None:  # quicker to ask
+        return False
     settings = dataset.get_create_plist()
     return bool(settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count())
 

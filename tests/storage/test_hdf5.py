@@ -12,6 +12,7 @@ import xarray as xr
 import ensketch as es
 from climate import assert_opens_as, exactly, temperatures
 from ensketch_storage.discovery import open_sources
+from ensketch_storage.source import plain_attribute
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X = np.random.default_rng(0).random((7, 10))
@@ -161,3 +162,19 @@ def test_coordinates_in_a_group_beside(tmp_path):
         values[:], values.coordinates = X, "../place/lat"
     found = es.open_ensemble(tmp_path / "a.nc").fields[0].grid.coords["lat"]
     np.testing.assert_array_equal(found, np.linspace(-45, 45, 10))
+
+
+def test_attributes_are_those_that_h5py_gives(tmp_path):
+    stated = {"text": np.bytes_("K"), "unicode": "°C", "none": h5py.Empty("f4"), "pair": [1, 2]}
+    stated |= {"one": np.array([1.5], ">f4"), "bare": np.int8(3), "flag": np.array([True])}
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        (stored := file.create_dataset("x", data=np.ones((3, 4)))).attrs.update(stated)
+        (ended := h5py.h5t.C_S1.copy()).set_size(6)
+        attribute = h5py.h5a.create(stored.id, b"ended", ended, h5py.h5s.create(h5py.h5s.SCALAR))
+        attribute.write(np.array(b"m/s\0zz"), ended)
+        expected = {
+            key: plain_attribute(stored.attrs[key]) for key in stored.attrs if key != "none"
+        }
+    found = open_sources(tmp_path / "x.h5")[0].variables["x"].attrs
+    assert found["ended"] == "m/s"
+    assert repr(sorted(found.items())) == repr(sorted(expected.items()))

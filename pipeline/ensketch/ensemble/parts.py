@@ -184,13 +184,11 @@ def read_parts(sources: Sequence[Source], name: str, options: Options) -> list[P
 def _same_axes(part: Part, source: Source, variable: Variable, features: Sequence[str]) -> bool:
     """Whether both files have one plain grid of latitudes by longitudes, stored alike."""
     theirs, linked = part.source.variables, variable.linked("coordinates")
-    places = (part.grid.named(each) for each in STANDARD_NAMES.values())
+    coords = part.grid.coords
+    axes = {coords[dim].attrs.get("standard_name") for dim in part.grid.dims if dim in coords}
     return (
         bool(source.location and part.source.location)
-        and all(
-            each is not None and part.grid.coords.get(str(*each.dims[:1])) is each
-            for each in places
-        )
+        and axes >= {*STANDARD_NAMES.values()}
         and (list(part.cells), part.variable.linked("coordinates")) == (features, linked)
         and all(variable.sizes[dim] == part.variable.sizes[dim] for dim in features)
         and theirs.keys() == source.variables.keys()
