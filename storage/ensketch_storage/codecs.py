@@ -20,6 +20,7 @@ DECODING_ERRORS = (
     *(struct.error, zlib.error, deflate.DeflateError),
 )
 _UNWRITTEN = 0xA5  # seldom the last byte of a chunk, which is then just decoded again
+_CACHED_VALUES = 1 << 17
 _COSTS = {"blosc": 0.2, "lz4": 0.2, "shuffle": 0.2, "crc32c": 0.05, "fletcher32": 0.2}
 
 
@@ -64,12 +65,7 @@ def undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
         return np.frombuffer(deflate.gzip_decompress(data), np.uint8)
     if name == "shuffle":  # numcodecs would hold the GIL, and refuse a checksum's odd bytes
         out = into if len(data) == len(into) and last else np.empty_like(data)
-        width = max(1, codec.get("elementsize", 4))
-        end = len(data) - len(data) % width
-        for byte, plane in enumerate(data[:end].reshape(width, -1)):
-            out[byte:end:width] = plane
-        out[end:] = data[end:]
-        return out
+        return _unshuffled(data, max(1, codec.get("elementsize", 4)), out)
     if name == "blosc":  # reads past the end of a short buffer without complaint
         size, _, compressed = struct.unpack("<3I", data[4:16].data)
         if compressed != len(data) or (last and size != len(into)):
@@ -85,3 +81,25 @@ def undo(codec: Codec, data: Bytes, into: Bytes, last: bool) -> Bytes:
             return into
     decoded = numcodecs.compat.ensure_contiguous_ndarray(decoder.decode(data))
     return np.frombuffer(decoded, np.uint8)
+
+
+def _unshuffled(data: Bytes, width: int, out: Bytes) -> Bytes:
+    """`out`, filled from `data`, which has all first bytes of the values, then all second ones."""
+    end = len(data) - len(data) % width
+    planes, out[end:] = data[:end].reshape(width, -1), data[end:]
+    if width not in (2, 4, 8):
+        for byte, plane in enumerate(planes):
+            out[byte:end:width] = plane
+        return out
+    # To widen and shift whole planes takes half as long as to scatter their bytes.
+    values = out[:end].view(f"<u{width}")
+    for start in range(0, len(values), _CACHED_VALUES):
+        span = slice(start, start + _CACHED_VALUES)
+        parts: Array = planes[:, span]
+        while (size := 2 * parts.itemsize) <= width:
+            wide = values[None, span] if size == width else np.empty_like(parts[::2], f"<u{size}")
+            wide[...] = parts[1::2]
+            wide <<= 4 * size
+            wide |= parts[::2]
+            parts = wide
+    return out

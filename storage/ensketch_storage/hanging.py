@@ -8,9 +8,8 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -30,16 +29,18 @@ class HungReadError(OSError):
     """A file has given no answer for the time allowed."""
 
 
-@contextmanager
-def awaiting(file: str | None) -> Iterator[None]:
+class awaiting:
     """Say which file this thread waits for. None is for a wait that has its own time limit."""
-    thread = threading.get_ident()
-    outer, _awaited[thread] = _awaited.get(thread), file
-    try:
-        yield
-    finally:
+
+    def __init__(self, file: str | None) -> None:
+        self._file, self._thread = file, threading.get_ident()
+
+    def __enter__(self) -> None:
+        self._outer, _awaited[self._thread] = _awaited.get(self._thread), self._file
+
+    def __exit__(self, *_: object) -> None:
         moved()
-        _awaited[thread] = outer
+        _awaited[self._thread] = self._outer
 
 
 def moved() -> None:

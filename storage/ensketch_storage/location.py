@@ -6,7 +6,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from glob import has_magic
 from pathlib import Path
@@ -63,6 +63,22 @@ def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, object]]:
     if (login := _LOGIN.search(url)) and ":" in login[0]:
         options["key"], options["secret"] = map(unquote, login[0][:-1].split(":", 1))
     return _LOGIN.sub("", url), options
+
+
+def _files_below(folder: str) -> list[tuple[str, os.stat_result]]:
+    """Each file's path and status. Links to folders are not followed."""
+    found, folders = [], [folder]
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            if not entry.is_dir():
+                found.append((entry.path, entry.stat()))
+            elif not entry.is_symlink():
+                folders.append(entry.path)
+    return found
 
 
 @dataclass(frozen=True)
@@ -123,7 +139,7 @@ class Location:
         return self.path if self.local else redact(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, key: str) -> Self:
-        return replace(self, path=f"{self.path}/{key}")
+        return type(self)(self.fs, f"{self.path}/{key}")
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
@@ -157,9 +173,10 @@ class Location:
     def stamps(self) -> dict[str, tuple[int, str]]:
         """Size and version of every file at or below here, by relative path."""
         if self.local:
-            folders = ((Path(top).as_posix(), names) for top, _, names in os.walk(self.path))
-            paths = [f"{top}/{name}" for top, names in folders for name in names]
-            found = {path: os.stat(path) for path in paths or filter(os.path.isfile, [self.path])}  # noqa: PTH116
+            found = dict(_files_below(self.path)) or {
+                path: os.stat(path)  # noqa: PTH116
+                for path in filter(os.path.isfile, [self.path])
+            }
             stamps = {path: (info.st_size, str(info.st_mtime_ns)) for path, info in found.items()}
         else:
             self.fs.invalidate_cache()

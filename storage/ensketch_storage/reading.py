@@ -52,13 +52,16 @@ class Reading(ExitStack):
         """Bytes of a file, fewer than asked for if it ends early. A negative start is its tail."""
         if not file.local:
             return Span(file, start, size).read()
-        with awaiting(file.path), open(file.path, "rb") as stream:  # noqa: PTH123
+        with awaiting(file.path), open(file.path, "rb", buffering=0) as stream:  # noqa: PTH123
             length = os.fstat(stream.fileno()).st_size
-            start = stream.seek(max(0, length + start) if start < 0 else start)
+            if start:
+                start = stream.seek(max(0, length + start) if start < 0 else start)
             size = max(0, length - start) if size is None else min(size, length)
             target = self.buffer("fetched", size) if into is None else into
             done = 0
-            while count := stream.readinto(target[done : done + _STEP_BYTES].data):
+            while len(rest := target[done:]) and (
+                count := stream.readinto(rest[:_STEP_BYTES].data)
+            ):
                 done += count
                 moved()
             return target[:done]

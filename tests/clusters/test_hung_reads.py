@@ -68,7 +68,7 @@ def test_a_slow_read_and_long_work_may_outlast_the_limit(tmp_path, monkeypatch):
 
     (tmp_path / "x").write_bytes(bytes(range(130)))
     monkeypatch.setenv("ENSKETCH_READ_TIMEOUT", "1")
-    monkeypatch.setattr(reading, "open", Slow, raising=False)
+    monkeypatch.setattr(reading, "open", lambda path, *_, **__: Slow(path), raising=False)
     monkeypatch.setattr(reading, "_STEP_BYTES", 3)
     assert map_tasks("slow", task, [Location.of(tmp_path / "x")]) == [bytes(range(130))]
 

@@ -22,6 +22,7 @@ from zarr.codecs import (
 
 import ensketch as es
 from climate import assert_opens_as, exactly, temperatures
+from ensketch_storage import codecs
 from ensketch_storage.discovery import open_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -331,3 +332,12 @@ def test_loaded_xarray_objects_are_read_in_place(tmp_path):
     RUN.to_netcdf(tmp_path / "a.nc")
     reader = open_sources(xr.load_dataset(tmp_path / "a.nc"))[0].variables["tas"].open()
     assert type(reader).__name__ == "MemoryArray"
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8])
+def test_shuffled_bytes_are_put_back(width):
+    plain = np.random.default_rng(width).integers(256, size=140_000 * width, dtype="u1")
+    stored = np.r_[plain.reshape(-1, width).T.ravel(), plain[: width - 1]]  # with odd bytes left
+    codec = {"id": "shuffle", "elementsize": width}
+    found = codecs.undo(codec, stored, np.empty_like(stored), True)
+    np.testing.assert_array_equal(found, np.r_[plain, plain[: width - 1]])

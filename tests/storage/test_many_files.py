@@ -1,7 +1,6 @@
 """Many files are opened by several processes, and share what they store alike."""
 
 import os
-import pickle
 import subprocess
 import threading
 from functools import partial
@@ -10,8 +9,9 @@ import numpy as np
 import pytest
 
 import ensketch as es
-from climate import exactly, temperatures
+from climate import temperatures
 from ensketch.engine.budget import limits
+from ensketch.engine.sweep import read_whole
 from ensketch.ensemble import parts
 from ensketch_storage import deputies, discovery
 
@@ -55,15 +55,15 @@ def test_files_that_a_deputy_opened_read_the_same(tmp_path, deputies_first, monk
     monkeypatch.setattr(discovery, "_FILES_A_DEPUTY", 6)
     monkeypatch.setattr(discovery, "_open_by_format", None)  # this process cannot open any
     with limits(workers=2, memory="1TB"):
-        ensemble = pickle.loads(pickle.dumps(es.open_ensemble(tmp_path, weights=None)))
-    np.testing.assert_array_equal(exactly(ensemble).projection, RUN.values.reshape(6, -1))
+        ensemble = es.open_ensemble(tmp_path)
+    np.testing.assert_array_equal(read_whole(ensemble.matrix), RUN.values.reshape(6, -1))
 
 
 def test_a_grid_is_read_again_only_where_it_is_stored_differently(tmp_path, monkeypatch):
     read, real = [], parts.read_grid
     monkeypatch.setattr(parts, "read_grid", lambda s, *rest: read.append(s.name) or real(s, *rest))
     write_months(tmp_path, lambda month: month[:, ::-1])
-    found = exactly(es.open_ensemble(tmp_path, weights=None)).projection
+    found = read_whole(es.open_ensemble(tmp_path).matrix)
     np.testing.assert_array_equal(found, RUN.values.reshape(6, -1))
     assert {name[-4] for name in read} == {"0", "3", "4"}
 

@@ -6,7 +6,7 @@ is short, so the same input gives the same bits on one core or on a cluster.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import Any, Literal
 
 from ensketch.engine.budget import Budget, reserved
@@ -161,28 +161,32 @@ def fitting_tiling(
         if earlier and threads(earlier[variable]) >= budget.fewest_threads:
             layouts.append(earlier[variable])
             continue
-        options = list(_options(matrix, variable, demand))
+        # Most cuts decode each chunk so often that they cannot beat one that does so once.
+        plain = _options(matrix, variable, demand, slowest=0)
+        known = (burden(each) for each in plain if threads(each) >= budget.fewest_threads)
+        options = list(
+            _options(matrix, variable, demand, slowest=min(known, default=inf) * budget.threads)
+        )
         fitting = [each for each in options if threads(each) >= budget.fewest_threads]
         if len(fitting) < len(options):
             slowest = _frugal(matrix, variable, demand).nanoseconds
             if not any(each.nanoseconds <= slowest for each in fitting):
                 return None
         best = min(fitting, key=burden)
-        finer = (
-            each for each in _finer(matrix, variable, demand) if threads(each) >= threads(best)
-        )
-        cheap = [each for each in finer if each.nanoseconds <= _FINE_PRICE * best.nanoseconds]
+        finer = _finer(matrix, variable, demand, _FINE_PRICE * best.nanoseconds)
+        cheap = [each for each in finer if threads(each) >= threads(best)]
         layouts.append(_for_a_node(matrix, best, sorted(cheap, key=burden)))
     return _tiling(matrix, demand, budget, layouts, min(map(threads, layouts)))
 
 
-def _finer(matrix: Matrix, variable: int, demand: Demand) -> Iterator[Layout]:
+def _finer(matrix: Matrix, variable: int, demand: Demand, slowest: float) -> Iterator[Layout]:
     """Cuts into more tiles than usual. There are none for a few GB, which take seconds anyway."""
     total = matrix.n_rows * matrix.columns[variable].size * matrix.dtype.itemsize
     total = int(total * typical_piece(matrix.pieces[variable]).inflow)
     if total > 24 * _FINE_TILE_BYTES:
         for size in sorted({max(_FINE_TILE_BYTES, total // count) for count in (40, 80, 120, 160)}):
-            yield from _options(matrix, variable, demand, most=size)
+            options = _options(matrix, variable, demand, most=size, slowest=slowest)
+            yield from (each for each in options if each.nanoseconds <= slowest)
 
 
 def _for_a_node(matrix: Matrix, best: Layout, others: Sequence[Layout]) -> Layout:
@@ -241,20 +245,43 @@ def _task(demand: Demand, layout: Layout) -> int:
 
 
 def _options(
-    matrix: Matrix, variable: int, demand: Demand, every: int = 1, most: int = _TILE_BYTES[1]
+    matrix: Matrix,
+    variable: int,
+    demand: Demand,
+    every: int = 1,
+    most: int = _TILE_BYTES[1],
+    slowest: float = inf,
 ) -> Iterator[Layout]:
+    """Cuts with their costs, but none whose second decodings alone take longer than `slowest`."""
     piece = typical_piece(matrix.pieces[variable])
     lead, shape = piece.rows.ndim, matrix.columns[variable].shape
     heights = _ladder(prod(piece.grain[:lead]), matrix.n_rows, every)
     widths = _ladder(prod(piece.grain[lead:]), prod(shape), every)
     widths += [prod(shape[axis:]) * prod(piece.grain[lead:][:axis]) for axis in range(len(shape))]
     boxes = {box_shape(shape, piece.grain[lead:], width) for width in widths}
+    total = matrix.n_rows * prod(shape) * matrix.dtype.itemsize * piece.inflow
+    decoding = (
+        decoding_cost(piece.array.codec_names) * total * (not isinstance(piece.array, DaskArray))
+    )
+    ordered = {
+        box: _box_reads(piece, box)
+        for box in ([shape] if demand.whole == "rows" else sorted(boxes))
+    }
     for rows in [matrix.n_rows] if demand.whole == "columns" else heights:
-        for box in [shape] if demand.whole == "rows" else sorted(boxes):
+        row_reads = piece.row_reads(rows)
+        for box, reads in ordered.items():
+            if reads * row_reads > 1 and reads * row_reads * decoding > slowest:
+                continue
             tile_rows, abreast = _tile_shape(matrix, shape, piece, demand, rows, box, most)
             for count in {abreast, abreast // 2 or 1}:
                 layout = Layout(rows, tuple(box), tile_rows, count)
                 yield _costed(matrix, shape, piece, demand, layout)
+
+
+def _box_reads(piece: Band, box: Sequence[int]) -> int:
+    """How many strips of this shape share a chunk."""
+    pairs = zip(piece.grain[piece.rows.ndim :], box, strict=True)
+    return prod(ceil(grain / part) for grain, part in pairs)
 
 
 def _ladder(grain: int, total: int, every: int) -> list[int]:
@@ -300,8 +327,7 @@ def _costed(
     lead, array = piece.rows.ndim, piece.array
     width, total = prod(box), n * d * itemsize * piece.inflow
     tiles, block = ceil(n / tile_rows) * abreast, rows * width * itemsize
-    reads = piece.row_reads(rows)
-    reads *= prod(ceil(grain / part) for grain, part in zip(piece.grain[lead:], box, strict=True))
+    reads = piece.row_reads(rows) * _box_reads(piece, box)
     direct = reads == 1 and box == piece.grain[lead:] and array.dtype == matrix.dtype
     direct = direct and isinstance(piece, Piece) and piece.axes == tuple(sorted(piece.axes))
     from_dask = isinstance(array, DaskArray)

@@ -32,8 +32,6 @@ T = TypeVar("T")
 _BlockKey = tuple[str | int, ...]
 _Buffers = dict[int, dict[str, Bytes]]  # by thread
 
-_MANY_TILES = 32
-
 log = logging.getLogger(__name__)
 
 
@@ -91,8 +89,8 @@ def sweep_tiles(
     layouts = " | ".join(map(str, tiling.layouts))
     log.info("%s: %d tiles, %d at once; %s", name, len(tiles), tiling.threads, layouts)
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
-    # Fresh pages for each of many small tiles would add a tenth to the pass.
-    readers = _Readers(tiling.ahead, len(tiles) > _MANY_TILES and not chosen_scheduler())
+    # Fresh pages for each tile would add a tenth to the pass.
+    readers = _Readers(tiling.ahead, keep_buffers=not chosen_scheduler())
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
             name,
