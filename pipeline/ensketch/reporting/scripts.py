@@ -89,7 +89,9 @@ def _flags(keywords: Mapping[str, object]) -> list[str]:
             flags.append(f"--{'' if value else 'no-'}{name}")
         elif isinstance(value, Blank) and value.words:
             flags.insert(0, _word(value).strip('"'))
-        elif key == "members" and not isinstance(value, str):
+        elif (key == "members" and not isinstance(value, str)) or (
+            key == "by" and isinstance(value, dict)
+        ):
             raise _PythonOnly
         elif isinstance(value, dict):
             flags += [f"--{name}={_word(f'{k}={_text(v)}')}" for k, v in value.items()]

@@ -60,12 +60,13 @@ def _rows_named(sketch: Sketch, query: object) -> Array | None:
     n = sketch.n_samples
     if query is None:
         return np.arange(n)
-    if isinstance(query, list) and query and all(isinstance(word, str) for word in query):
-        labels = [_LABEL.fullmatch(word) for word in query]
+    words = [query] if isinstance(query, str) else query
+    if isinstance(words, list) and words and all(isinstance(word, str) for word in words):
+        labels = [_LABEL.fullmatch(word) for word in words]
         if all(each and not each[2].endswith((".nc", ".zarr")) for each in labels):
             query = {each[1]: each[2] for each in labels if each}
-        elif all(re.fullmatch(r"-?\d+", word) for word in query):
-            query = [int(word) for word in query]
+        elif all(re.fullmatch(r"-?\d+", word) for word in words):
+            query = [int(word) for word in words]
     if isinstance(query, slice):
         query = range(n)[query]
     if getattr(query, "dtype", None) == np.bool_ and getattr(query, "shape", ()) == (n,):

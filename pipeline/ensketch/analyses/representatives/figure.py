@@ -40,7 +40,7 @@ def plot_representatives(result: xr.Dataset) -> Figure:
         for place in places[result["representative"].values == label]:
             plane.plot(*np.c_[centre, place], "o-", color=colour, lw=0.6, ms=4, alpha=0.7)
         plane.plot(*centre, "o", color=colour, ms=11, mec="black")
-        text = name if len(name) <= 16 else f"#{rank + 1}"
+        text = name if max(map(len, names)) <= 8 else f"#{rank + 1}"  # long ones overlap
         plane.annotate(text, tuple(centre), (8, 6), textcoords="offset points", fontsize=9)
         bars.barh(rank, 100 * result["weight"].values[rank], color=colour)
     plane.set_aspect("equal", "datalim")
