@@ -128,6 +128,36 @@ def test_means_that_seem_to_have_lost_their_bounds_are_a_question():
         es.open_ensemble(xr.decode_cf(means(ENDS))["v"])
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("steps", [slice(0, 5), slice(11, 23), slice(4, 5)])
+def test_part_of_a_zarr_store_is_never_a_month_late(tmp_path, steps):
+    means(ENDS).to_zarr(tmp_path / "a.zarr")
+    part = xr.open_zarr(tmp_path / "a.zarr").isel(time=steps)
+    assert dates(part[["v"]]) == noleap(MIDDLES[steps])
+    with pytest.raises(es.InputError, match=r"bounds \(edges\) are gone"):
+        es.open_ensemble(part["v"])
+
+
+@pytest.mark.parametrize(
+    ("attrs", "expected"),
+    [
+        ({"calendar_type": "NOLEAP"}, "2001-02-05"),
+        ({"calendar_type": "THIRTY_DAY_MONTHS"}, "2001-02-11"),
+        ({"calendar": "THIRTY_DAY_MONTHS"}, "2001-02-11"),
+        ({"month_lengths": np.full(12, 30)}, "2001-02-11"),
+    ],
+)
+def test_a_calendar_that_is_stated_in_another_way(attrs, expected):
+    file = series([0.0, 400], units="days since 2000-01-01", **attrs)
+    assert dates(file)[1].startswith(expected)
+
+
+def test_months_of_other_lengths_are_not_taken_for_ours():
+    file = series([0.0, 400], units="days since 2000-01-01", month_lengths=np.tile([29, 32], 6))
+    with pytest.raises(es.InputError, match="needs dates"):
+        es.open_ensemble(file, season="DJF")
+
+
 def test_an_instant_beside_a_mean_shares_its_sample():
     file = means(ENDS).assign(w=means(ENDS, method="point")["v"])
     assert dates(file, var="v,w") == noleap(MIDDLES)

@@ -28,6 +28,11 @@ from ensketch_storage.source import Source, Variable
 
 _WHOLE_TIMES = ("xtime", "times", "time")  # of MPAS and WRF, where a restart may repeat a step
 _INSTANT = {"point", "instantaneous"}
+_BY_MONTH_LENGTHS = {
+    (30,) * 12: "360_day",
+    (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31): "noleap",
+    (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31): "all_leap",
+}
 _SPOT_CHECKS = 8
 _FEW_STEPS = 64
 _SLACK = 0.05  # of an interval: a stamp farther outside it shows that the bounds are not its own
@@ -63,9 +68,7 @@ def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None
 
 def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock | None:
     """The times of the variables named `fields`, mid-interval where means are end-stamped."""
-    model = source.attrs.get("config_calendar_type")  # MPAS
-    if model and not time.text("calendar") and time.dtype.kind not in "iuf":
-        time = replace(time, attrs={**time.attrs, "calendar": model})
+    time = _with_calendar(time, source)
     clock = read_clock(time, source.name)
     if not (clock and clock.calendar) or _mid_month(clock.keys):
         return clock  # which spares most of CMIP a second read of each file
@@ -82,6 +85,19 @@ def sample_clock(source: Source, time: Variable, fields: Sequence[str]) -> Clock
         return clock
     cyclic = time.text("climatology") in source.variables
     return replace(clock, keys=_centred(clock.keys, *edges, clock.calendar, cyclic))
+
+
+def _with_calendar(time: Variable, source: Source) -> Variable:
+    """The variable with a `calendar` attribute, where the file states one in another way."""
+    name = time.text("calendar") or time.text("calendar_type")  # GFDL's models
+    if not name and time.dtype.kind not in "iuf":
+        name = str(source.attrs.get("config_calendar_type", ""))  # MPAS
+    name = "360_day" if name.lower() == "thirty_day_months" else name
+    if "month_lengths" in time.attrs and not name.lower().endswith(("gregorian", "standard")):
+        lengths = tuple(np.ravel(time.attrs["month_lengths"]).tolist())
+        known = None if "leap_year" in time.attrs else _BY_MONTH_LENGTHS.get(lengths)
+        name = known or name or "none"  # with which the times stay numbers
+    return replace(time, attrs={**time.attrs, "calendar": name}) if name else time
 
 
 def _bounds_of(time: Variable, source: Source) -> Variable | None:
@@ -235,9 +251,11 @@ def _without_bounds(clock: Clock, time: Variable, fields: Sequence[str], origin:
             return replace(clock, keys=_centred(stamps, low, stamps, calendar, cyclic=False))
         moved = shifted(stamps, -half, calendar)
         return replace(clock, keys=np.where(before[places] == stamps, after[places], moved))
-    if monthly and len(stamps) > 11 and stamps.min() % YEAR == MONTH:  # from 1 February on
+    # Stamps straight from a store may be either end. Others are most likely from `resample`.
+    from_february = len(stamps) > 11 and stamps.min() % YEAR == MONTH
+    if monthly and ("bounds_file" in time.attrs or from_february):
         raise InputError(
-            f"The {time.name} of {origin} seems to mark the end of each mean, as CESM's does, "
+            f"The {time.name} of {origin} may mark the end of each mean, as CESM's does, "
             f"and its bounds ({time.text('bounds')}) are gone. Pass files or a Dataset that have "
             'them, with var= (--var); or correct the dates and remove the "bounds" attribute.'
         )
@@ -246,9 +264,9 @@ def _without_bounds(clock: Clock, time: Variable, fields: Sequence[str], origin:
 
 def _as_stored(time: Variable, fields: Sequence[str]) -> tuple[Stamps, Stamps] | None:
     """The stamps in the file that xarray took `time` from, and the dates that they stand for."""
-    path = Path(time.text("bounds_file"))
+    path = time.text("bounds_file")
     try:
-        origin = open_sources(path, None)[0] if path.is_file() else None
+        origin = open_sources(Path(path), None)[0] if path and Path(path).exists() else None
     except InputError:  # xarray reads more formats
         return None
     if not (origin and time.text("bounds") in origin.variables):
