@@ -72,7 +72,7 @@ def _naming(source: Source, path: str, clock: Clock | None, variable: str) -> Na
         versions = re.findall(r"^v\d{8}$", str(source.attrs.get("version")))
     name = f"/{base}" if named else path  # CMIP repeats its folders in its names
     name = re.sub(rf"(?<![^\W_]){re.escape(variable)}(?![^\W_])", "", name)
-    span, dates = None, "(?!)"
+    span, dates = None, ["(?!)"]
     if clock is not None and len(clock.keys):
         first, last = float(clock.keys.min()), float(clock.keys.max())
         span = first, last, (last - first) / max(1, len(clock.keys) - 1)
@@ -112,15 +112,16 @@ def _stated_run(source: Source) -> tuple[str, str, str, str]:
     )
 
 
-def _without_periods(name: str, clock: Clock) -> tuple[str, str]:
-    """The name without what can only be about time, and a pattern for words that may be."""
+def _without_periods(name: str, clock: Clock) -> tuple[str, list[str]]:
+    """The name without what can only be about time, and patterns for words that may be."""
     keys = clock.keys
     start, end = (
         "|".join(f"{int(at // YEAR) + by:04d}" for by in (-1, 0, 1))
         for at in (keys.min(), keys.max())
     )
     # Members may be split at different years, so a range of dates never tells them apart.
-    name = re.sub(rf"(?<!\d)(({start})\d*[-_]({end})\d*|\d{{6,}}-\d{{6,}})", "", name)
+    if re.search(r"\d[-_]-?\d", name):  # each year's pattern takes long to compile
+        name = re.sub(rf"(?<!\d)(({start})\d*[-_]({end})\d*|\d{{6,}}-\d{{6,}})", "", name)
     months, days = keys % YEAR // MONTH + 1, keys % MONTH // DAY + 1
     if (months == months[0]).all():  # such files interleave: all Januaries, all Februaries
         name = re.sub(rf"(?<![^\W_])mon(th)?0?{months[0]}(?![^\W_])", "", name)
@@ -129,10 +130,10 @@ def _without_periods(name: str, clock: Clock) -> tuple[str, str]:
         # A file of monthly means may be named for its first month, but not with a letter.
         letters = f"({prefix})?" if (values == values[0]).all() else ""
         dates.append(f"{letters}0?{values[keys.argmin()]}")
-    return name, "|".join(dates)
+    return name, dates
 
 
-def _words(name: str, word: str, dates: str) -> Phrase:
+def _words(name: str, word: str, dates: Sequence[str]) -> Phrase:
     found = re.findall(word, name)
     texts = [text for _, text in found]
     in_folders = len(re.findall(word, name.rpartition("/")[0]))
@@ -143,7 +144,7 @@ def _words(name: str, word: str, dates: str) -> Phrase:
             bool(
                 _MEMBER_WORD.fullmatch(text) or (at and texts[at - 1].lower() in _MEMBER_PREFIXES)
             ),
-            bool(re.fullmatch(dates, text)),
+            any(re.fullmatch(each, text) for each in dates),
             at < in_folders,
         )
         for at, (separator, text) in enumerate(found)

@@ -76,7 +76,9 @@ def packing_of(variable: Variable) -> Packing:
 
 def _numbers(variable: Variable, attribute: str) -> list[float]:
     """Without what is no number, such as "none". Text may hold several."""
-    value, numbers = variable.attrs.get(attribute, []), []
+    if attribute not in variable.attrs:
+        return []
+    value, numbers = variable.attrs[attribute], []
     for each in value.replace(",", " ").split() if isinstance(value, str) else np.ravel(value):
         try:
             numbers.append(float(each))
@@ -118,7 +120,7 @@ def _forms(number: float, variable: Variable) -> list[float]:
             return [number] if number.is_integer() and least <= number <= most + 1 else []
         other_sign = float((int(number) - least) % count + least)
         return [other_sign] if _wrap(variable) and number < 0 else [number, other_sign]
-    if variable.dtype.kind != "f":
+    if variable.dtype.kind != "f" or not isfinite(number):
         return [number]
     with np.errstate(over="ignore"):
         single = np.float32(number)

@@ -148,10 +148,11 @@ class _StepTable:
             self.starts = np.cumsum([0, *map(len, values)]).tolist()
             return
         known: dict[Hashable, int] = {}
+        total = 0
         for clock in filter(None, (part.step.clock for part in parts)):
             key = clock.keys.tobytes(), clock.calendar
             if key not in known:
-                known[key] = sum(len(earlier.keys) for earlier in self.clocks)
+                known[key], total = total, total + len(clock.keys)
                 self.clocks.append(clock)
             self.starts.append(known[key])
 
