@@ -27,6 +27,10 @@ from ensketch.projection.verdict import percent
 from ensketch_storage.errors import InputError
 
 _BLOCKS = 8  # dealt to the two halves in turn, so that a trend is in both
+_OWN_TIMES = (
+    "mean is over its own, so a trend can pass for a difference between them; "
+    'choose a common period with sel=, or try of="series".'
+)
 _SERIES_VALUES = 1_000_000
 _PAIR_BYTES = 200  # the tables of all pairs of groups, as they are summed, labelled and saved
 
@@ -78,7 +82,7 @@ class Comparison:
         if groups.noun != "groups" and len(shared) < len(counts) * (moments.max() + 1):
             caveats.append(
                 f"The {groups.noun} cover different times, and each "
-                + ("mean is over its own." if means else "pair is compared over those it shares.")
+                + (_OWN_TIMES if means else "pair is compared over those it shares.")
             )
         opened = sketch.recipe.options
         if means and opened.anomaly_by and not opened.base_period and groups.noun != "groups":

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ensketch.array_types import Array
+from ensketch.ensemble.times import clock_of, iso_date
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
@@ -41,6 +42,8 @@ class Groups:
             raise InputError("by leaves some samples without a group.")
         if len(distinct) < 2:
             raise InputError(f"Comparing {noun} needs at least 2, and there is only {distinct[0]}.")
+        if dates := clock_of(distinct):
+            distinct = np.array([iso_date(key) for key in dates.keys])
         return cls(codes, distinct.astype(str) if distinct.dtype.kind in "OT" else distinct, noun)
 
 
