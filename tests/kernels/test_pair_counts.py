@@ -22,6 +22,15 @@ def test_distances_keep_their_digits_in_tight_clusters(seed, clusters, closeness
     np.testing.assert_allclose(found, cdist(rows[:200], rows[100:], "sqeuclidean"), rtol=3e-4)
 
 
+@pytest.mark.parametrize("closeness", [0, 1e-4, 1])
+def test_long_rows_against_themselves_keep_their_digits(closeness):
+    rng = np.random.default_rng(0)
+    centres = 280 + rng.standard_normal((5, 400))[rng.integers(5, size=120)]
+    rows = (centres + closeness * rng.standard_normal((120, 400))).astype("f4")
+    found = rough_squared_distances(rows, rows, 0.5)
+    np.testing.assert_allclose(4 * found, cdist(rows, rows, "sqeuclidean"), rtol=3e-4)
+
+
 @pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
 def test_counts_do_not_depend_on_the_unit(unit):
     rows = unit * np.random.default_rng(0).standard_normal((200, 5))

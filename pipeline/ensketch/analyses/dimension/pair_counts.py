@@ -14,6 +14,8 @@ _MANTISSA_BITS = 7  # those in the upper half of a float32
 _INFINITE = 0x7F80  # the upper half of float32 infinity, which marks a pair as left out
 _CANCELLED = 2.0**-8  # below this share of a row's squared length, a Gram matrix has lost digits
 _WORTH_A_PRODUCT = 256  # pairs
+_LONG_ROWS = 256  # from here on, half a product saves more than adding the lengths to it costs
+_CENTRING_ROWS = 128
 _STRIP = 1 << 16  # values that stay in cache
 
 
@@ -43,7 +45,8 @@ class PairCounts:
 
 def count_pairs(left: Array, right: Array, clocks: tuple[Array, Array], window: int) -> PairCounts:
     """Count the pairs whose right row is more than `window` later than their left, by `clocks`."""
-    spread = max(left.max(), right.max()) - min(left.min(), right.min())
+    both = (left,) if left is right else (left, right)
+    spread = max(each.max() for each in both) - min(each.min() for each in both)
     exponent = int(np.frexp(spread)[1])  # lengths in this unit neither overflow nor vanish
     squares = rough_squared_distances(left, right, 2.0**-exponent)
     early, late = clocks
@@ -67,13 +70,12 @@ def rough_squared_distances(
     left: Array, right: Array, scale: float, centre: Array | None = None
 ) -> Array:
     """‖scale·(l − r)‖² for all pairs, in float32, to about four digits however close they lie."""
-    centre = left.mean(axis=0, dtype="f8").astype(left.dtype) if centre is None else centre
-    a, b = _lifted(left, centre, scale), _lifted(right, centre, scale)
-    a[:, :-2] *= -2
-    b[:, -2:] = b[:, :-3:-1].copy()
-    squares: Array = a @ b.T
-    doubtful = squares < _CANCELLED * a[:, -1:]
-    del a, b
+    if centre is None:
+        centre = (
+            left[:: -(-len(left) // _CENTRING_ROWS)].mean(axis=0, dtype="f8").astype(left.dtype)
+        )
+    squares, lengths = _from_products(left, right, centre, scale)
+    doubtful = squares < _CANCELLED * lengths
     # A cluster of close rows is done again about one of its own; stray pairs, one by one.
     while (per_row := np.count_nonzero(doubtful, axis=1)).max() ** 2 >= _WORTH_A_PRODUCT:
         row = int(per_row.argmax())
@@ -92,6 +94,21 @@ def rough_squared_distances(
         difference *= scale
         squares[i, j] = np.vecdot(difference, difference)
     return squares
+
+
+def _from_products(left: Array, right: Array, centre: Array, scale: float) -> tuple[Array, Array]:
+    """The squared distances, and the left rows' squared lengths as a column."""
+    a = _lifted(left, centre, scale)
+    lengths = a[:, -1:].copy()
+    if left is right and left.shape[1] >= _LONG_ROWS:
+        squares = a[:, :-2] @ a[:, :-2].T  # which BLAS works out for one triangle
+        squares *= -2
+        squares += lengths
+        squares += lengths.T
+        return squares, lengths
+    b = _lifted(right, centre, -2 * scale)
+    b[:, -2], b[:, -1] = b[:, -1] / 4, 1
+    return a @ b.T, lengths
 
 
 def _lifted(rows: Array, centre: Array, scale: float) -> Array:

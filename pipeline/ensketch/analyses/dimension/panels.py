@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import combinations_with_replacement, product
 from operator import add
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -52,7 +53,7 @@ def pair_counts(
 
     def tile(i: int, j: int) -> Needs:
         build = partial(_tile, (clocks[i], clocks[j]), share, [seed, i, j])
-        return Needs(build, [(panels.name, i, 0), (panels.name, j, 0)], [graph])
+        return Needs(build, [(panels.name, each, 0) for each in sorted({i, j})], [graph])
 
     # Dask keeps a panel until its last use, so a round meets only as many as memory holds.
     at_once = max(1, int(PANELS.bytes() // (rows * row_bytes)))
@@ -67,15 +68,16 @@ def pair_counts(
 
 def _panels(matrix: Rows, edges: Array) -> da.Array:
     chunks = (tuple(np.diff(edges).tolist()), -1)
-    panels: da.Array = (
-        matrix.rechunk(chunks)
-        if isinstance(matrix, da.Array)
-        else da.from_array(matrix, chunks, name=False)
-    )
-    return panels
+    if isinstance(matrix, da.Array):
+        panels: da.Array = matrix.rechunk(chunks)
+        return panels
+    name = f"panels-{uuid4().hex}"  # `from_array` would copy the rows
+    views = {(name, i, 0): each for i, each in enumerate(np.split(matrix, edges[1:-1]))}
+    return da.Array(views, name, chunks=(chunks[0], matrix.shape[1:]), meta=matrix[:0, :0])
 
 
 def _tile(clocks: tuple[Array, Array], share: float, seed: list[int], panels: list[Array]) -> _Tile:
+    panels = [panels[0], panels[-1]]  # a tile on the diagonal has one
     if share >= 1:
         return panels[0], panels[1], clocks
     rng = np.random.default_rng(seed)

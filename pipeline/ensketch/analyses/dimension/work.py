@@ -7,7 +7,7 @@ from ensketch.analyses.dimension.options import DimensionOptions
 from ensketch.analyses.dimension.panels import decorrelation_lag, pair_counts, pairs_need
 from ensketch.analyses.dimension.scaling import LEAST_RATIO, Scaling, local_slopes, scaling_range
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need
+from ensketch.engine.memory import KEPT_ROWS, Need
 from ensketch.engine.rows import held
 from ensketch.engine.scheduler import active_client
 from ensketch.framework.admission import Shape
@@ -23,7 +23,10 @@ def need(shape: Shape, options: DimensionOptions) -> Need:
 def compute(job: Job, options: DimensionOptions) -> xr.Dataset:
     sketch, window, pairs, seed = job.sketch, options.theiler, options.pairs, options.seed
     # Workers read their panels themselves, which beats sending them out from here.
-    n, matrix = sketch.n_samples, sketch.matrix if active_client() else held(sketch.matrix)
+    n, matrix = (
+        sketch.n_samples,
+        sketch.matrix if active_client() else held(sketch.matrix, KEPT_ROWS),
+    )
     if window is None:
         lag = decorrelation_lag(matrix, sketch.series)
         window = 2 * lag if lag > 1 else 0

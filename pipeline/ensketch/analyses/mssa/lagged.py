@@ -1,17 +1,21 @@
 """Singular spectrum analysis of lagged windows, without forming the trajectory matrix."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ensketch.array_types import Array
-from ensketch.engine.rows import add_up
+from ensketch.engine.threads import own_threads
 from ensketch.linalg.eigen import leading
 
 _DENSE_WINDOWS = 2500
 _DIRECT_WINDOWS = 200
+_LEAST_CHANNELS, _TASK_VALUES = 64, 20_000_000  # for one thread; the latter counts each lag
 
 
 @dataclass(frozen=True)
@@ -62,20 +66,27 @@ def decompose(series: Array, windows: Windows, count: int) -> tuple[Array, Array
     if size <= max(_DIRECT_WINDOWS, 4 * count):
         values, vectors = leading(windows.gram(series.astype("f8")), count)
         return values / size, vectors.astype(series.dtype)
-    if windows.n <= min(_DENSE_WINDOWS, width):
-        operator = windows.gram(series)
-    else:
-
-        def product(weights: Array) -> Array:
-            lagged = windows.spread(weights.ravel())
-            return add_up("mssa", lambda rows: windows.gather(lagged @ rows.T @ rows), channels)
-
-        channels = np.ascontiguousarray(series.T)
-        operator = LinearOperator((size, size), product, dtype=series.dtype)
     start = np.random.default_rng(0).standard_normal(size).astype(series.dtype)
-    values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-8)
+    with own_threads() as pool:
+        dense = windows.n <= min(_DENSE_WINDOWS, width)
+        operator = windows.gram(series) if dense else _gram_operator(series, windows, pool)
+        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-8)
     order = np.argsort(-values)[: np.count_nonzero(values > 1e-12 * values.max())]
     return values[order] / size, vectors[:, order]
+
+
+def _gram_operator(series: Array, windows: Windows, pool: Executor) -> LinearOperator:
+    """`windows.gram(series)` as products, which threads share by groups of channels."""
+    step = max(_LEAST_CHANNELS, _TASK_VALUES // (windows.length * windows.n))
+    channels, size = np.ascontiguousarray(series.T), len(windows.starts)
+    groups = [channels[first : first + step] for first in range(0, len(channels), step)]
+    each_of = pool.map if len(groups) > 1 else map
+
+    def product(weights: Array) -> Array:
+        lagged = windows.spread(weights.ravel())
+        return reduce(add, each_of(lambda rows: windows.gather(lagged @ rows.T @ rows), groups))
+
+    return LinearOperator((size, size), product, dtype=series.dtype)
 
 
 def pattern(series: Array, windows: Windows, weights: Array) -> Array:
