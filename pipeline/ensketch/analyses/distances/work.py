@@ -6,8 +6,6 @@ from scipy.cluster.hierarchy import linkage
 
 from ensketch.analyses.distances.options import DistanceOptions
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need
-from ensketch.framework.admission import Shape
 from ensketch.framework.group_distances import Comparison, comparing_need
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled
@@ -15,9 +13,7 @@ from ensketch.framework.labelling import Variables, labelled
 _LEAST_GROUPS = 4  # with fewer, a correlation of distances says nothing
 _ROBUST = 0.8
 
-
-def need(shape: Shape, options: DistanceOptions) -> Need:
-    return comparing_need(shape, options)
+need = comparing_need
 
 
 def compute(job: Job, options: DistanceOptions) -> xr.Dataset:

@@ -31,10 +31,10 @@ def indicator(groups: Array, count: int = 0) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape)
 
 
-def group_means(values: Array, groups: Array, count: int = 0) -> Array:
+def group_means(values: Array, groups: Array) -> Array:
     """The mean row of each group, or zeros for one that is empty."""
-    sizes = np.maximum(np.bincount(groups, minlength=count), 1)
-    return np.asarray(indicator(groups, count) @ values / sizes[:, None])
+    sizes = np.maximum(np.bincount(groups), 1)
+    return np.asarray(indicator(groups) @ values / sizes[:, None])
 
 
 def split_variance(matrix: Rows, members: Array, times: Array) -> Split:
@@ -73,7 +73,9 @@ def split_variance(matrix: Rows, members: Array, times: Array) -> Split:
 def without_offsets(matrix: da.Array, members: Array, offsets: Array) -> da.Array:
     """The rows less their member's offset, lazily."""
     own = da.from_array(members[:, None], (matrix.chunks[0], 1), name=False)
-    less: da.Array = da.map_blocks(_less, matrix, own, offsets=offsets, meta=matrix._meta)
+    less: da.Array = da.map_blocks(
+        _less, matrix, own, offsets=offsets, meta=np.empty((0, 0), matrix.dtype)
+    )
     return less
 
 

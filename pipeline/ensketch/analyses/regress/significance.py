@@ -25,7 +25,7 @@ def most_probes(n_samples: int, n_runs: int) -> int:
 
 
 @dataclass(frozen=True)
-class Band:
+class FrequencyBand:
     probes: slice
     size: int
     """How many cosines it holds."""
@@ -37,9 +37,9 @@ class Band:
 class Probes:
     columns: Array
     """Sample × probe: orthonormal, and each of sum zero."""
-    offsets: Band
+    offsets: FrequencyBand
     """That of the differences between the means of runs."""
-    bands: list[Band]
+    bands: list[FrequencyBand]
     rest: Array
     """Each index's power at the high frequencies, where a cell's is what the others leave."""
     overlaps: Array
@@ -52,7 +52,7 @@ class Probes:
         """`indices` are columns of length 1 and sum 0, whose rows come run by run."""
         lengths = np.unique(runs, return_counts=True)[1]
         if len(lengths) > len(runs) - 3:  # the samples are not series
-            none = Band(slice(0), 0, np.zeros(indices.shape[1]))
+            none = FrequencyBand(slice(0), 0, np.zeros(indices.shape[1]))
             flat = none.power + 1 / (len(runs) - 1)
             return cls(indices[:, :0], none, [], flat, indices[:0], np.empty(0))
         starts, rng = np.cumsum(lengths) - lengths, np.random.default_rng(0)
@@ -64,12 +64,14 @@ class Probes:
         mixtures = np.c_[np.sqrt(lengths), rng.standard_normal((len(lengths), count))]
         cosines[starts, :count] = np.linalg.qr(mixtures)[0][:, 1:]
         size, bands = len(lengths) - 1, []
-        offsets = Band(slice(count), size, power[starts].sum(axis=0) / max(size, 1))
+        offsets = FrequencyBand(slice(count), size, power[starts].sum(axis=0) / max(size, 1))
         for low, high in pairwise(edges):
             own, probe = order[low:high], np.arange(high - low) % _PROBES
             weights = rng.choice([-1, 1], len(own)) / np.sqrt(np.bincount(probe))[probe]
             cosines[own, count + probe] = weights
-            bands.append(Band(slice(count, count + _PROBES), len(own), power[own].mean(axis=0)))
+            bands.append(
+                FrequencyBand(slice(count, count + _PROBES), len(own), power[own].mean(axis=0))
+            )
             count += _PROBES
         for run in _cut(cosines, starts) if count else ():
             run[:] = idct(run, axis=0, norm="ortho")
@@ -86,7 +88,7 @@ class Probes:
         """
         n, overlaps = len(self.columns), self.overlaps[:, mode]
 
-        def residual(band: Band) -> tuple[Array, float]:
+        def residual(band: FrequencyBand) -> tuple[Array, float]:
             own = overlaps[band.probes]
             left = np.square(probed[band.probes] - np.outer(own, products))
             first = self.bands and band is self.bands[0]

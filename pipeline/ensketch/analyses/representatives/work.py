@@ -6,9 +6,7 @@ import xarray as xr
 from ensketch.analyses.representatives.medoids import costs, medoids, random_picks, tries_all
 from ensketch.analyses.representatives.options import RepresentativeOptions
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need
 from ensketch.ensemble.table import abridged
-from ensketch.framework.admission import Shape
 from ensketch.framework.group_distances import Comparison, comparing_need
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled
@@ -16,9 +14,7 @@ from ensketch.framework.labelling import Variables, labelled
 _RANDOM_PICKS = 1000
 _CONVINCING = 0.7
 
-
-def need(shape: Shape, options: RepresentativeOptions) -> Need:
-    return comparing_need(shape, options)
+need = comparing_need
 
 
 def compute(job: Job, options: RepresentativeOptions) -> xr.Dataset:
