@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 
 _WITNESSES = 16
 _SEGMENT_VALUES = 4_000_000
-_CACHED_VALUES = 250_000
-_LEAST_WIDTH, _AMPLE_WIDTH = 16, 1024  # wider segments leave the cache for no gain
+_CACHED_VALUES = 1_500_000
+_LEAST_WIDTH, _AMPLE_WIDTH = 16, 384  # narrower segments cost more in Python than the cache saves
 _MOST_TASKS = 32
 _PROJECTED_VALUES = 1_000_000
 

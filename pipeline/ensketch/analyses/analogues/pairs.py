@@ -18,7 +18,7 @@ _CHEAP_VALUES = 200_000_000  # so many differences are taken in float64 at once
 _PANEL_ROWS = 512
 _GROUP = 8  # pairs that share one copy of a sample
 _RUN = 256, 2048  # columns at a time, least and most: longer float32 sums would lose digits
-_RUN_VALUES, _CACHED_VALUES = 1_000_000, 200_000  # stay in the outer and the inner cache
+_RUN_VALUES, _CACHED_VALUES = 1_500_000, 300_000  # stay in the outer and the inner cache
 _ROUNDING = 8 * float(np.finfo("f4").eps)  # of the squares that were added up
 
 

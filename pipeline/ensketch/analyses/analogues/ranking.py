@@ -114,7 +114,9 @@ def _rank(
         found.stretch = max(found.stretch, stretched.max(initial=0))
         limit[query] = np.partition(squares + errors, n - 1)[query, n - 1]
         doubtful = _doubtful(squares, errors, limit)
-    order = np.lexsort((listed.samples, squares))[:, :n]
+    nearest = squares <= np.partition(squares, n - 1)[:, [n - 1]]
+    query, place = _ascending(squares, nearest, listed.samples)
+    order = place[np.searchsorted(query, np.arange(len(which)))[:, None] + np.arange(n)]
     found.samples[which] = np.take_along_axis(listed.samples, order, 1)
     found.squares[which] = np.take_along_axis(squares, order, 1)
     found.certain[which] = ~possible.any(axis=1)
@@ -134,11 +136,16 @@ def _worth_scouting(exact: ExactSamples, samples: Array, scouts: Array, wanted: 
 
 def _doubtful(squares: Array, errors: Array, limit: Array) -> Array:
     """Marks the rounded distances up to `limit` that could swap places, or have few digits."""
-    query, place = np.nonzero(np.isfinite(squares) & (squares - errors <= limit[:, None]))
-    order = np.lexsort((squares[query, place], query))
-    own = query[order], place[order]
+    own = _ascending(squares, np.isfinite(squares) & (squares - errors <= limit[:, None]), errors)
     value, error = squares[own], errors[own]
     tied = np.pad((np.diff(own[0]) == 0) & (np.diff(value) <= error[1:] + error[:-1]), 1)
     doubtful = np.zeros(squares.shape, bool)
     doubtful[own] = (error > 0) & (tied[1:] | tied[:-1] | (error > _DIGITS * value))
     return doubtful
+
+
+def _ascending(squares: Array, marked: Array, if_equal: Array) -> tuple[Array, Array]:
+    """The queries and places that are marked, by query and then by distance."""
+    query, place = np.nonzero(marked)
+    order = np.lexsort((if_equal[marked], squares[marked], query))
+    return query[order], place[order]

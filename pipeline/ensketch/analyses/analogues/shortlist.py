@@ -101,7 +101,7 @@ def shortlist(
     with on_driver(isinstance(array, MemoryArray)):
         found = reduce_tasks("shortlist", task, tiles, partial(_merged, length))
     squares, rows = (np.vstack([found.lists[a.number][i] for a in left]) for i in (0, 1))
-    order = np.lexsort((rows, squares))
+    order = np.lexsort((rows, squares)) if final else np.argsort(squares)
     return Shortlist(
         np.take_along_axis(squares, order, 1),
         np.take_along_axis(rows, order, 1),
