@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import uuid4
 
+import dask.config
 import dask.threaded
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
@@ -112,13 +113,20 @@ def compute(*collections: object) -> tuple[Any, ...]:
 
         from ensketch_clusters.watchdog import watching
 
-        futures = client.compute(list(collections))
+        with _graphs_of_any_size():
+            futures = client.compute(list(collections))
         with watching(client, lambda: futures_of(futures)):
             return tuple(client.gather(futures))
     if chosen_scheduler():
         return tuple(dask.compute(*collections))
     with own_threads() as pool:
-        return tuple(dask.compute(*collections, scheduler="threads", pool=pool))
+        # Given the scheduler by name, Dask would import `distributed`.
+        return tuple(dask.compute(*collections, scheduler=dask.threaded.get, pool=pool))
+
+
+def _graphs_of_any_size() -> dask.config.set:
+    """Arrays travel in the graph on purpose: scattered ones would be lost with their worker."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
 
 
 def _fold(combine: Callable[[T, T], T], *parts: T) -> T:
@@ -203,7 +211,8 @@ def _run_on_client(
 
     from ensketch_clusters.watchdog import watching
 
-    futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
+    with _graphs_of_any_size():
+        futures = client.get(graph, [*keys, *(sizes.keys() - set(keys))], sync=False)
     wanted, finished = futures[: len(keys)], as_completed(futures)
     del futures  # a leaf that is watched for progress alone is freed once it has been seen
     try:
