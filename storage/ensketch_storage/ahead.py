@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ensketch_storage.background import Call, Indexes
 from ensketch_storage.hanging import awaiting
 from ensketch_storage.location import Location
-from ensketch_storage.spans import Bytes, File, Span, disk_is_busy, draw_into_cache, fetched
+from ensketch_storage.spans import ByteRange, Bytes, File, disk_is_busy, draw_into_cache, fetched
 
 Index = range | NDArray[np.int64]
 """Positions along one axis, in the order wanted."""
@@ -42,7 +42,7 @@ class Stored(Protocol):
 
     def file_of(self, chunk: Chunk) -> File | None: ...
 
-    def span_of(self, chunk: Chunk, indexes: Indexes) -> Span | None: ...
+    def span_of(self, chunk: Chunk, indexes: Indexes) -> ByteRange | None: ...
 
 
 Read = tuple[Stored, Sequence[Index]]

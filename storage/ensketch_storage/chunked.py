@@ -13,9 +13,9 @@ from ensketch_storage.ahead import Index as Index
 from ensketch_storage.array_types import Array, DType
 from ensketch_storage.background import Indexes, side_by_side
 from ensketch_storage.errors import DamagedError
-from ensketch_storage.hanging import awaiting
+from ensketch_storage.hanging import awaiting, unless_hung
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.spans import File, Span
+from ensketch_storage.spans import ByteRange, File
 
 
 def as_index(positions: Array) -> Index:
@@ -77,7 +77,7 @@ class ChunkedArray:
         """Where the chunk lies, if it is a range of bytes that `span_of` can find."""
         return None
 
-    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> ByteRange | None:
         """The chunk's bytes in its file, or None if an index lacks it. Any thread may ask."""
         raise NotImplementedError
 
@@ -172,7 +172,8 @@ class ChunkedArray:
 
 def stamps_of(arrays: Sequence[ChunkedArray]) -> list[str | None]:
     """The stamp of each. Remote ones are asked side by side."""
-    return side_by_side(methodcaller("stamp"), arrays, any(array.remote for array in arrays))
+    remote = any(array.remote for array in arrays)
+    return unless_hung(lambda: side_by_side(methodcaller("stamp"), arrays, remote))
 
 
 def absent_chunks(notes: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:

@@ -15,7 +15,7 @@ from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
 from ensketch_storage.source import Source, Variable, plain_dims
-from ensketch_storage.spans import Span
+from ensketch_storage.spans import ByteRange
 
 _READ_BYTES = 1 << 20
 
@@ -66,9 +66,11 @@ class ContiguousArray(ChunkedArray):
     def file_of(self, chunk: tuple[int, ...]) -> Location:
         return self.file
 
-    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span:
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> ByteRange:
         steps = zip(chunk, self.chunks, self.strides, strict=True)
-        return Span(self.file, self.offset + sum(map(prod, steps)), self._extent(self._box(chunk)))
+        return ByteRange(
+            self.file, self.offset + sum(map(prod, steps)), self._extent(self._box(chunk))
+        )
 
     def _box(self, chunk: tuple[int, ...]) -> list[int]:
         axes = zip(chunk, self.chunks, self.shape, strict=True)

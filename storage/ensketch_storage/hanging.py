@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -23,6 +23,7 @@ _LOOKS = 20  # counted, not timed, so that a job that was suspended is not taken
 _awaited: dict[int | None, str | None] = {}  # by thread
 _moves = 0
 _own = threading.local()
+_left_behind = weakref.WeakSet[threading.Thread]()
 
 
 class HungReadError(OSError):
@@ -36,6 +37,8 @@ class awaiting:
         self._file, self._thread = file, threading.get_ident()
 
     def __enter__(self) -> None:
+        if threading.current_thread() in _left_behind:
+            raise CancelledError
         self._outer, _awaited[self._thread] = _awaited.get(self._thread), self._file
 
     def __exit__(self, *_: object) -> None:
@@ -72,7 +75,7 @@ def watch(done: threading.Event, seconds: float, thread: int | None = None) -> N
 
 
 def unless_hung(call: Callable[[], T]) -> T:
-    """`call()`, made on another thread, which is left behind if it hangs in a read."""
+    """`call()`, made on another thread. After a hang or a Stop, that ends at its next read."""
     seconds, done, result = seconds_allowed(), threading.Event(), Future[T]()
     context = contextvars.copy_context()
 
@@ -87,7 +90,11 @@ def unless_hung(call: Callable[[], T]) -> T:
     if not (stand_in and stand_in.thread.is_alive()):  # a fork has no threads
         stand_in = _StandIn()
     stand_in.calls.put(work)
-    watch(done, seconds, stand_in.thread.ident)
+    try:
+        watch(done, seconds, stand_in.thread.ident)
+    except BaseException:
+        _left_behind.add(stand_in.thread)
+        raise
     _own.stand_in = stand_in  # a new thread for each call would spread memory over more arenas
     return result.result()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from typing import TypeAlias
 
 import h5py
 import numpy as np
@@ -9,7 +10,7 @@ from h5py import h5a, h5r, h5t
 
 from ensketch_storage.source import plain_attribute
 
-Owner = h5py.h5d.DatasetID | h5py.h5g.GroupID
+Owner: TypeAlias = h5py.h5d.DatasetID | h5py.h5g.GroupID
 
 _REFERENCES = h5py.vlen_dtype(h5py.ref_dtype)
 _REFERENCES_TYPE = h5t.py_create(_REFERENCES)

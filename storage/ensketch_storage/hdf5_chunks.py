@@ -15,11 +15,12 @@ from ensketch_storage.background import Indexes
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.contiguous import ContiguousArray, c_strides, slab_shape
 from ensketch_storage.errors import InputError
+from ensketch_storage.hanging import moved
 from ensketch_storage.hdf5_files import described, opened
 from ensketch_storage.hdf5_outside import external_folder, files_behind, is_outside, mapped_share
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.spans import Span
+from ensketch_storage.spans import ByteRange
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 307: "bz2", 32001: "blosc", 32015: "zstd"}
 _SLAB_BYTES = 1 << 23
@@ -52,9 +53,9 @@ class HDF5Array(ChunkedArray):
     def file_of(self, chunk: tuple[int, ...]) -> Location | None:
         return None if self.filters is None or self.others else self.file
 
-    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> ByteRange | None:
         start, size, _ = self._entry(chunk, indexes)
-        return Span(self.file, start, size) if size else None
+        return ByteRange(self.file, start, size) if size else None
 
     def _entry(self, chunk: tuple[int, ...], indexes: Indexes) -> list[int]:
         """The chunk's offset, its size or 0, and the bits of the filters that it skipped."""
@@ -67,6 +68,7 @@ class HDF5Array(ChunkedArray):
         table = np.zeros((*counts, 3), np.int64)
 
         def note(found: h5py.h5d.StoreInfo) -> None:
+            moved()
             with suppress(IndexError):  # the file has grown
                 chunk = tuple(map(floordiv, found.chunk_offset, self.chunks))
                 table[chunk] = found.byte_offset, found.size, found.filter_mask

@@ -6,13 +6,13 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from operator import call
 from typing import IO, cast
 
 import h5py
 
-from ensketch_storage.background import Call, side_by_side
+from ensketch_storage.background import Call
 from ensketch_storage.errors import DamagedError
+from ensketch_storage.hanging import awaiting
 from ensketch_storage.location import Location
 
 _HEAD_BYTES, _PAGE_BYTES = 1 << 18, 1 << 16
@@ -40,7 +40,7 @@ def opened(file: Location, stream: IO[bytes] | None = None) -> Iterator[h5py.Fil
 def described(file: Location, ndim: int | None = None) -> Iterator[h5py.File]:
     """The file, opened to read metadata: perhaps the chunk index of an array of `ndim` axes."""
     stream = None if file.local else cast("IO[bytes]", _Pages(file, ndim))
-    with opened(file, stream) as root:
+    with awaiting(file.path if file.local else None), opened(file, stream) as root:
         try:
             yield root
         except (OSError, KeyError, RuntimeError) as error:
@@ -55,8 +55,11 @@ class _Pages(io.RawIOBase):
     def __init__(self, file: Location, ndim: int | None) -> None:
         self._file, self._ndim, self._at = file, ndim, 0
         self._pages: dict[range, Call[bytes]] = {}
-        asks = [file.size, partial(file.read, 0, _HEAD_BYTES), partial(file.read, -_PAGE_BYTES)]
-        self._size, head, tail = cast("tuple[int, bytes, bytes]", side_by_side(call, asks))
+        ends = Call(partial(file.read, 0, _HEAD_BYTES)), Call(partial(file.read, -_PAGE_BYTES))
+        for each in ends:
+            each.start()
+        self._size = file.size()
+        head, tail = (each.result() for each in ends)
         for start, data in (0, head), (self._size - len(tail), tail):
             self._pages[range(start, start + len(data))] = Call(partial(bytes, data))
 

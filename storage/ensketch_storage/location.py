@@ -22,7 +22,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from ensketch_storage.background import MOST_THREADS, side_by_side
 from ensketch_storage.errors import InputError
-from ensketch_storage.hanging import awaiting
+from ensketch_storage.hanging import awaiting, moved
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
@@ -74,6 +74,7 @@ def _files_below(folder: str) -> list[tuple[str, os.stat_result]]:
         except OSError:
             continue
         for entry in entries:
+            moved()
             if not entry.is_dir():
                 found.append((entry.path, entry.stat()))
             elif not entry.is_symlink():
@@ -173,10 +174,10 @@ class Location:
     def stamps(self) -> dict[str, tuple[int, str]]:
         """Size and version of every file at or below here, by relative path."""
         if self.local:
-            found = dict(_files_below(self.path)) or {
-                path: os.stat(path)  # noqa: PTH116
-                for path in filter(os.path.isfile, [self.path])
-            }
+            with awaiting(self.path):
+                found = dict(_files_below(self.path))
+                if not found and os.path.isfile(self.path):  # noqa: PTH113
+                    found = {self.path: os.stat(self.path)}  # noqa: PTH116
             stamps = {path: (info.st_size, str(info.st_mtime_ns)) for path, info in found.items()}
         else:
             self.fs.invalidate_cache()

@@ -10,8 +10,8 @@ import numpy as np
 from ensketch_storage.ahead import USUAL_BYTES, ReadAhead
 from ensketch_storage.background import Indexes
 from ensketch_storage.hanging import awaiting, moved
+from ensketch_storage.spans import ByteRange, File
 from ensketch_storage.spans import Bytes as Bytes
-from ensketch_storage.spans import File, Span
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Reading(ExitStack):
     ) -> Bytes:
         """Bytes of a file, fewer than asked for if it ends early. A negative start is its tail."""
         if not file.local:
-            return Span(file, start, size).read()
+            return ByteRange(file, start, size).read()
         with awaiting(file.path), open(file.path, "rb", buffering=0) as stream:  # noqa: PTH123
             length = os.fstat(stream.fileno()).st_size
             if start:

@@ -31,7 +31,7 @@ class File(Protocol):
         """The bytes from `start` up to `stop`. A negative start is the file's tail."""
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     file: File
     start: int = 0
     """If negative, counted from the end."""
@@ -44,9 +44,9 @@ class Span(NamedTuple):
         return np.frombuffer(self.file.read(self.start or None, stop), np.uint8)
 
 
-def joined(spans: Sequence[Span | None]) -> list[tuple[Span, list[int]]]:
+def joined(spans: Sequence[ByteRange | None]) -> list[tuple[ByteRange, list[int]]]:
     """Fewer spans that cover these, each with the numbers of those within it."""
-    runs: list[tuple[Span, list[int]]] = []
+    runs: list[tuple[ByteRange, list[int]]] = []
     wanted = 0  # of the last run's bytes, and at least half of them
     known = [(number, span) for number, span in enumerate(spans) if span]
     for number, span in sorted(known, key=lambda each: (each[1].file.path, each[1].start)):
@@ -62,10 +62,10 @@ def joined(spans: Sequence[Span | None]) -> list[tuple[Span, list[int]]]:
     return runs
 
 
-def fetched(spans: Sequence[Span | None]) -> dict[int, Bytes]:
+def fetched(spans: Sequence[ByteRange | None]) -> dict[int, Bytes]:
     """The bytes of each span that is not None, by its number. The requests run side by side."""
     runs, found = joined(spans), {}
-    answers = side_by_side(Span.read, [run for run, _ in runs])
+    answers = side_by_side(ByteRange.read, [run for run, _ in runs])
     for (run, numbers), data in zip(runs, answers, strict=True):
         for number in numbers:
             span = spans[number]
@@ -74,7 +74,7 @@ def fetched(spans: Sequence[Span | None]) -> dict[int, Bytes]:
     return found
 
 
-def draw_into_cache(spans: Sequence[Span | None]) -> None:
+def draw_into_cache(spans: Sequence[ByteRange | None]) -> None:
     """Have the system read these parts of local files, without copying them to this process."""
     with open(os.devnull, "wb", 0) as nowhere:  # noqa: PTH123
         for (file, start, size), _ in joined(spans):

@@ -21,7 +21,7 @@ from ensketch_storage.background import Indexes
 from ensketch_storage.chunked import ChunkedArray
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Bytes, Reading
-from ensketch_storage.spans import File, Span
+from ensketch_storage.spans import ByteRange, File
 from ensketch_storage.zarr_encoding import Document, Encoding, encoding_v2, encoding_v3
 from ensketch_storage.zarr_objects import StoredObject
 
@@ -131,10 +131,10 @@ class ZarrArray(ChunkedArray):
     def file_of(self, chunk: tuple[int, ...]) -> File | None:
         return self._file(chunk) if isinstance(self.home, Location) or self.remote else None
 
-    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> Span | None:
+    def span_of(self, chunk: tuple[int, ...], indexes: Indexes) -> ByteRange | None:
         file = self._file(chunk)
         if self.shards is None:
-            return Span(file)
+            return ByteRange(file)
         cuts, corner = self.shards.cuts, self._corner(chunk)
         shard = tuple(map(Cuts.number, cuts, corner))
         key = (file.path if isinstance(file, Location) else self), shard
@@ -144,7 +144,7 @@ class ZarrArray(ChunkedArray):
         starts = map(Cuts.start, cuts, shard)
         within = ((at - s) // n for at, s, n in zip(corner, starts, self.chunks, strict=True))
         start, size = index[tuple(within)].tolist()
-        return None if start == _NO_CHUNK else Span(file, start, size)
+        return None if start == _NO_CHUNK else ByteRange(file, start, size)
 
     def _file(self, chunk: tuple[int, ...]) -> File:
         if self.shards:

@@ -20,6 +20,7 @@ from zarr.types import AnyArray
 from ensketch_storage.array_types import Array
 from ensketch_storage.background import side_by_side
 from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.hanging import awaiting
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
 from ensketch_storage.source import EAGER_VALUES, Source, Variable, plain_dims
@@ -174,20 +175,24 @@ def _variable(name: str, array: AnyArray, home: Location | StorePath, full_name:
             attrs.setdefault("_FillValue", array.fill_value)
     elif isinstance(attrs.get("_FillValue"), str) and len(attrs["_FillValue"]) == 12:
         attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))[0]
+    local = isinstance(home, Location) and home.local
     return Variable(
         name,
         tuple(dims) if dims and all(dims) else plain_dims(array.ndim),
         array.shape,
         array.dtype,
         attrs,
-        partial(_load, array, reader, full_name, axis=list(dims or ()) == [name]),
+        partial(_load, array, reader, full_name, list(dims or ()) == [name], local),
         reader,
     )
 
 
-def _load(array: AnyArray, reader: Callable[[], ZarrArray], name: str, axis: bool) -> Array:
+def _load(
+    array: AnyArray, reader: Callable[[], ZarrArray], name: str, axis: bool, local: bool
+) -> Array:
     try:
-        values = _assembled(reader()) if _TRUE_GRID in array.attrs else np.asarray(array[...])
+        with awaiting(name if local else None):
+            values = _assembled(reader()) if _TRUE_GRID in array.attrs else np.asarray(array[...])
     except (ValueError, RuntimeError) as error:
         raise DamagedError(f"{name} is truncated or corrupt ({error}).") from None
     if axis and values.dtype.kind in "iuf":

@@ -4,7 +4,10 @@ import io
 import os
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import CancelledError
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -31,9 +34,36 @@ def test_a_script_gets_an_error_with_the_name_and_can_exit(tmp_path):
     frozen = path / "c/2/0"
     frozen.unlink()
     os.mkfifo(frozen)
-    done = python("-c", f"import ensketch as es; es.project({str(path)!r}, k=8)")
+    done = python("-c", f"import zarr, ensketch as es; es.project({str(path)!r}, k=8)")
     assert done.returncode == 1
     assert f"HungReadError: {frozen} has not answered for 4 s" in done.stderr
+
+
+def test_so_does_one_that_hangs_while_it_opens_a_file(tmp_path):
+    os.mkfifo(frozen := tmp_path / "x.nc")
+    done = python("-c", f"import ensketch as es; es.open_ensemble({str(frozen)!r})")
+    assert done.returncode == 1
+    assert f"HungReadError: {frozen} has not answered for 4 s" in done.stderr
+
+
+def test_a_call_that_was_stopped_reads_no_more(tmp_path, monkeypatch):
+    stopped, outcome = threading.Event(), SimpleQueue()
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def call():
+        stopped.wait()
+        try:
+            outcome.put(Location.of(tmp_path).exists())
+        except CancelledError:
+            outcome.put("cancelled")
+
+    monkeypatch.setattr(hanging, "watch", stop)
+    with pytest.raises(KeyboardInterrupt):
+        hanging.unless_hung(call)
+    stopped.set()
+    assert outcome.get() == "cancelled"
 
 
 def test_a_command_ends_even_if_its_main_thread_hangs(tmp_path):

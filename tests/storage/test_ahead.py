@@ -21,7 +21,7 @@ from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
 from ensketch_storage.reading import Reading
-from ensketch_storage.spans import Span, joined
+from ensketch_storage.spans import ByteRange, joined
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 VALUES = np.random.default_rng(0).random((150, 20, 30), "f4")
@@ -169,8 +169,14 @@ def test_two_store_objects_keep_their_own_shard_indexes():
 
 def test_only_near_spans_of_one_file_are_joined():
     a, b = Location.of("a"), Location.of("b")
-    spans = [Span(a, 100, 50), None, Span(a, 0, 90), Span(b, 150, 9), Span(a, 900, 9)]
-    assert joined(spans) == [(Span(a, 0, 150), [2, 0]), (spans[4], [4]), (spans[3], [3])]
+    spans = [
+        ByteRange(a, 100, 50),
+        None,
+        ByteRange(a, 0, 90),
+        ByteRange(b, 150, 9),
+        ByteRange(a, 900, 9),
+    ]
+    assert joined(spans) == [(ByteRange(a, 0, 150), [2, 0]), (spans[4], [4]), (spans[3], [3])]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says when a disk is read")

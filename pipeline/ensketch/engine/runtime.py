@@ -53,17 +53,25 @@ class _Call:
     size: int
 
     def __call__(self, *blocks: Array) -> object:
-        # A Dask worker tells its tasks who it is through a thread-local object.
-        local = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
-        state = dict(vars(local)) if local else {}
-
         def call() -> object:
-            if local:
-                vars(local).update(state)
             with hiding_credentials(), task_of(self.work, self.size):
                 return self.function(self.item(list(blocks)) if blocks else self.item)
 
-        return unless_hung(call)
+        return guarded(call)
+
+
+def guarded(call: Callable[[], T]) -> T:
+    """`call()`, or an OSError with the file's name if it hangs in a read."""
+    # A Dask worker tells its tasks who it is through a thread-local object.
+    local = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
+    state = dict(vars(local)) if local else {}
+
+    def as_this_thread() -> T:
+        if local:
+            vars(local).update(state)
+        return call()
+
+    return unless_hung(as_this_thread)
 
 
 def map_tasks(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ensketch.engine.memory import tasks_that_fit
+from ensketch.engine.runtime import guarded
 from ensketch.ensemble import conventions
 from ensketch.ensemble.assembling import assembled, fields_of
 from ensketch.ensemble.dimensions import require_placed
@@ -179,6 +180,19 @@ def from_options(
     `as_listed`: a list of members follows the caller's order of files, not their natural order.
     `options.grid` stands for `grid`, unless the data is to go on the cells of `known` fields.
     """
+    arguments = source, options, weights, storage_options, as_listed, grid, known
+    return guarded(lambda: _opened(*arguments))
+
+
+def _opened(
+    source: object,
+    options: Options,
+    weights: object,
+    storage_options: dict[str, object] | None,
+    as_listed: bool,
+    grid: object,
+    known: Sequence[Field],
+) -> Ensemble:
     found = source.sources if isinstance(source, Ensemble) else None
     found = found or open_sources(source, storage_options, tasks_that_fit(DEPUTY_BYTES) - 1)
     sources = [in_group(each, options.var) for each in found]
