@@ -163,7 +163,7 @@ def _with_samples(result: xr.Dataset) -> xr.Dataset:
     for name in others:  # as numbers, which can be missing
         if _is_date(result[name]):
             result[name] = xr.coders.CFDatetimeCoder().encode(result[name].drop_encoding().variable)
-    return result.drop_vars(dim, errors="ignore").rename(others).rename({dim: "sample", **own})
+    return result.drop_vars([dim], errors="ignore").rename(others).rename({dim: "sample", **own})
 
 
 def _with_numbered_axes(dataset: xr.Dataset, record: str | None) -> xr.Dataset:

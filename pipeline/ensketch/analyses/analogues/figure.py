@@ -43,7 +43,7 @@ def plot_analogues(result: xr.Dataset) -> Figure:
     ranks.set_ylim(0, 1.08 * ranks.get_ylim()[1])
     whole_ticks(ranks)
     caption(ranks, "Distance of the analogues", "rank", label)
-    legend(ranks, "lower right" if middle[-1] > ranks.get_ylim()[1] / 3 else "center right")
+    legend(ranks, "best")
     (_best_of_each if many else _all_of_one)(times, result)
     return figure
 

@@ -102,7 +102,7 @@ def _runs(values: Array) -> Iterator[Array]:
 def _products_and_lengths(products: _Groups | _Panels, values: Array) -> Array:
     """The product of each pair, and then each row's with itself."""
     both = (np.r_[products(run), np.vecdot(run, run)] for run in _runs(values))
-    return reduce(iadd, both, next(both).astype(np.float64))
+    return np.asarray(reduce(iadd, both, next(both).astype(np.float64)))
 
 
 def _all_pairs(left: Array, right: Array, values: Array) -> Array:
