@@ -14,6 +14,7 @@ from ensketch.engine.scan import Census
 from ensketch.engine.sweep import assemble
 from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
+from ensketch.ensemble.findings import MOST_NAMED, Findings, odd_values
 from ensketch.ensemble.model import Ensemble
 from ensketch_storage.errors import InputError
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
 
 Mask = NDArray[np.bool_]
-
-_MOST_NAMED = 10_000
 
 
 def survey_passes(ensemble: Ensemble) -> list[str]:
@@ -110,18 +109,16 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
         )
     empty = np.setdiff1d(np.arange(n), real, assume_unique=True) if len(real) < n else real[:0]
     unused = sum(field.grid.size - field.n_used for field in fields)
-    dropped = 0 if ensemble.options.missing == "mean" else partial
-    oddities = census.oddities.values()
-    findings = {
-        "n_empty_samples": len(empty),
-        "empty_samples": [ensemble.samples.name(row) for row in empty[:_MOST_NAMED]],
-        "masked_cells": never,
-        "filled_cells" if ensemble.options.missing == "mean" else "dropped_cells": partial,
-        "unweighted_cells": max(0, unused - never - dropped),
-        "absent_chunks": len(census.absent),
-        "invalid_values": sum(each.invalid.count for each in oddities),
-        "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
-    }
+    filling = ensemble.options.missing == "mean"
+    findings = Findings(
+        n_empty_samples=len(empty),
+        empty_samples=[ensemble.samples.name(row) for row in empty[:MOST_NAMED]],
+        masked_cells=never,
+        filled_cells=partial if filling else None,
+        dropped_cells=None if filling else partial,
+        unweighted_cells=max(0, unused - never - (0 if filling else partial)),
+        **odd_values(census),
+    )
     settled = replace(ensemble.keeping(whole), cut_short=len(real) - len(whole))
     return replace(settled, fields=tuple(fields), findings=findings)
 

@@ -1,12 +1,12 @@
 """The Ensemble: sources seen as one samples × features matrix, of which nothing is loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import accumulate
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,11 @@ from ensketch.engine.matrix import Band, Matrix
 from ensketch.engine.progress import format_size
 from ensketch.ensemble.climatology import Climatology
 from ensketch.ensemble.field import Field
+from ensketch.ensemble.findings import Findings
 from ensketch.ensemble.options import CELLS, Options, choice_text
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.seasons import season_name
-from ensketch.ensemble.table import Table, abridged
+from ensketch.ensemble.table import Tabular, abridged
 from ensketch_storage.chunked import stamps_of
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ensemble(Table):
+class Ensemble(Tabular):
     """Made by `open_ensemble`. Its mask and its empty samples are known only after a pass."""
 
     fields: tuple[Field, ...]
@@ -44,8 +45,8 @@ class Ensemble(Table):
     """A hash of each stored grid that is remapped."""
     skipped: Sequence[str] = ()
     digest: tuple[int, ...] | None = None
-    findings: Mapping[str, Any] = field(default_factory=dict)
-    """What a pass found missing, as the keywords of a sketch's `Findings`."""
+    findings: Findings | None = None
+    """Known after a pass."""
     if_changed: str = ""
     """The error to raise if a pass does not find `digest`."""
     last_fit: list[tuple[object, NDArray[np.int64], "Anomaly"]] = field(default_factory=list)

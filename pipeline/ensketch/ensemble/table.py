@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 
 
-class Table:
+class Tabular:
     def rows(self) -> list[tuple[str, str]]:
         raise NotImplementedError
 

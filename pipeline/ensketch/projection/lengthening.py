@@ -13,6 +13,7 @@ from ensketch.engine.moved_rows import moved_product, moved_sketch
 from ensketch.engine.partial_sums import PartialSums
 from ensketch.engine.projection import Product, Projection, chunk_height
 from ensketch.engine.write_chunks import Finishing, finishings
+from ensketch.ensemble.findings import MOST_NAMED, odd_values
 from ensketch.ensemble.joining import Join, Joined, as_input, first_number, moved
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.relabelling import label_changes, relabelled
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from ensketch_storage.store import SketchStore
 
 _MOST_SMALL_CHUNKS = 256
-_MOST_NAMED = 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -228,17 +228,10 @@ class Lengthening:
     def _facts(
         self, whole: Ensemble, product: Product, present: Rows, addition: Addition, height: int
     ) -> Facts:
-        facts, census = self.sketch.facts, product.census
-        empty = np.delete(self.join.new, present)
-        found, oddities = facts.findings, census.oddities.values()
-        more = {
-            "n_empty_samples": len(empty),
-            "absent_chunks": len(census.absent),
-            "invalid_values": sum(each.invalid.count for each in oddities),
-            "undeclared_fills": sum(each.absurd.count + each.guessed.count for each in oddities),
-        }
+        facts, empty = self.sketch.facts, np.delete(self.join.new, present)
+        found, more = facts.findings, odd_values(product.census) | {"n_empty_samples": len(empty)}
         counts = {name: (getattr(found, name) or 0) + count for name, count in more.items()}
-        named = [*found.empty_samples, *map(whole.samples.name, empty[:_MOST_NAMED])]
+        named = [*found.empty_samples, *map(whole.samples.name, empty[:MOST_NAMED])]
         rows = dict(whole.rows())
         rows["source"] = f"{dict(facts.description)['source'].partition('; last')[0]}"
         rows["source"] += f"; last appended: {dict(self.given.rows())['source']}"
@@ -250,6 +243,6 @@ class Lengthening:
             rounding=max(facts.rounding, product.rounding),
             climatology=whole.climatology,
             time_step=whole.samples.time_step,
-            findings=replace(found, empty_samples=named[:_MOST_NAMED], **counts),
+            findings=replace(found, empty_samples=named[:MOST_NAMED], **counts),
             description=list(rows.items()),
         )

@@ -23,7 +23,7 @@ from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.masks import survey_passes
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
-from ensketch.ensemble.table import Table
+from ensketch.ensemble.table import Tabular
 from ensketch.kernels.bounds import default_dim, expected_eps
 from ensketch.kernels.operators import EXACT
 from ensketch.sketch.identity import hashed
@@ -40,7 +40,7 @@ _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan(Table):
+class Plan(Tabular):
     """What a projection will do and cost. Made by `plan`."""
 
     ensemble: Ensemble

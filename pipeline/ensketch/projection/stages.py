@@ -18,7 +18,7 @@ from ensketch.ensemble.masks import mask_was_fixed, settled_by, survey_passes, s
 from ensketch.ensemble.model import Ensemble
 from ensketch.projection.auditing import AuditedRows, first_audit
 from ensketch.projection.plan import AUDITED_SAMPLES, Plan, cut_name, plan_for
-from ensketch.sketch.facts import Facts, Findings
+from ensketch.sketch.facts import Facts
 from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.preparation import labels_with_terms, order_of
@@ -83,6 +83,7 @@ def make_sketch(
 
 def _facts(done: _Pass) -> Facts:
     plan, ensemble = done.plan, done.ensemble
+    assert ensemble.findings
     return Facts(
         kind=plan.kind,
         eps=plan.eps,
@@ -92,7 +93,7 @@ def _facts(done: _Pass) -> Facts:
         rounding=done.product.rounding,
         climatology=ensemble.climatology,
         time_step=ensemble.samples.time_step,
-        findings=Findings(**ensemble.findings),
+        findings=ensemble.findings,
         description=ensemble.rows(),
     )
 

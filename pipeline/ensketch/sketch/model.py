@@ -18,7 +18,7 @@ from ensketch.engine.operator import Operator
 from ensketch.engine.progress import format_size
 from ensketch.engine.projection import project_in_memory
 from ensketch.ensemble.own_climatology import finished_rows
-from ensketch.ensemble.table import Table, abridged
+from ensketch.ensemble.table import Tabular, abridged
 from ensketch.kernels.operators import EXACT
 from ensketch.sketch import format_1
 from ensketch.sketch.identity import ATTRIBUTE, Identity
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sketch(Preparation, Table):
+class Sketch(Preparation, Tabular):
     """Samples projected to k dimensions. Made by `project` or `open_sketch`."""
 
     arrays: Mapping[str, ChunkedArray]
