@@ -20,6 +20,9 @@ K = TypeVar("K", bound=Hashable)
 MemberRule = str | list[str] | None
 """What `members` says of one variable: a pattern, "file", a label for each source, or nothing."""
 
+WITH_FOLDERS = "ensketch: with folders"
+"""The rule of store format 1, whose labels, and so the order of whose rows, heeded every folder."""
+
 _HISTORY = re.compile(r"hist(?!-)|20c3m|20tr", re.IGNORECASE)
 _SCENARIO = re.compile(r"ssp|rcp|sres|scen|future", re.IGNORECASE)
 _NO_WORD = Word("")
@@ -36,12 +39,13 @@ def member_labels(
         if len(rule) != len(sources):
             raise InputError(f"members has {len(rule)} labels for {len(sources)} sources.")
         return rule
-    if rule not in (None, "file"):
+    if rule not in (None, "file", WITH_FOLDERS):
         return [_matched(str(rule), source.name) for source in sources]
-    files = namings(sources, [None] * len(sources) if rule else clocks, variable)
-    names = _without_folders(files) or _names(files)
+    each_file = rule == "file"
+    files = namings(sources, [None] * len(sources) if each_file else clocks, variable)
+    names = (not rule and _without_folders(files)) or _names(files)
     keys = [
-        (words, file.identity, source.name if rule else "")
+        (words, file.identity, source.name if each_file else "")
         for words, file, source in zip(names, files, sources, strict=True)
     ]
     runs = _places(keys)
