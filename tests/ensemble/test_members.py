@@ -9,7 +9,7 @@ import xarray as xr
 
 import ensketch as es
 from climate import exactly, temperatures
-from ensketch.ensemble.members import member_labels
+from ensketch.ensemble.members import WITH_FOLDERS, member_labels
 from ensketch.ensemble.times import MONTH, Clock
 from ensketch_storage.location import Location
 from ensketch_storage.source import Source
@@ -150,6 +150,13 @@ def write(path, data, **attrs):
 def by_member(source, **options):
     projection = exactly(source, weights=None, **options).projection
     return dict(zip(projection["member"].values.tolist(), projection.values[:, -1], strict=True))
+
+
+def test_the_order_of_members_in_folders_now_and_in_format_1():
+    write("tas_r1.nc", constant(1))
+    write("new/tas_r4.nc", constant(4))
+    assert list(by_member(".").items()) == [("r1", 1), ("r4", 4)]
+    assert list(by_member(".", members=WITH_FOLDERS).items()) == [("new_r4", 4), ("r1", 1)]
 
 
 def test_objects_with_inherited_attributes():
