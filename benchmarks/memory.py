@@ -20,6 +20,7 @@ SHAPES = {
     "tall": (4, 6000, (40, 50), 1024, "month"),
     "wide": (2, 60, (500, 1000), 4096, "mean"),
     "long": (5, 80_000, (4, 5), 16, "month"),
+    "million": (10, 100_000, (4, 5), 16, ["dayofyear", "trend"]),
 }
 JOBS = ("project", "audit", "transform", "eof", "mssa", "correlation_dimension", "bcm", "regimes")
 # Fewer surrogates, pairs and passes than by default, which saves time and no memory.

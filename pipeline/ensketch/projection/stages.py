@@ -75,6 +75,7 @@ def make_sketch(
         source=ensemble,
     )
     if done.audited:
+        tidy()
         result = first_audit(sketch, done.audited, done.product.gathered, projected)
         sketch.recent["audit"] = result.assign_attrs({ATTRIBUTE: str(sketch.identity)})
     tidy()
