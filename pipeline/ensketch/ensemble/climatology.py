@@ -206,9 +206,13 @@ class Climatology:
 
         present = np.zeros(len(samples), bool)
         present[kept] = True
-        steps = []
+        steps, mean = [], None
         for step in self.steps:
-            design = only(present, self._design(step, samples))
+            design = self._design(step, samples)
+            if step not in _PARTS and present.all():  # the designs of means differ only in indices
+                mean = design if mean is None else mean
+                design.data, design.indptr = mean.data, mean.indptr
+            design = only(present, design)
             basis = (
                 design
                 if step == "ensemble-mean"

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import xarray as xr
@@ -35,6 +35,9 @@ from ensketch.sketch.violations import hides, largest_error
 from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.location import Location
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _RESOLUTION = 32  # rounding errors: a pair this far apart is measured to about half a percent
 _LEAST_PAIRS = 2000
 
@@ -47,26 +50,28 @@ class AuditedRows:
 
     rows: NDArray[np.int64]
     probe: Probe
+    mixing: "csr_array | None"
+    """What each row loses of each of the probe's sums."""
 
     @classmethod
     def of(cls, ensemble: Ensemble, count: int, seed: int) -> Self:
         rows = _choose(ensemble, count, seed)
-        sums = ensemble.anomaly.for_rows(rows)[1] if ensemble.anomaly else None
-        return cls(rows, Probe.of(len(ensemble.samples), rows, sums))
+        mixing, sums = ensemble.anomaly.for_rows(rows) if ensemble.anomaly else (None, None)
+        return cls(rows, Probe.of(len(ensemble.samples), rows, sums), mixing)
 
-    def serves(self, settled: Ensemble) -> bool:
-        """Whether the probe's sums still give the anomalies, now that empty samples are known."""
-        if not settled.anomaly or len(settled.kept) == len(settled.samples):
-            return True
-        needed, gathered = settled.anomaly.for_rows(self.rows)[1], self.probe.sums
+    def settled(self, ensemble: Ensemble) -> Self | None:
+        """The same now that empty samples are known, or None if it needs other sums."""
+        if not ensemble.anomaly or len(ensemble.kept) == len(ensemble.samples):
+            return self
+        (mixing, needed), gathered = ensemble.anomaly.for_rows(self.rows), self.probe.sums
         if gathered is None or needed.shape != gathered.shape:
-            return False
+            return None
         differing = (abs(needed - gathered) > 1e-12).nonzero()[0]
-        if settled.cut_short or settled.options.stand_in is not None:  # dropped, yet not zero
-            return not differing.size
-        with_data = np.zeros(len(settled.samples), bool)
-        with_data[settled.kept] = with_data[settled.lone] = True
-        return not with_data[differing].any()
+        counted = np.ones(len(ensemble.samples), bool)
+        if not ensemble.cut_short and ensemble.options.stand_in is None:  # empty rows were zeros
+            counted[:] = False
+            counted[ensemble.kept] = counted[ensemble.lone] = True
+        return None if counted[differing].any() else replace(self, mixing=mixing)
 
 
 def _choose(ensemble: Ensemble, count: int, seed: int) -> NDArray[np.int64]:
@@ -135,10 +140,11 @@ def first_audit(
     `projected` has a row for each of the chosen samples that is not empty.
     """
     ensemble, n = sketch.ensemble(), sketch.n_samples
-    if not sample.serves(ensemble) or comb(len(projected), 2) < min(_LEAST_PAIRS, comb(n, 2)):
+    settled = sample.settled(ensemble)
+    if not settled or comb(len(projected), 2) < min(_LEAST_PAIRS, comb(n, 2)):
         logger.info("Auditing in a pass of its own, because of empty samples")
         return separate_first_audit(sketch)
-    return _compare(sketch, ensemble, sample, gathered, projected)
+    return _compare(sketch, ensemble, settled, gathered, projected)
 
 
 def separate_first_audit(sketch: Sketch) -> xr.Dataset:
@@ -188,8 +194,7 @@ def _compare(
     """The audit of the chosen samples that are not empty. Without `projected`, they are read."""
     places = np.searchsorted(ensemble.kept, sample.rows)
     slots = np.flatnonzero(ensemble.kept.take(places, mode="clip") == sample.rows)
-    mixing = ensemble.anomaly.for_rows(sample.rows)[0] if ensemble.anomaly else None
-    gathered = Gathered(entries, ensemble.matrix, mixing)
+    gathered = Gathered(entries, ensemble.matrix, sample.mixing)
     return _distortion(sketch, gathered, slots, places[slots], projected, pairs, eps)
 
 

@@ -34,7 +34,8 @@ AUDITED_SAMPLES = 72  # 2,556 pairs, and still 2,000 if eight of the samples tur
 _SAMPLE_BYTES = 25  # its labels, order and roster, also encoded for the store
 _WORD_BYTES = 45  # each of its labels that is text, besides the letters
 _DATE_BYTES, _NAME_BYTES = 260, 300  # each distinct date, and each distinct label or term's name
-_ENTRY_BYTES, _WIDTH_BYTES = 15, 33  # a sample's share of a design; its copies where a step is wide
+_ENTRY_BYTES, _WIDTH_BYTES = 15, 50  # a sample's share of a design; its copies where a step is wide
+_SUM_BYTES = 40  # a sample's share of a sum that the audit takes over all samples, in its copies
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
@@ -253,6 +254,11 @@ def _demand(ensemble: Ensemble, operator: Operator, in_memory: bool) -> Demand:
     driver = _bookkeeping(ensemble) + _NAME_BYTES * sum(terms)
     designs = 2 if ensemble.options.base_period else 1
     driver += n * (_ENTRY_BYTES * designs * sum(widths) + _WIDTH_BYTES * (width - 1))
+    if len(steps) > 1:  # one step's design serves as its own sums
+        pairs = zip(widths, _terms_by_step(ensemble), strict=True)
+        driver += (
+            n * _SUM_BYTES * sum(own for own, count in pairs if count <= own * AUDITED_SAMPLES)
+        )
     # The audit sums the terms that its samples touch, and chooses them to share the rarest.
     sums = sum(min(count, width * AUDITED_SAMPLES) for count in terms[:-1])
     sums += sum(min(count, 2 * width + AUDITED_SAMPLES * count // n) for count in terms[-1:])
