@@ -25,13 +25,13 @@ class Call(Generic[T]):
         self._function, self._lock = function, threading.Lock()
         self._outcome: tuple[T] | Exception | None = None
 
-    def start(self) -> None:
+    def start(self, free: threading.Semaphore = _free_threads) -> None:
         """Begin now, if a thread is free. Unlike a pool's, it does not hold up Python's exit."""
-        if _free_threads.acquire(blocking=False):
+        if free.acquire(blocking=False):
             try:
-                threading.Thread(target=self._run_and_leave, daemon=True).start()
+                threading.Thread(target=self._run_and_leave, args=[free], daemon=True).start()
             except RuntimeError:  # the system allows no more
-                _free_threads.release()
+                free.release()
 
     def result(self) -> T:
         """What the call returned. Raises what it raised."""
@@ -45,10 +45,16 @@ class Call(Generic[T]):
             raise self._outcome
         return self._outcome[0]
 
-    def _run_and_leave(self) -> None:
+    def _run_and_leave(self, free: threading.Semaphore) -> None:
         with suppress(Exception):  # whoever asks for the result gets it
             self.result()
-        _free_threads.release()
+        free.release()
+
+
+def offered(free: threading.Semaphore, function: Callable[[], T]) -> Callable[[], T]:
+    """Start the call if one of the `free` threads is there for it. Returns its `result`."""
+    (call := Call(function)).start(free)
+    return call.result
 
 
 def side_by_side(function: Callable[[T], U], items: Iterable[T], waits: bool = True) -> list[U]:

@@ -35,7 +35,8 @@ _ENOUGH_TILES = 10  # fewer leave a large machine idle, and an interruption cost
 _NODE_TILES = 128  # work for every core of a large node
 _FINE_TILE_BYTES = 100_000_000  # no tile is made smaller than this for a node's sake
 _FINE_PRICE = 1.04  # nor may that make a pass slower than this on a small machine
-_SPARE_AHEAD = 0.75  # of the memory that a pass leaves over
+_LONG_TILE = 200e6  # nanoseconds; a shorter one is not worth sharing out
+_SPARE = 0.75  # of the memory that a pass leaves over, for reading ahead and for idle threads
 _COPIES_AHEAD = 3  # for a thread's tile, for its next, and for answers that are being put together
 _EXTRAVAGANCE = 0.4  # beyond what is ample, twice the memory must make a pass 2^this as fast
 
@@ -114,6 +115,8 @@ class Tiling:
     peak_memory: int
     ahead: int = 0
     """Bytes of remote chunks that may be fetched for a tile before it needs them."""
+    hands: int = 1
+    """Threads that may work on one tile, where there are more threads than tiles."""
 
     @property
     def reads(self) -> int:
@@ -221,14 +224,25 @@ def _tiling(
     peak = budget.held + LIBRARY_BYTES + _shared(matrix, demand)
     peak += sum(_held(matrix, demand, each) for each in layouts)
     peak += min(tiles, threads) * max(_task(demand, each) for each in layouts)
-    # Reading ahead takes what is spare, so it has no say in the cut, nor in the last bits.
+    # What follows takes what is spare, so it has no say in the cut, nor in the last bits.
+    hands = 1
+    if not budget.remote and sum(each.nanoseconds for each in layouts) > _LONG_TILE * tiles:
+        chunk = max(typical_piece(bands).array.decoding_bytes for bands in matrix.pieces)
+        rows = max(each.block_rows for each in layouts)
+        size = tiles * (_WORK_BYTES + demand.task_bytes + demand.block_row_bytes * rows + 2 * chunk)
+        hands = max(1, min(ceil(threads / tiles), 1 + _spare(budget, peak) // size))
+        peak += (hands - 1) * size
     arrays = (band.array for bands in matrix.pieces for band in bands)
     ample = max((ample_bytes(array) for array in arrays if array.remote), default=0)
     copies = _COPIES_AHEAD * max(1, min(tiles, threads))
-    ahead = min(ample, max(0, int(_SPARE_AHEAD * (budget.memory - peak))) // copies)
+    ahead = min(ample, _spare(budget, peak) // copies)
     total = matrix.n_rows * matrix.n_columns * matrix.dtype.itemsize
     total = int(total * max(band.inflow for bands in matrix.pieces for band in bands))
-    return Tiling(layouts, threads, peak + min(copies * ahead, 2 * total), ahead)
+    return Tiling(layouts, threads, peak + min(copies * ahead, 2 * total), ahead, hands)
+
+
+def _spare(budget: Budget, peak: int) -> int:
+    return max(0, int(_SPARE * (budget.memory - peak)))
 
 
 def _shared(matrix: Matrix, demand: Demand) -> int:

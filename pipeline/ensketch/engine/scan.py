@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
+from ensketch.engine.decoding import decode
 from ensketch.engine.matrix import Band, Box, Columns, Piece, batches
 from ensketch.kernels.blending import Gap
 from ensketch.kernels.digest import Digest, added
@@ -221,7 +222,7 @@ class Strip:
                 own = slice(row, row + part.rows.size)
                 target = values[own].reshape(part.rows.shape + self.shape)
                 in_order = target.transpose(np.argsort(part.axes).tolist())
-                part.array.read(part.in_array_order(self.box), in_order, scan.reading)
+                decode(part.array, part.in_array_order(self.box), in_order, scan.reading)
                 for band, cells, bad in cleaner.clean(values[own], part.packing, part.rows.ravel()):
                     patch, first = values[own][band, cells], top + row
                     rows = slice(first + band.start, first + band.stop)

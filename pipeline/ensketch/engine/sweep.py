@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, product
 from operator import add
-from threading import get_ident
+from threading import Semaphore, get_ident
 from types import EllipsisType
 from typing import Protocol, TypeVar
 
@@ -22,14 +23,16 @@ from ensketch.engine.scan import Census, Place, Scan, Tile, box_of
 from ensketch.engine.scheduler import chosen_scheduler
 from ensketch.engine.upcoming import announce
 from ensketch.kernels.digest import FirstDigest, kind_of
+from ensketch.kernels.hands import helped_by
 from ensketch.kernels.missing import SENTINELS
-from ensketch_storage.background import Indexes
+from ensketch_storage.background import Indexes, offered
 from ensketch_storage.errors import InputError
 from ensketch_storage.objects import DaskArray, MemoryArray
 from ensketch_storage.reading import Bytes, Reading
 
 T = TypeVar("T")
 _BlockKey = tuple[str | int, ...]
+_Help = Callable[[], AbstractContextManager[None]]
 _Buffers = dict[int, dict[str, Bytes]]  # by thread
 
 log = logging.getLogger(__name__)
@@ -91,10 +94,14 @@ def sweep_tiles(
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
     # Fresh pages for each tile would add a tenth to the pass.
     readers = _Readers(tiling.ahead, keep_buffers=not chosen_scheduler())
+    helped: _Help = nullcontext
+    if tiling.hands > 1 and not chosen_scheduler():
+        idle = Semaphore(max(0, tiling.threads - len(tiles)))
+        helped = partial(helped_by, partial(offered, idle), tiling.hands)
     with limits(workers=tiling.threads):
         result, census = reduce_tasks(
             name,
-            partial(_run_tile, kernel, readers),
+            partial(_run_tile, kernel, readers, helped),
             items,
             partial(_combine_both, combine),
             [tile.nbytes for tile in tiles],
@@ -227,9 +234,9 @@ class _Readers:
         return reading
 
 
-def _run_tile(kernel: Callable[[Scan], T], readers: _Readers, job: _Job) -> T:
+def _run_tile(kernel: Callable[[Scan], T], readers: _Readers, helped: _Help, job: _Job) -> T:
     scan = Scan if isinstance(job.tile.bands[0], Piece) else BlendedScan
-    with readers.reading(job.tile) as reading:
+    with readers.reading(job.tile) as reading, helped():
         return kernel(scan(job.tile, reading, job.per_row))
 
 

@@ -14,6 +14,7 @@ import scipy.fft
 from numpy.typing import DTypeLike, NDArray
 
 from ensketch.array_types import Array
+from ensketch.kernels.hands import STEP_BYTES, hands, share_out
 from ensketch.kernels.streams import Stream, random_choices
 
 _TILE_BYTES = 1 << 21  # stays in the cache, and threads seldom wait for the GIL
@@ -93,6 +94,13 @@ class _Bound:
         self.rows = rows * max(1, transforms // (self.blocks * rows))
 
     def __call__(self, values: Array, out: Array) -> None:
+        if (count := min(hands(), values.nbytes // STEP_BYTES)) < 2:
+            return self._add(values, out)
+        step = self.rows * math.ceil(len(values) / self.rows / count)
+        bands = [slice(top, top + step) for top in range(0, len(values), step)]
+        return share_out(lambda _, rows: self._add(values[rows], out[rows]), bands)
+
+    def _add(self, values: Array, out: Array) -> None:
         size, width = self.operator.block, values.shape[1]
         work = np.empty(min(self.rows, len(values)) * self.blocks * size, values.dtype)
         for first in range(0, len(self.turns), self.blocks):
