@@ -26,7 +26,7 @@ def tiny_tasks(monkeypatch):
     """Cut even these small inputs into many tiles and strips."""
     options = layout._options
 
-    def small_only(matrix, variable, demand, every=1):
+    def small_only(matrix, variable, demand, *_, **__):
         found = options(matrix, variable, demand)
         return [each for each in found if each.block_rows <= 16 and np.prod(each.box) <= 70]
 
