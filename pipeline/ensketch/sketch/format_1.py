@@ -13,7 +13,9 @@ import xarray as xr
 
 from ensketch.engine.sweep import digest_of
 from ensketch.ensemble.field import Field
+from ensketch.ensemble.members import WITH_FOLDERS
 from ensketch.ensemble.model import Ensemble, fingerprint
+from ensketch.ensemble.options import Options
 from ensketch.sketch.facts import Facts
 from ensketch.sketch.identity import hashed
 from ensketch.sketch.recipe import Recipe
@@ -28,6 +30,11 @@ CHECKSUM = (0, 0)
 def made(facts: Facts) -> bool:
     """Whether the sketch with these facts is of format 1."""
     return len(facts.digest) == len(CHECKSUM)
+
+
+def as_opened(options: Options, facts: Facts) -> Options:
+    """The options with which the source's members come in the sketch's order."""
+    return replace(options, members=options.members or WITH_FOLDERS) if made(facts) else options
 
 
 def checksum_like(other: tuple[int, ...], ensemble: Ensemble) -> tuple[int, ...]:

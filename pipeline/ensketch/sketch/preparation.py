@@ -143,7 +143,8 @@ class Preparation:
         elif not isinstance(source, Ensemble):
             with format_1.explaining_errors(self.facts):
                 known = self.fields if options.grid else ()  # a stored grid is checked below
-                source = from_options(source, options, None, self.storage_options, known=known)
+                own = format_1.as_opened(options, self.facts)
+                source = from_options(source, own, None, self.storage_options, known=known)
         mismatch = format_1.mismatch(self.recipe, self.facts, source)
         if not self.recipe.appended and source.structure != self.recipe.structure:
             raise InputError(
