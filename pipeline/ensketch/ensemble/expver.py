@@ -58,6 +58,10 @@ class _Merged(ChunkedArray):
     def codec_names(self) -> Sequence[str | None]:
         return self.whole.codec_names
 
+    @property
+    def remote(self) -> bool:
+        return self.whole.remote
+
     def holder_of(self, stored: tuple[int, ...]) -> tuple[int, ...]:
         return _without(stored, self.axis)
 
