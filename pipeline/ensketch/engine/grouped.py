@@ -11,11 +11,10 @@ from ensketch.array_types import Array
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.moments import as_slice
 from ensketch.engine.products import demand
 from ensketch.engine.scan import Block, Place, Scan, Strip, merged, merged_each
 from ensketch.engine.sweep import assemble, sweep
-from ensketch.kernels.sums import add_sums
+from ensketch.kernels.sums import add_sums, as_slice
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -16,7 +16,7 @@ from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
 from ensketch.engine.scan import Block, Census, Place, Scan, merged
 from ensketch.engine.sweep import assemble, sweep, sweep_tiles, tiles_of, with_census
-from ensketch.kernels.sums import Moments
+from ensketch.kernels.sums import Moments, as_slice
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -25,13 +25,6 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-12  # of a column's raw spread: less variance than this is noise
 _SUMS = Demand(result_bytes=8)
-
-
-def as_slice(rows: Array | slice) -> Array | slice:
-    """Consecutive rows as a slice, which gives a view: the parts of all tiles exist at once."""
-    if isinstance(rows, slice) or (np.diff(rows) != 1).any():
-        return rows
-    return slice(rows[0], rows[-1] + 1)
 
 
 @dataclass(frozen=True)

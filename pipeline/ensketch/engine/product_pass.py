@@ -14,11 +14,11 @@ from ensketch.engine.budget import budget
 from ensketch.engine.layout import Demand, Tiling, choose_tiling, fitting_tiling
 from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.matrix import Matrix
-from ensketch.engine.moments import Measured, as_slice
+from ensketch.engine.moments import Measured
 from ensketch.engine.origin import BlockWithOrigin, ShiftedMaps, with_origin
 from ensketch.engine.scan import Census, Place, Scan, Strip, merged_each
 from ensketch.engine.sweep import assemble, sweep_tiles, with_census
-from ensketch.kernels.sums import Moments
+from ensketch.kernels.sums import Moments, as_slice
 
 T = TypeVar("T")
 

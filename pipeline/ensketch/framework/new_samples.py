@@ -36,7 +36,8 @@ def new_rows(
     if rows.ndim != 2 or rows.shape[1] != k or not rows.shape[0]:
         raise InputError(f"New samples must be rows of {k} components, not of shape {new.shape}.")
     if isinstance(rows, da.Array):
-        return rows.rechunk({1: -1}).map_blocks(_finite, meta=_finite(rows._meta)), coords
+        meta = _finite(np.empty((0, 0), rows.dtype))
+        return rows.rechunk({1: -1}).map_blocks(_finite, meta=meta), coords
     return _finite(rows), coords
 
 

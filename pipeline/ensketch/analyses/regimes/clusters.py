@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ensketch.analyses.regimes.model import RegimeModel, Scan
+from ensketch.analyses.regimes.model import Partitions, RegimeModel
 from ensketch.analyses.regimes.search import fit_screened
 from ensketch.engine.memory import KEPT_ROWS
 from ensketch.engine.rows import Rows, held, selected, thinned
@@ -23,7 +23,7 @@ class Clusters:
     """What k-means found."""
 
     model: RegimeModel
-    scan: Scan
+    scan: Partitions
     n_eofs: int
     significant: bool  # tighter than the surrogates' groups
 

@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from ensketch.analyses.regimes.mixture import Mixture
-from ensketch.analyses.regimes.model import Scan
+from ensketch.analyses.regimes.model import Partitions
 from ensketch.array_types import Array
 
 _STARTS, _COMPARED_STARTS, _TEST_STARTS = 50, 10, 2
@@ -81,7 +81,7 @@ def scan(
     choosing: bool,
     alpha: float,
     rng: np.random.Generator,
-) -> Scan:
+) -> Partitions:
     """The evidence for each of `counts` groups among `scores`, whose rows are in time order.
 
     The test takes only `tested`, some of those rows. It and the surrogates get the same few starts.
@@ -94,7 +94,7 @@ def scan(
     gaps = np.log(left).mean(axis=0) - np.log(left)
     striking = gaps / gaps.std(axis=0).clip(1e-12)
     rivals = striking.max(axis=1, keepdims=True) if choosing else striking
-    return Scan(
+    return Partitions(
         counts,
         1 - left[0],
         1 - left[1:],

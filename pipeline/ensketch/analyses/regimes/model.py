@@ -51,7 +51,7 @@ class RegimeModel:
 
 
 @dataclass(frozen=True)
-class Scan:
+class Partitions:
     """The evidence for k-means partitions, with an entry for each number of groups."""
 
     counts: Array
