@@ -4,6 +4,7 @@ import html
 import os
 import re
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
@@ -80,6 +81,27 @@ def test_appends_are_made_again_and_an_older_result_is_marked(run):
     top = es.report(sketch).read_text(encoding="utf-8").partition("What was read")[0]
     assert "Of the shorter sketch" in top and "The first EOF explains" in top
     assert_same(run(sketch), sketch)
+
+
+@pytest.mark.parametrize(
+    ("query", "by", "blank"),
+    [
+        (["time=2001"], ["member", "time.season"], False),
+        (["member=a", "time=2001-02"], "member", False),
+        (["3", "-1"], ["time.month"], False),
+        ([AWKWARD], "member", False),
+        (slice(2, 4), {"a": "x", "b": "y"}, True),
+        ({"time": slice("2000-03", "2000-04")}, {"a": 1, "b": 2}, True),
+    ],
+)
+def test_queries_and_groups_are_given_again_or_asked_for(query, by, blank):
+    sketch = es.project(AWKWARD, k=9, audit=False)
+    found, apart = es.analogues(sketch, query, n=2), es.distances(sketch, by=by)
+    assert (recipe(sketch, "commands") is None) == blank
+    runs = [partial(by_python, QUERY=query)] if blank else [by_python, by_shell]
+    for again in (run(sketch) for run in runs):
+        xr.testing.assert_allclose(again.load("analogues"), found)
+        xr.testing.assert_allclose(again.load("distances"), apart)
 
 
 def test_a_second_input_is_asked_for():

@@ -19,7 +19,7 @@ from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import redact
 
-_STAND_IN = re.compile(r"\w+ of shape \(.*\)|Dataset|Ensemble|Sketch|[\[({].*\.\.\..*")
+_STAND_IN = re.compile(r"\w+ of shape \(.*\)|<\w+>")
 
 
 @dataclass(frozen=True)
