@@ -41,7 +41,7 @@ class PerRow:
 
 
 @dataclass(frozen=True)
-class Request:
+class ProductRequest:
     """For Xᵀ·C, and for whatever `further` makes of the same blocks, which it must not change."""
 
     name: str
@@ -58,10 +58,12 @@ class Products(NamedTuple):
     census: Census
 
 
-_ask: ContextVar[Callable[[Request], Products | Exception] | None] = ContextVar("ask", default=None)
+_ask: ContextVar[Callable[[ProductRequest], Products | Exception] | None] = ContextVar(
+    "ask", default=None
+)
 
 
-def read(request: Request) -> Products:
+def read(request: ProductRequest) -> Products:
     """The products, from a pass of their own or, within `sharing_reads`, one that others use."""
     if (ask := _ask.get()) is None:
         return _passed([request], choose_tiling(request.matrix, request.demand, budget()))[0]
@@ -73,7 +75,7 @@ def read(request: Request) -> Products:
 def sharing_reads(jobs: Sequence[Callable[[], T]]) -> list[T]:
     """What each job returns. They take turns, and one pass serves all that wait to `read`."""
 
-    def asking(job: Callable[[], T], ask: Callable[[Request], Products | Exception]) -> T:
+    def asking(job: Callable[[], T], ask: Callable[[ProductRequest], Products | Exception]) -> T:
         _ask.set(ask)
         return job()
 
@@ -82,7 +84,7 @@ def sharing_reads(jobs: Sequence[Callable[[], T]]) -> list[T]:
     return in_lockstep([partial(asking, job) for job in jobs], _answers)
 
 
-def _answers(waiting: dict[int, Request]) -> dict[int, Products | Exception]:
+def _answers(waiting: dict[int, ProductRequest]) -> dict[int, Products | Exception]:
     """From as few passes as fit in memory. One that fails does so for each job that it served."""
     answers: dict[int, Products | Exception] = {}
     while waiting:
@@ -106,7 +108,7 @@ def _answers(waiting: dict[int, Request]) -> dict[int, Products | Exception]:
     return answers
 
 
-def _go_together(earlier: Request, later: Request) -> bool:
+def _go_together(earlier: ProductRequest, later: ProductRequest) -> bool:
     """A pass has one matrix, one set of moments, and only its first request's `further`."""
     a, b = earlier.rows.measured, later.rows.measured
     return earlier.matrix is later.matrix and not later.further and (not (a and b) or a.same_as(b))
@@ -122,7 +124,7 @@ def _both(first: Demand, second: Demand) -> Demand:
     )
 
 
-def _passed(requests: Sequence[Request], tiling: Tiling) -> list[Products]:
+def _passed(requests: Sequence[ProductRequest], tiling: Tiling) -> list[Products]:
     first, parts = requests[0], [each.rows.coefficients for each in requests]
     measured = next(filter(None, (each.rows.measured for each in requests)), None)
     rows = PerRow(np.hstack(parts) if len(parts) > 1 else parts[0], measured)

@@ -12,7 +12,7 @@ from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import AMPLE_PRODUCT_BYTES, Need
 from ensketch.engine.origin import add_product
-from ensketch.engine.product_pass import PerRow, Request, Steps, Sums, read
+from ensketch.engine.product_pass import PerRow, ProductRequest, Steps, Sums, read
 from ensketch.engine.scan import Census, Place, Scan
 from ensketch.kernels.sums import Moments
 
@@ -45,7 +45,7 @@ def scores_of(matrix: Matrix, columns: Array) -> tuple[Array, Census]:
     """X·V, without X's weights."""
     needs = replace(demand(matrix, columns.shape[1]), rows_held=True)
     kernel = partial(_scores, columns.astype(matrix.dtype))
-    found = read(Request("read-scores", matrix, _no_maps(matrix), needs, kernel))
+    found = read(ProductRequest("read-scores", matrix, _no_maps(matrix), needs, kernel))
     return _by_row(matrix, found.further), found.census
 
 
@@ -66,7 +66,7 @@ def maps_and_census(
     width, terms = rows.coefficients.shape[1], rows.measured.n_terms if rows.measured else 0
     needs = demand(matrix, width, "columns" if and_back else None, terms)
     kernel = partial(_back, width) if and_back else None
-    found = read(Request("read-maps", matrix, rows, needs, kernel))
+    found = read(ProductRequest("read-maps", matrix, rows, needs, kernel))
     images = _by_row(matrix, found.further) if and_back else np.empty((matrix.n_rows, 0))
     return found.maps, images, found.moments, found.census
 
@@ -80,7 +80,7 @@ def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> t
     """With X′ = X − origin on the rows `kept`: X′·V and X′ᵀ·X′·V, from one read of whole rows."""
     kernel = partial(_across_rows, kept, origin, columns)
     needs = demand(matrix, columns.shape[1], "rows")
-    sums = read(Request("read-refine", matrix, _no_maps(matrix), needs, kernel)).further
+    sums = read(ProductRequest("read-refine", matrix, _no_maps(matrix), needs, kernel)).further
     images = sums.pop(_IMAGES)
     return _by_row(matrix, sums), images
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from ensketch.engine.budget import budget
-from ensketch.engine.memory import SHARED_READS
+from ensketch.engine.memory import SHARED_READS, Need
 from ensketch.engine.product_pass import sharing_reads
 from ensketch.engine.progress import busy
 from ensketch.framework.admission import Shape
@@ -29,26 +29,31 @@ def together(
     """
     found: dict[int, T] = {}
     with analysing(None, None), busy("analyses"):
-        readers = [n for n, each in enumerate(wanted) if each[1].reads_source(sketch.exact)]
-        sizes = {}
-        for n in readers:
-            with suppress(InputError):  # which that analysis reports for itself
-                sketch = replace(sketch, source=sketch.ensemble())
-                need = wanted[n][0].work().need(Shape.of(sketch, sketch.source), wanted[n][1])
-                sizes[n] = need.shared + budget().threads * need.per_task
-        alone = [[n] for n in range(len(wanted)) if n not in sizes]
-        for group in _groups(sizes, SHARED_READS.bytes()) + alone:
-            answers = sharing_reads([partial(wanted[n][2], sketch) for n in group])
+        needs = {}
+        for number, (analysis, options, _) in enumerate(wanted):
+            with suppress(InputError):  # which the analysis will report, when it runs alone
+                if options.reads_source(sketch.exact):
+                    sketch = replace(sketch, source=sketch.source or sketch.ensemble())
+                    needs[number] = analysis.work().need(Shape.of(sketch, sketch.source), options)
+        alone = [[number] for number in range(len(wanted)) if number not in needs]
+        for group in _groups(needs) + alone:
+            answers = sharing_reads([partial(wanted[number][2], sketch) for number in group])
             found.update(zip(group, answers, strict=True))
-    return [found[n] for n in range(len(wanted))]
+    return [found[number] for number in range(len(wanted))]
 
 
-def _groups(sizes: dict[int, float], room: int) -> list[list[int]]:
-    """Each number in the first group that has room for its size, or in a new one."""
+def _groups(needs: dict[int, Need]) -> list[list[int]]:
+    """Each number in the first group that has room for its need, or in a new one."""
+    room, threads = SHARED_READS.bytes(), budget().threads
+
+    def fit(numbers: list[int]) -> bool:
+        """Only one of them runs tasks at a time."""
+        own = [needs[number] for number in numbers]
+        return sum(each.shared for each in own) + threads * max(e.per_task for e in own) <= room
+
     groups: list[list[int]] = []
-    for number, size in sizes.items():
-        roomy = (each for each in groups if size + sum(sizes[n] for n in each) <= room)
-        if group := next(roomy, None):
+    for number in needs:
+        if group := next((each for each in groups if fit([*each, number])), None):
             group.append(number)
         else:
             groups.append([number])
