@@ -4,7 +4,7 @@ import xarray as xr
 from scipy.signal import butter, lfilter
 
 import ensketch as es
-from ensketch.analyses.mssa import channels
+from ensketch.analyses.mssa import channels, peaks
 from ensketch.analyses.mssa.periodogram import equal_pieces, periodograms
 
 
@@ -52,6 +52,25 @@ def test_a_spectrum_without_a_peak_has_no_significant_mode(kind):
     results = [quick(NOISE[kind](seed)) for seed in range(6)]
     assert all(each.tested.any() for each in results)
     assert sum(each.significant.any().item() for each in results) <= 1
+
+
+@pytest.mark.parametrize("amplitude", [0, 0.12, 1])
+def test_stopping_early_gives_the_verdict_of_all_surrogates(amplitude, monkeypatch):
+    data = noise(0, 200, 20, bottom=(1, -0.5)) + amplitude * wave(11, 200, 20)
+    drawn, real = [], peaks._noise
+
+    def counted(searches, best, test):
+        drawn.append(len(scores := real(searches, best, test)))
+        return scores
+
+    monkeypatch.setattr(peaks, "_noise", counted)
+    early = quick(data, surrogates=99)
+    assert 19 <= drawn[-1] < 99  # the round that found nothing more
+    monkeypatch.setattr(peaks, "_noise", lambda searches, _, test: real(searches, np.inf, test))
+    full = quick(data, surrogates=99)
+    xr.testing.assert_equal(early.significant, full.significant)
+    xr.testing.assert_equal(*(each.p_value[full.significant] for each in (early, full)))
+    assert full.significant.any() == (amplitude == 1)
 
 
 def test_leading_components_make_no_peak_of_their_own(monkeypatch):
