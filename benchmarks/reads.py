@@ -18,6 +18,7 @@ import fsspec
 import netCDF4
 import numpy as np
 import xarray as xr
+import zarr
 
 import ensketch as es
 from harness import machine, scratch, table, times
@@ -73,8 +74,6 @@ def xarray_sum(source, steps):
 
 
 def remote(folder, rng):
-    import zarr
-
     row = table("50 ms a request", "Input", "ensketch", "xarray's sum", "Ratio")
     with serve(folder, DELAY) as url:
         for name, given in layouts(rng).items():

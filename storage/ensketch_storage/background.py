@@ -1,6 +1,8 @@
 """Waits that overlap: calls on threads of their own, and results that such threads share."""
 
+import atexit
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -8,6 +10,7 @@ from typing import Generic, TypeVar
 from uuid import uuid4
 
 from ensketch_storage.array_types import Array
+from ensketch_storage.hanging import leave_behind
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -15,6 +18,7 @@ U = TypeVar("U")
 MOST_THREADS = 96  # of the whole process, and so its requests in flight
 _ABREAST = 32
 _INDEX_BYTES, _FEWEST_INDEXES = 16_000_000, 4
+_NAME, _PARTING_SECONDS = "ensketch-background", 3
 _free_threads = threading.Semaphore(MOST_THREADS)
 
 
@@ -29,7 +33,7 @@ class Call(Generic[T]):
         """Begin now, if a thread is free. Unlike a pool's, it does not hold up Python's exit."""
         if free.acquire(blocking=False):
             try:
-                threading.Thread(target=self._run_and_leave, args=[free], daemon=True).start()
+                threading.Thread(None, self._run_and_leave, _NAME, [free], daemon=True).start()
             except RuntimeError:  # the system allows no more
                 free.release()
 
@@ -49,6 +53,18 @@ class Call(Generic[T]):
         with suppress(Exception):  # whoever asks for the result gets it
             self.result()
         free.release()
+
+
+@atexit.register
+def _let_threads_end() -> None:
+    """Python would freeze them where they are, and then wait for good if one has h5py's lock."""
+    threads = [each for each in threading.enumerate() if each.name == _NAME]
+    end = time.monotonic() + _PARTING_SECONDS
+    for each in threads:
+        leave_behind(each)
+    for each in threads:
+        with suppress(RuntimeError):  # it is only just starting
+            each.join(max(0, end - time.monotonic()))
 
 
 def offered(free: threading.Semaphore, function: Callable[[], T]) -> Callable[[], T]:

@@ -4,6 +4,7 @@ h5py lets one thread run at a time, so only processes open HDF5 files side by si
 a deputy: whatever it has not delivered, or fails at, the caller does itself.
 """
 
+import os
 import pickle
 import subprocess
 import sys
@@ -38,6 +39,7 @@ def with_deputies(jobs: Sequence[Callable[[], T]], count: int) -> list[T]:
             with suppress(OSError, RuntimeError):  # no more processes or threads are allowed
                 deputy = subprocess.Popen(
                     [sys.executable, "-P", "-c", _PROGRAM],
+                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or one starts for each core
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,

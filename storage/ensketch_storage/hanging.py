@@ -52,6 +52,11 @@ def moved() -> None:
     _moves += 1
 
 
+def leave_behind(thread: threading.Thread) -> None:
+    """Nobody waits for this thread any more, so its next read raises."""
+    _left_behind.add(thread)
+
+
 def seconds_allowed() -> float:
     """How long reads may stand still."""
     given = os.environ.get(_VARIABLE) or str(_USUAL_SECONDS)
@@ -93,7 +98,7 @@ def unless_hung(call: Callable[[], T]) -> T:
     try:
         watch(done, seconds, stand_in.thread.ident)
     except BaseException:
-        _left_behind.add(stand_in.thread)
+        leave_behind(stand_in.thread)
         raise
     _own.stand_in = stand_in  # a new thread for each call would spread memory over more arenas
     return result.result()
