@@ -95,7 +95,7 @@ def join(scheduler: str) -> Client:
         raise InputError(f"The scheduler file {scheduler} does not exist.")
     where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
     try:
-        return _TidyClient(**where, timeout=_JOIN_SECONDS)
+        return _TidyClient(**where, timeout=_JOIN_SECONDS)  # type: ignore[no-untyped-call]
     except TypeError:
         raise InputError(
             f"{scheduler} needs its TLS keys, under distributed.comm.tls in Dask's configuration."
