@@ -138,3 +138,9 @@ def test_the_error_of_a_base_period_is_no_forcing(anomaly):
 
     assert found(0)["p_value"] > 0.05
     assert found(1).sizes["mode"] > 0
+
+
+def test_the_number_of_eofs_does_not_hang_on_the_seed_of_the_sketch(real_data):
+    source = str(real_data / "geocat/TREFHT*")
+    sketches = (es.project(source, seed=seed, audit=False) for seed in (0, 907))
+    assert len({es.forced_response(each, maps=False).n_eofs for each in sketches}) == 1

@@ -32,6 +32,7 @@ from ensketch_storage.errors import InputError
 
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _LEAST_TIMES = 4
+_AS_GOOD = 0.005  # of the plain mean's squared error
 
 
 def need(shape: Shape, options: ForcedOptions) -> Need:
@@ -70,7 +71,7 @@ def compute(job: Job, options: ForcedOptions) -> xr.Dataset:
         1 + int(gains.max(axis=0).argmax()) if chance <= options.alpha and gains.max() > 0 else 0
     )
     count = min(options.n_modes or count, int(np.isfinite(gains).sum(axis=1).max()))
-    best = int(gains[:, max(count, 1) - 1].argmax())
+    best = _fewest_as_good(gains[:, max(count, 1) - 1], split.internal / counts.mean())
 
     response = Response.fit(scores, members, times, sizes[best], count)
     variances = np.square(response.patterns).sum(axis=1)
@@ -109,6 +110,11 @@ def _require_ensemble(sketch: Sketch, counts: Array) -> None:
         raise InputError(
             'anomaly="ensemble-mean" has removed the forced response; project the data without it.'
         )
+
+
+def _fewest_as_good(gains: Array, plain_error: float) -> int:
+    """The first that gains nearly the most. On a plateau, the very best changes with the seed."""
+    return int(np.argmax(gains >= gains.max() - _AS_GOOD * plain_error))
 
 
 def _refitted(sketch: Sketch, scores: Array, times: Array) -> Array:
