@@ -113,7 +113,7 @@ def _with_label(source: Source, labels: list[str]) -> Source:
     label, *others = dict.fromkeys(labels[item] for item in source.items)
     if others:
         raise InputError(f"{source.name} is given twice, as {label!r} and as {others[0]!r}.")
-    return replace(source, label=label)
+    return source if label == source.label else replace(source, label=label)
 
 
 def _expand(place: Location, literal: bool) -> list[Location]:

@@ -42,15 +42,22 @@ def number_type(dtype: str) -> h5t.TypeID:
     return h5t.py_create(np.dtype(dtype))
 
 
+def _is_single(attribute: h5a.AttrID, kind: h5t.TypeID) -> bool:
+    try:
+        return bool(attribute.get_storage_size() == kind.get_size())
+    except (RuntimeError, OSError):  # h5py takes an empty one's size for a failure
+        return False
+
+
 def _value(owner: Owner, name: bytes) -> object:
     attribute = h5a.open(owner, name)
     kind = attribute.get_type()
     if isinstance(kind, h5t.TypeStringID):
         ends_at_nul = not kind.is_variable_str() and kind.get_strpad() == h5t.STR_NULLTERM
-        if ends_at_nul and attribute.shape == ():
+        if ends_at_nul and _is_single(attribute, kind):
             attribute.read(text := np.empty((), f"S{kind.get_size()}"), kind)
             return text.item().partition(b"\0")[0].decode(errors="replace")
-    elif isinstance(kind, h5t.TypeFloatID | h5t.TypeIntegerID) and attribute.shape == (1,):
+    elif isinstance(kind, h5t.TypeFloatID | h5t.TypeIntegerID) and _is_single(attribute, kind):
         attribute.read(number := np.empty(1, kind.dtype), number_type(number.dtype.str))
         return number[0]
     high = h5py.Dataset if isinstance(owner, h5py.h5d.DatasetID) else h5py.Group

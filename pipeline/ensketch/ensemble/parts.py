@@ -101,6 +101,8 @@ class Part:
         if self.overlap:
             levels = reference.without(reference.dims[-len(self.overlap.shape) :])
             return align(levels, self.grid.without(self.across))
+        if reference.coords is self.grid.coords:
+            return {dim: (dim, range(size)) for dim, size in reference.sizes.items()}
         try:
             return align(reference, self.grid)
         except InputError as error:
@@ -217,11 +219,13 @@ def sharing_coordinates(parts: Iterable[Part]) -> list[Part]:
     shared: list[Part] = []
     for part in parts:
         known = shared[-1].grid.coords if shared else {}
-        coords = dict(part.grid.coords)
+        coords = {}
         for name, own in part.grid.coords.items():
             if own.ndim and name not in own.dims and own.identical(known.get(name)):
                 coords[name] = known[name]
-        shared.append(replace(part, grid=replace(part.grid, coords=coords)))
+        if coords:
+            part = replace(part, grid=replace(part.grid, coords={**part.grid.coords, **coords}))
+        shared.append(part)
     return shared
 
 
