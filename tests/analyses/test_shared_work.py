@@ -1,8 +1,10 @@
 """What analyses share: reads of the source within a run, and the sketch's leading axes."""
 
 import shutil
+import warnings
 from dataclasses import replace
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -171,3 +173,14 @@ def test_axes_stay_with_the_object_where_the_store_takes_none(store, searches):
     assert "not_saved" in bcm(sketch).attrs
     regimes(sketch)
     assert len(searches) == 1
+
+
+def test_a_client_takes_a_large_graph_without_a_warning(client):
+    matrix = es.open_ensemble(rows := red_rows(20, 30)).matrix
+    with (
+        dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 kB"}),
+        warnings.catch_warnings(record=True, action="always") as told,
+    ):
+        total = products.transposed_product(matrix, np.ones((20, 1)))[0]
+    assert not [each for each in told if "large graph" in str(each.message)]
+    np.testing.assert_allclose(total, rows.sum(axis=0, dtype="f8"), rtol=1e-6)

@@ -110,7 +110,7 @@ def _back(width: int, scan: Scan, steps: Steps) -> Sums:
 def _across_rows(kept: Array, origin: Array, columns: Array, scan: Scan, steps: Steps) -> Sums:
     scores = np.zeros((len(scan.rows), columns.shape[1]), columns.dtype)
     images = np.zeros(columns.shape[::-1], columns.dtype)
-    offset, lift = np.zeros_like(origin), 0
+    offset, lift = np.zeros_like(origin), np.zeros_like(columns[0])
     for _, block, _ in steps:
         if block.new_origin is not None:
             offset = block.new_origin - origin
