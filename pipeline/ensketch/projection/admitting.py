@@ -41,14 +41,19 @@ def require_fixed_preparation(sketch: Sketch) -> None:
 
 
 def opened(
-    sketch: Sketch, source: object, members: Members, sel: Mapping[str, object] | None
+    sketch: Sketch,
+    source: object,
+    members: Members,
+    sel: Mapping[str, object] | None,
+    reading: Options | None = None,
 ) -> Ensemble:
-    """The new samples on the sketch's cells, opened by its recipe."""
+    """The new samples on the sketch's cells, opened by its recipe and what `reading` changes."""
     options = sketch.recipe.options
     if not isinstance(options.members, str):  # a list was for other files
         options = replace(options, members=None)
     if isinstance(source, Ensemble):
         options = _with_own(options, source.options)
+    options = _with_own(options, reading) if reading else options
     listed = members is not None and not isinstance(members, str)
     if members is not None:
         own = members if isinstance(members, str) else list(map(str, members))
