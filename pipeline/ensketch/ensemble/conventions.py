@@ -93,10 +93,15 @@ def _iri_role(name: str, source: Source) -> str | None:
     return _IRI[name] if {name, "S"} <= axes and len(axes) > 1 else None
 
 
+def value_dims(variable: Variable) -> tuple[str, ...]:
+    """Its dimensions, without the last one if that only counts the letters of its texts."""
+    return variable.dims[:-1] if variable.dtype == "S1" else variable.dims
+
+
 def holds_dates(variable: Variable) -> bool:
     """Whether its type, its units or its first label say that it holds dates."""
     if variable.dtype.kind in "SUTO":
-        if len(variable.dims) - (variable.dtype == "S1") > 1 or 0 in variable.shape:
+        if len(value_dims(variable)) > 1 or 0 in variable.shape:
             return False
         values = variable.values
         first = _texts(variable, values[:1] if values.ndim > (values.dtype == "S1") else values)

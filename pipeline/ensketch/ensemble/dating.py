@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.ensemble.conventions import holds_dates, plain_values, role_of
+from ensketch.ensemble.conventions import holds_dates, plain_values, role_of, value_dims
 from ensketch.ensemble.packing import unpacked
 from ensketch.ensemble.positions import values_at
 from ensketch.ensemble.times import (
@@ -46,8 +46,7 @@ def dates_along(source: Source, variable: Variable, dim: str) -> Variable | None
     beside = {
         name: each
         for name, each in source.variables.items()
-        if each.dims[: len(each.dims) - (each.dtype == "S1")] == (dim,)
-        and (role_of(name, source) == "time" or holds_dates(each))
+        if value_dims(each) == (dim,) and (role_of(name, source) == "time" or holds_dates(each))
     }
     declared = [name for name in variable.linked("coordinates") if name in beside and name != dim]
     declared = [name for name in declared if holds_dates(beside[name])]

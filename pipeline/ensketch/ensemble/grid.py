@@ -145,7 +145,7 @@ def _coordinate_names(source: Source, variable: Variable, dims: Sequence[str]) -
             return False
         if not other.dims:
             return conventions.role_of(name, source) == "level"
-        return set(other.dims[: len(other.dims) - (other.dtype == "S1")]) <= set(dims)
+        return set(conventions.value_dims(other)) <= set(dims)
 
     declared = dict.fromkeys(filter(usable, [*dims, *variable.linked("coordinates")]))
     names = [name for name in declared if conventions.role_of(name, source) not in STANDARD_NAMES]

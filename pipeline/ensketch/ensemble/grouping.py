@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ensketch.array_types import Array
 from ensketch.engine.matrix import Piece
 from ensketch.ensemble import times
-from ensketch.ensemble.conventions import plain_values
+from ensketch.ensemble.conventions import plain_values, value_dims
 from ensketch.ensemble.forecasts import MARKS
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.samples import Samples
@@ -130,8 +130,7 @@ def _table(name: str, part: Part, dims: Sequence[str]) -> xr.Variable | None:
     source = part.source
     for key in _MODEL if name == "model" else [name]:
         own = source.variables.get(key)
-        along = own.dims[: len(own.dims) - (own.dtype == "S1")] if own else ()  # but for letters
-        if own and set(along) <= set(dims):
+        if own and set(along := value_dims(own)) <= set(dims):
             values = plain_values(own)
             return xr.Variable(along, values if values.dtype.kind in "iuf" else values.astype(str))
         if text := str(source.attrs.get(key, "")).strip():
