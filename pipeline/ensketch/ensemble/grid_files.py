@@ -1,6 +1,6 @@
 """Coordinates that are kept in a grid file beside the data, as ICON and MPAS keep them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,13 @@ from ensketch_storage.objects import from_array
 from ensketch_storage.source import Source
 
 
-def placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
+def placements(cells: Cells, others: Sequence[Source]) -> Iterator[tuple[Grid, Source]]:
+    """The whole grid and its own file, and then the same from each grid file among `others`."""
+    yield cells.whole, cells.part.source
+    yield from filter(None, (_placed_by(cells.whole, other) for other in others))
+
+
+def _placed_by(whole: Grid, other: Source) -> tuple[Grid, Source] | None:
     """The coordinates that `other` has for a grid with none, and `other` in the grid's names."""
     sizes = whole.sizes
     theirs = {d: n for v in other.variables.values() for d, n in v.sizes.items()}
@@ -36,7 +42,7 @@ def with_positions(cells: Cells, others: Sequence[Source]) -> Grid:
     grid = cells.part.grid
     if not others or grid.named("latitude") is not None:
         return grid
-    for found, _ in filter(None, (placed_by(cells.whole, other) for other in others)):
+    for found, _ in filter(None, (_placed_by(cells.whole, other) for other in others)):
         coords = {
             name: cells.chosen(each)
             for name, each in found.coords.items()

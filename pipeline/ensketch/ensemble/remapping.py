@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, starmap
+from itertools import starmap
 from math import prod
 
 import numpy as np
@@ -14,7 +14,7 @@ from ensketch.ensemble.aligning import align
 from ensketch.ensemble.areas import repeated
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import STANDARD_NAMES, Grid
-from ensketch.ensemble.grid_files import placed_by
+from ensketch.ensemble.grid_files import placements
 from ensketch.ensemble.model import fingerprint
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.outlines import Outlines, outlines
@@ -54,9 +54,7 @@ def traced(part: Part, others: Sequence[Source]) -> Outlines:
         dim: isinstance(at, range) and at == range(sizes[dim]) for dim, at in part.cells.items()
     }
     cells = Cells(part, {dim: {} for dim in every if not every[dim] or dim not in part.grid.dims})
-    whole = cells.whole
-    places = chain([(whole, part.source)], (placed_by(whole, each) for each in others))
-    found = next(filter(None, starmap(outlines, filter(None, places))), None)
+    found = next(filter(None, starmap(outlines, placements(cells, others))), None)
     if found is None or not set(found.sizes) <= set(part.grid.dims):
         raise InputError(
             f"Remapping needs the latitudes and longitudes of a map's cells, and those of "

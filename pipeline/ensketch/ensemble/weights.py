@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import chain, starmap
+from itertools import starmap
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ensketch.ensemble import conventions
 from ensketch.ensemble.areas import measured, repeated
 from ensketch.ensemble.grid import Grid
-from ensketch.ensemble.grid_files import placed_by, with_positions
+from ensketch.ensemble.grid_files import placements, with_positions
 from ensketch.ensemble.measures import has_size_units, is_area, is_volume
 from ensketch.ensemble.options import Choice
 from ensketch.ensemble.parts import Part
@@ -56,8 +56,7 @@ def _automatic(cells: Cells, others: Sequence[Source]) -> Weights:
     if len(sizes) == 1:
         return _root(*sizes.popitem())
     # The whole grid is measured, so that a selection leaves each cell as large as it was.
-    places = chain([(cells.whole, part.source)], (placed_by(cells.whole, each) for each in others))
-    for areas, words in filter(None, starmap(measured, filter(None, places))):
+    for areas, words in filter(None, starmap(measured, placements(cells, others))):
         if (areas := cells.chosen(areas)).ndim:
             return np.sqrt(part.grid.spread(areas)), f"√{words}"
     if sizes:
