@@ -1,6 +1,6 @@
 """The groups of samples that `anomaly_by` names, such as each member's or each lead's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from ensketch.ensemble import times
 from ensketch.ensemble.conventions import plain_values, value_dims
 from ensketch.ensemble.forecasts import MARKS
 from ensketch.ensemble.parts import Part
+from ensketch.ensemble.row_tables import at_rows, row_indexes
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.spellings import span_of
 from ensketch_storage.errors import InputError
@@ -110,23 +111,18 @@ def with_groups(
 
 def _stated(name: str, parts: Sequence[Part], pieces: Sequence[Piece]) -> Array | None:
     """Each row's label, from a coordinate along sample dimensions or from a global attribute."""
-    owners = {id(part.array): part for part in parts}
     codes = np.empty(sum(piece.rows.size for piece in pieces), np.intp)
     known: dict[object, int] = {}
-    for piece in pieces:
-        part = owners[id(piece.array)]
-        dims = [part.variable.dims[axis] for axis in piece.axes[: piece.rows.ndim]]
-        if (table := _table(name, part, dims)) is None:
+    for piece, part, index in row_indexes(pieces, parts):
+        if (table := _table(name, part, index)) is None:
             return None
-        index = {dim: np.asarray(at) for dim, at in zip(dims, piece.index, strict=False)}
-        table = table.isel(index, missing_dims="ignore")
-        own = [known.setdefault(label, len(known)) for label in table.values.ravel().tolist()]
-        table = xr.Variable(table.dims, np.reshape(own, table.shape))
-        codes[piece.rows] = table.set_dims(dict(zip(dims, piece.rows.shape, strict=True))).values
+        labels = at_rows(table, index)
+        own = [known.setdefault(label, len(known)) for label in labels.ravel().tolist()]
+        codes[piece.rows] = np.reshape(own, labels.shape)
     return np.array(list(known))[codes]
 
 
-def _table(name: str, part: Part, dims: Sequence[str]) -> xr.Variable | None:
+def _table(name: str, part: Part, dims: Collection[str]) -> xr.Variable | None:
     source = part.source
     for key in _MODEL if name == "model" else [name]:
         own = source.variables.get(key)

@@ -1,6 +1,6 @@
 """Dates that a source lists for each sample, in a coordinate such as time(init, lead)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import xarray as xr
 from ensketch.engine.matrix import Piece
 from ensketch.ensemble.conventions import role_of
 from ensketch.ensemble.parts import Part
+from ensketch.ensemble.row_tables import at_rows, row_indexes
 from ensketch.ensemble.samples import Samples
 from ensketch.ensemble.times import Clock, common_calendar, dates_in
 
@@ -18,21 +19,16 @@ def with_listed_dates(samples: Samples, parts: Sequence[Part], pieces: Sequence[
     if not parts[0].outer or samples.dates:
         return samples
     stamps, calendars = np.empty(len(samples), np.int64), set()
-    owners = {id(part.array): part for part in parts}
-    for piece in pieces:
-        part = owners[id(piece.array)]
-        dims = [part.variable.dims[axis] for axis in piece.axes[: piece.rows.ndim]]
-        if not (listed := _listed(part, dims)):
+    for piece, part, index in row_indexes(pieces, parts):
+        if not (listed := _listed(part, index)):
             return samples
-        index = {dim: np.asarray(at) for dim, at in zip(dims, piece.index, strict=False)}
-        table = listed[0].isel(index, missing_dims="ignore")
-        stamps[piece.rows] = table.set_dims(dict(zip(dims, piece.rows.shape, strict=True))).values
+        stamps[piece.rows] = at_rows(listed[0], index)
         calendars.add(listed[1])
     calendar = common_calendar(stamps, calendars)
     return replace(samples, listed_dates=Clock(stamps, calendar)) if calendar else samples
 
 
-def _listed(part: Part, dims: Sequence[str]) -> tuple[xr.Variable, str] | None:
+def _listed(part: Part, dims: Collection[str]) -> tuple[xr.Variable, str] | None:
     """The stamps on some of `dims`, and their calendar."""
     source = part.source
     for name in part.variable.linked("coordinates"):
