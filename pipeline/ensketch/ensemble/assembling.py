@@ -9,9 +9,7 @@ from ensketch.ensemble.blending import blended
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import descriptive
 from ensketch.ensemble.model import Ensemble, fingerprint
-from ensketch.ensemble.options import (
-    Options,
-)
+from ensketch.ensemble.options import Options
 from ensketch.ensemble.packing import amended, float_type
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.ranges import without_false_range

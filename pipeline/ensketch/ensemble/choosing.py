@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.ensemble.options import Choice, Options, choice_text
+from ensketch.ensemble.options import Choice, Options, choice_text, listed
 from ensketch.ensemble.parts import Part
-from ensketch.ensemble.selection import listed, select_values
+from ensketch.ensemble.selection import select_values
 from ensketch.ensemble.table import abridged
 from ensketch_storage.discovery import natural_key
 from ensketch_storage.errors import InputError

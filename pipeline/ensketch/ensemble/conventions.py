@@ -141,13 +141,9 @@ def data_variables(source: Source) -> list[str]:
         and role_of(each.name, source) not in ("lat", "lon")
         and (each.dtype.kind in "biufc" or len(source.variables) == 1)
     ]
-
-    def rank(variable: Variable) -> tuple[bool, bool]:
-        sampled = any(role_of(dim, source) in SAMPLE_ROLES for dim in variable.dims)
-        return len(variable.dims) > 1 and sampled, len(variable.dims) > 1
-
-    best = max(map(rank, fields), default=None)
-    return [each.name for each in fields if rank(each) == best]
+    arrays = [each.name for each in fields if len(each.dims) > 1]
+    sampled = [name for name in arrays if has_samples(name, source)]
+    return sampled or arrays or [each.name for each in fields]
 
 
 def plain_values(variable: Variable) -> Array:

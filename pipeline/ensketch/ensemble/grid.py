@@ -12,9 +12,9 @@ from ensketch.array_types import Array
 from ensketch.ensemble import conventions
 from ensketch.ensemble.locating import located
 from ensketch.ensemble.measures import is_area
-from ensketch.ensemble.options import Choice, choice_text
+from ensketch.ensemble.options import Choice, choice_text, listed
 from ensketch.ensemble.positions import held_still
-from ensketch.ensemble.selection import listed, select_times, select_values
+from ensketch.ensemble.selection import select_times, select_values
 from ensketch.ensemble.times import date_objects, read_clock
 from ensketch_storage.chunked import Index, as_index
 from ensketch_storage.errors import InputError

@@ -9,7 +9,7 @@ import numpy as np
 
 from ensketch.ensemble.conventions import plain_values, role_of
 from ensketch.ensemble.geometry import healpix
-from ensketch.ensemble.geometry.sphere import Floats
+from ensketch.ensemble.geometry.sphere import Floats, angles
 from ensketch.ensemble.measures import is_healpix
 from ensketch.ensemble.mesh import mesh_on
 from ensketch_storage.errors import InputError
@@ -71,10 +71,10 @@ def _of_mesh(source: Source, dims: Sequence[str]) -> list[Variable]:
     if dim != mesh.face_dim:
         return [mesh.north, mesh.east]
     try:
-        x, y, z = mesh.faces[1].T
+        middles = mesh.faces[1]
     except InputError:  # which stops the run only if the areas are wanted
         return []
-    return _along(dim, np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x)))
+    return _along(dim, *map(np.degrees, angles(middles)))
 
 
 def _gathered(source: Source, variable: Variable, dims: Sequence[str]) -> list[Variable]:

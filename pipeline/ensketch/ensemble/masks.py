@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.blends import terms_of
 from ensketch.engine.matrix import Rows
 from ensketch.engine.moments import column_sums, column_variances
@@ -16,12 +17,11 @@ from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.findings import MOST_NAMED, Findings, odd_values
 from ensketch.ensemble.model import Ensemble
+from ensketch.kernels.missing import Mask
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
-
-Mask = NDArray[np.bool_]
 
 
 def survey_passes(ensemble: Ensemble) -> list[str]:
@@ -80,7 +80,7 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     require_plain_values(ensemble, census)
     n, kept = len(ensemble.samples), kept_rows(ensemble, census)
     fields, never, partial = list(ensemble.fields), 0, 0
-    holes = split_cells(fields, assemble(ensemble.matrix, census.holes)) if census.holes else []
+    holes = _holes(ensemble, census) if census.holes else []
     gaps = [
         np.where((counts < n) & field.used, counts - (n - len(kept)), np.nan)
         for counts, field in zip(holes if census.absent else [], fields, strict=False)
@@ -90,7 +90,8 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     require_no_lost_chunk(ensemble, census, gaps, whole)
     for number, counts in enumerate(holes):
         field = fields[number]
-        ever, gappy = counts < n, (counts < n) & (counts > n - len(kept))
+        ever = counts < n
+        gappy = ever & (counts > n - len(kept))
         never, partial = never + int((~ever).sum()), partial + int(gappy.sum())
         usable, lost = int((ever & field.used).sum()), int((gappy & field.used).sum())
         if not usable:
@@ -121,6 +122,11 @@ def settled_by(ensemble: Ensemble, census: Census) -> Ensemble:
     )
     settled = replace(ensemble.keeping(whole), cut_short=len(real) - len(whole))
     return replace(settled, fields=tuple(fields), findings=findings)
+
+
+def _holes(ensemble: Ensemble, census: Census) -> list[Array]:
+    """For each field, on its grid: how many samples lack each cell."""
+    return split_cells(ensemble.fields, assemble(ensemble.matrix, census.holes))
 
 
 def _stored_samples(ensemble: Ensemble, census: Census) -> Iterator[tuple[Rows, Rows, Mask]]:
@@ -171,8 +177,7 @@ def mask_was_fixed(before: Ensemble, census: Census) -> bool:
     if not census.holes or before.options.missing == "mean":
         return True
     n, kept = len(before.samples), len(kept_rows(before, census))
-    holes = split_cells(before.fields, assemble(before.matrix, census.holes))
-    pairs = zip(before.fields, holes, strict=True)
+    pairs = zip(before.fields, _holes(before, census), strict=True)
     return not any((f.used & (n - kept < counts) & (counts < n)).any() for f, counts in pairs)
 
 
@@ -180,9 +185,8 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
     """The rows of new data that are not empty. Raises if they miss a cell that is in use."""
     require_plain_values(ensemble, census)
     kept = census.rows_with_data(len(ensemble.samples))
-    holes = split_cells(ensemble.fields, assemble(ensemble.matrix, census.holes))
     empty = len(ensemble.samples) - len(kept)
-    pairs = zip(ensemble.fields, holes, strict=True)
+    pairs = zip(ensemble.fields, _holes(ensemble, census), strict=True)
     gaps = [np.where(each.used, counts - empty, np.nan) for each, counts in pairs]
     whole = _whole_means(ensemble, census, _not_made_up(ensemble, census, kept))
     require_no_lost_chunk(ensemble, census, gaps, whole)

@@ -162,10 +162,15 @@ def choices(given: Mapping[str, object] | None) -> dict[str, Choice]:
     return {str(dim): choice(value) for dim, value in (given or {}).items()}
 
 
+def listed(wanted: Choice) -> list[str]:
+    """The values that a choice names one by one; none for a range."""
+    return [] if "from" in wanted else list(wanted.get("any", [wanted.get("only")]))
+
+
 def choice_text(wanted: Choice) -> str:
     if "from" in wanted:
         return ":".join("" if end is None else str(end) for end in (wanted["from"], wanted["to"]))
-    return ",".join(map(str, wanted.get("any", [wanted.get("only")])))
+    return ",".join(map(str, listed(wanted)))
 
 
 def _plain(value: object) -> str | None:

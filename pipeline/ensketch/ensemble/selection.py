@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.ensemble.options import Choice
+from ensketch.ensemble.options import Choice, listed
 from ensketch.ensemble.times import Clock, date_span
 from ensketch_storage.errors import InputError
 
@@ -50,10 +50,6 @@ def select_values(
         order = np.argsort(east, kind="stable")
         return order.compress(east[order] <= span + 2 * slack[order])
     return np.flatnonzero((min(low, high) <= values + slack) & (values - slack <= max(low, high)))
-
-
-def listed(wanted: Choice) -> list[str]:
-    return [] if "from" in wanted else list(wanted.get("any", [wanted.get("only")]))
 
 
 def _number(text: str, dim: str) -> float:
