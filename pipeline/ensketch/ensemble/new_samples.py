@@ -58,16 +58,20 @@ def conform(
     stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
     parts = []
     for field in fields:
-        offered = {name for each in sources for name in conventions.data_variables(each)}
-        renamed = len(fields) == len(offered) == 1 and not any(
-            field.name in s.variables for s in sources
-        )
-        name = offered.pop() if renamed else field.name
+        name = _stored_name(field.name, sources) if len(fields) == 1 else field.name
         own = (_part(each, name, field, stored, trained) for each in holders_of(name, sources))
         parts.append(sharing_coordinates(own))
     parts, options, _ = newest_with_labels(sources, parts, options, as_listed=False)
     others = [each for each in sources if not any(p.source is each for own in parts for p in own)]
     return assembled(fields, parts, options, Tracer(others), new=True)
+
+
+def _stored_name(name: str, sources: Sequence[Source]) -> str:
+    """`name`, unless the sources lack it and offer just one other variable."""
+    if any(name in each.variables for each in sources):
+        return name
+    offered = {own for each in sources for own in conventions.data_variables(each)}
+    return offered.pop() if len(offered) == 1 else name
 
 
 def _with_steps(options: Options, trained: Options, fields: Sequence[Field]) -> Options:
