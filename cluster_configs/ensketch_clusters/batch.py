@@ -1,4 +1,4 @@
-"""Jobs and clusters on dask-jobqueue, which no other file imports."""
+"""Jobs and clusters on dask-jobqueue. Only this file loads that library."""
 
 import asyncio
 import itertools

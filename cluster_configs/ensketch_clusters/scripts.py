@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import dask.config
@@ -97,6 +97,7 @@ def _on_one_line(quoted: str) -> str:
 
 
 def processes(job: Flat) -> int:
+    """How many workers share the job's cores and memory."""
     return int(min(job["processes"] or job["cores"], job["cores"]))
 
 
@@ -106,12 +107,9 @@ def retirement_margin(walltime: int) -> float:
 
 
 def worker_command(
-    job: Flat,
-    config: Flat,
-    address: str,
-    name: str,
-    keys: Mapping[str, str],
+    job: Flat, config: Flat, address: str, name: str, keys: Mapping[str, str]
 ) -> str:
+    """The shell line that starts a job's workers, for the scheduler at `address`."""
     count = processes(job)
     margin = retirement_margin(job["walltime"])
     flags = {
@@ -139,9 +137,9 @@ def worker_command(
         "--no-dashboard",
         *(f"--{flag}={value}" for flag, value in flags.items() if value is not None),
     ]
-    parts: Sequence[str] = [shlex.join(words), *(job["worker-extra-args"] or ())]
+    parts = [shlex.join(words), *(job["worker-extra-args"] or ())]
     if spill := job["local-directory"]:
-        parts = [*parts, f"--local-directory={_on_the_node(spill)}"]
+        parts.append(f"--local-directory={_on_the_node(spill)}")
     return " ".join(parts)
 
 

@@ -18,6 +18,7 @@ from ensketch_clusters.systems import BATCH_SYSTEMS
 from ensketch_storage.errors import InputError
 
 SYSTEMS = ("local", *BATCH_SYSTEMS)
+_TOP_SECTIONS = ("jobqueue", "ensketch", "distributed")
 _RENAMED = {
     "extra": "worker-extra-args",
     "env-extra": "job-script-prologue",
@@ -43,13 +44,9 @@ class Settings:
     @property
     def driver_job(self) -> Flat:
         """A worker job's queue and set-up, at the size of a driver that only directs workers."""
-        worker_sizes = [
-            "job-cpu",
-            "job-mem",
-            "ncpus",
-            "mem",
-            *["resource-spec"] * (self.system == "pbs"),
-        ]
+        worker_sizes = ["job-cpu", "job-mem", "ncpus", "mem"]
+        if self.system == "pbs":
+            worker_sizes.append("resource-spec")
         return self.job | {key: None for key in worker_sizes if key in self.job} | self.driver
 
 
@@ -118,7 +115,7 @@ def _read(path: Path) -> Flat:
     if not path.is_file():
         raise InputError(
             f"{path} is neither a cluster preset ({', '.join(SYSTEMS)}) nor a file"
-            f"{_suggestion(path.name, SYSTEMS) or '.'}"
+            f"{_suggestion(path.name, SYSTEMS)}"
         )
     try:
         with path.open("rb") as file:
@@ -131,12 +128,9 @@ def _read(path: Path) -> Flat:
 
 
 def _system_of(tree: Flat, name: str) -> str:
+    headings = [*_TOP_SECTIONS, *(f"jobqueue.{system}" for system in BATCH_SYSTEMS)]
     for key in tree:
-        if key not in ("jobqueue", "ensketch", "distributed"):
-            nested = [f"jobqueue.{system}" for system in BATCH_SYSTEMS]
-            _require_known(
-                str(key), ["jobqueue", "ensketch", "distributed", *nested], f" in {name}"
-            )
+        _require_known(str(key), headings, f" in {name}")
     sections = tree.get("jobqueue") or {}
     if not isinstance(sections, dict):
         raise InputError(f"'jobqueue:' in {name} must hold a section, such as 'slurm:'.")
@@ -156,19 +150,20 @@ def _require_known(key: str, known: Iterable[str], where: str) -> None:
     # Some of distributed's keys hold free mappings, such as nanny.environ.
     free = tuple(f"{name}." for name in known if name.endswith(("environ", "resources")))
     if key not in known and not key.startswith(free):
-        raise InputError(f"Unknown key {key!r}{where}{_suggestion(key, known) or '.'}")
+        raise InputError(f"Unknown key {key!r}{where}{_suggestion(key, known)}")
 
 
 def _suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error's sentence: the known name that was likely meant, or a full stop."""
     head, _, last = word.lower().rpartition(".")
     last = (_RENAMED | _OTHER_WORDS).get(last, last)
     homes: dict[str, list[str]] = {}
     for name in known:
         homes.setdefault(name.rpartition(".")[2], []).append(name)
-    for close in difflib.get_close_matches(last, homes, 1):
-        meant = difflib.get_close_matches(f"{head}.{close}", homes[close], 1, cutoff=0)[0]
-        return f"; did you mean {meant!r}?"
-    return ""
+    if not (close := difflib.get_close_matches(last, homes, 1)):
+        return "."
+    meant = difflib.get_close_matches(f"{head}.{close[0]}", homes[close[0]], 1, cutoff=0)[0]
+    return f"; did you mean {meant!r}?"
 
 
 def _flatten(tree: Mapping[str, object], prefix: str = "") -> Flat:
@@ -186,7 +181,7 @@ def _flatten(tree: Mapping[str, object], prefix: str = "") -> Flat:
 
 def _is_section(key: str) -> bool:
     """A heading whose keys are all commented out reads as null."""
-    sections = ["jobqueue", "ensketch", "distributed", "ensketch.local", "ensketch.driver"]
+    sections = [*_TOP_SECTIONS, "ensketch.local", "ensketch.driver"]
     return key in sections or key.removeprefix("jobqueue.") in SYSTEMS
 
 

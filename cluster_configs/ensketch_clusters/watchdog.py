@@ -121,10 +121,8 @@ class _Watch:
             self.healthy = now
         if now - self.said > _SAY_SECONDS and (queued or now - self.healthy > self.timeout / 4):
             self.said, waited = now, timedelta(seconds=round(now - self.working))
-            where = (
-                f": {len(queued)} job(s) in the queue ({', '.join(sorted(set(queued)))})"
-                * bool(queued)
-            )
+            reasons = ", ".join(sorted(set(queued)))
+            where = f": {len(queued)} job(s) in the queue ({reasons})" if queued else ""
             print(f"Waiting for workers{where}, {waited} so far.", file=sys.stderr)
         starting = keeper.live if keeper else not self.most
         limit = self.timeout * (_PATIENCE_AT_START if starting else 1)
