@@ -141,7 +141,7 @@ class ReadAhead:
         self._fill()
 
     def _fill(self) -> None:
-        """Start groups while they fit. The queue ends in one that waits for room."""
+        """Start groups while they fit. The queue ends in one that waits for room or a thread."""
         queue = self._queue
         while True:
             if not queue or queue[-1].started:
@@ -152,9 +152,9 @@ class ReadAhead:
             room = self._limit if last.array.remote else 2 * ample_bytes(last.array)
             if len(queue) > _MOST_GROUPS or sum(each.size for each in held) > room:
                 return
+            if last.file and not last.call.start():  # other tasks have all threads, for now
+                return
             last.started = True
-            if last.file:
-                last.call.start()
 
 
 def _groups(reads: Iterable[Read], limit: int, indexes: Indexes) -> Iterator[_Group]:

@@ -29,13 +29,16 @@ class Call(Generic[T]):
         self._function, self._lock = function, threading.Lock()
         self._outcome: tuple[T] | Exception | None = None
 
-    def start(self, free: threading.Semaphore = _free_threads) -> None:
-        """Begin now, if a thread is free. Unlike a pool's, it does not hold up Python's exit."""
-        if free.acquire(blocking=False):
-            try:
-                threading.Thread(None, self._run_and_leave, _NAME, [free], daemon=True).start()
-            except RuntimeError:  # the system allows no more
-                free.release()
+    def start(self, free: threading.Semaphore = _free_threads) -> bool:
+        """Whether a thread was free to begin it. Unlike a pool's, it may hang and Python exit."""
+        if not free.acquire(blocking=False):
+            return False
+        try:
+            threading.Thread(None, self._run_and_leave, _NAME, [free], daemon=True).start()
+        except RuntimeError:  # the system allows no more
+            free.release()
+            return False
+        return True
 
     def result(self) -> T:
         """What the call returned. Raises what it raised."""

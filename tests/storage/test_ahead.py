@@ -76,6 +76,12 @@ def written(folder, name):
     return folder / name
 
 
+def at_once(call):
+    """For `Call.start`: every answer is there as soon as it is asked for."""
+    call.result()
+    return True
+
+
 def array_at(place):
     return open_sources(place)[0].variables["tas"].open()
 
@@ -106,7 +112,7 @@ def test_files_are_opened_and_read_side_by_side(tmp_path, far):
 
 @pytest.mark.parametrize("room", [0, 1, 4])
 def test_no_more_is_fetched_than_there_is_room_for(tmp_path, far, room, monkeypatch):
-    monkeypatch.setattr(ahead.Call, "start", ahead.Call.result)  # every answer comes at once
+    monkeypatch.setattr(ahead.Call, "start", at_once)
     array = array_at(place := far(written(tmp_path, "chunks.zarr")))
     reads = [(array, [range(top, top + 5), range(20), range(30)]) for top in range(0, 150, 5)]
     place.fs.asked.clear()
@@ -116,6 +122,17 @@ def test_no_more_is_fetched_than_there_is_room_for(tmp_path, far, room, monkeypa
         array.read(index, out, reading)
         np.testing.assert_array_equal(out, VALUES[index[0]])
         assert len(place.fs.asked) == min(30, done + max(1, room))
+
+
+def test_a_request_that_found_no_thread_is_started_later(tmp_path, far, monkeypatch):
+    array = array_at(place := far(written(tmp_path, "chunks.zarr")))
+    reads = [(array, [range(top, top + 5), range(20), range(30)]) for top in range(0, 150, 5)]
+    monkeypatch.setattr(ahead.Call, "start", lambda _: False)
+    (reading := Reading()).ahead.expect(lambda: reads, remote=True)
+    monkeypatch.setattr(ahead.Call, "start", at_once)
+    place.fs.asked.clear()
+    array.read(reads[0][1], np.empty((5, 20, 30), "f4"), reading)
+    assert len(place.fs.asked) == 30
 
 
 def test_the_plan_counts_reading_ahead_and_drops_it_before_it_refuses(tmp_path, far):
@@ -185,7 +202,7 @@ def test_a_disk_is_read_ahead_only_while_it_is_in_use(tmp_path, name, monkeypatc
     matrix, sent = es.open_ensemble(written(tmp_path, name)).matrix, []
     real = os.sendfile
     monkeypatch.setattr("os.sendfile", lambda *given: sent.append(real(*given)))
-    monkeypatch.setattr(ahead.Call, "start", ahead.Call.result)
+    monkeypatch.setattr(ahead.Call, "start", at_once)
     for busy in (False, True):
         monkeypatch.setattr(ahead, "disk_is_busy", lambda busy=busy: busy)
         np.testing.assert_array_equal(read_whole(matrix), VALUES.reshape(150, -1))
