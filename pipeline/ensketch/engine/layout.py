@@ -322,7 +322,9 @@ def _tile_shape(
 ) -> tuple[int, int]:
     """For blocks of this shape: the rows of a tile, and how many tiles lie side by side."""
     row_bytes = ceil(prod(shape) * matrix.dtype.itemsize * piece.inflow)
-    target = matrix.n_rows * row_bytes // (8 if demand.result_bytes else 24)
+    # More tiles end more evenly, but each one's result for the columns must be added up.
+    affordable = matrix.n_rows * row_bytes // max(1, 5 * demand.result_bytes * prod(shape))
+    target = matrix.n_rows * row_bytes // min(max(8, affordable), 24)
     most = min(most, _DASK_TILE_BYTES if isinstance(piece.array, DaskArray) else _TILE_BYTES[1])
     target = min(max(target, _TILE_BYTES[0]), most)
     tall = min(target // row_bytes, _TILE_RESULT_BYTES // max(1, demand.row_bytes))
