@@ -6,11 +6,12 @@ Such a server sends the whole file every time, so a large one is kept in a tempo
 import asyncio
 import io
 import tempfile
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import IO
 
-from aiohttp import ClientResponse
+from aiohttp import ClientResponse, ClientSession
 from fsspec.implementations.http import HTTPFileSystem
 
 _SMALL_BYTES = 1 << 20
@@ -19,6 +20,14 @@ _copies: OrderedDict[Hashable, asyncio.Future[IO[bytes]]] = OrderedDict()
 
 
 class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
+    async def set_session(self) -> ClientSession:
+        """Zarr works on an asynchronous copy, whose session fsspec would leave open at exit."""
+        unowned = self.asynchronous and self._session is None
+        session: ClientSession = await super().set_session()
+        if unowned:
+            weakref.finalize(self, self.close_session, asyncio.get_running_loop(), session)
+        return session
+
     async def _cat_file(
         self, url: str, start: int | None = None, end: int | None = None, **options: object
     ) -> bytes:

@@ -1,6 +1,8 @@
 """Every format over HTTP, from servers that ignore ranges or list nothing."""
 
 import re
+import subprocess
+import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -105,6 +107,13 @@ def test_zarr_without_listings(server, tmp_path, version, hidden):
         es.open_ensemble(f"{server.url}/a")
     zarr.consolidate_metadata(tmp_path / "a")
     assert_reads(f"{server.url}/a")
+
+
+def test_a_script_that_reads_zarr_ends_without_a_word(server, tmp_path):
+    RUN.to_zarr(tmp_path / "a")
+    script = f"import ensketch as es; print(es.open_ensemble('{server.url}/a').shape)"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("(6, 24)\n", "")
 
 
 def test_a_sketch_finds_its_source_on_the_web_again(server, tmp_path):
