@@ -209,6 +209,33 @@ def test_what_cannot_be_exact_changes_nothing(tmp_path, options, new, reason):
     assert contents(tmp_path) == before
 
 
+def test_the_advice_of_each_refusal_works_from_the_command(tmp_path, capsys):
+    run = temperatures(1, 36)
+    old, later = run[:, :24], run[:, 24:]
+    store = str(tmp_path / "s.zarr")
+    project(files(tmp_path, old), store)
+    odd = later.copy(data=later.values - 273.15).assign_attrs(units="degC")
+    odd[:, 3] = -7e7  # an empty sample
+    # Each cell is split in two along its parallel, so remapping gives the same values back.
+    halves = np.add.outer(odd.lon.values, np.array([-1, 1]) * float(odd.lon.diff("lon")[0]) / 4)
+    odd = odd.isel(lon=np.repeat(range(odd.sizes["lon"]), 2))
+    odd = odd.assign_coords(lon=("lon", halves.ravel(), later.lon.attrs))
+    command = ["append", store, *files(tmp_path, odd)]
+    for advice in ("--units K", "--remap", "--fill-value=-7e+07"):
+        assert main(command)
+        assert advice in " ".join(capsys.readouterr().err.replace('"', "").split())
+        command += advice.split()
+    assert [main(command), main(command)] == [0, 0]
+    longer, whole = es.open_sketch(store), run.drop_isel(time=27)
+    np.testing.assert_allclose(longer.projection, project(whole).projection, atol=0.01)
+    assert_audited(es.audit(longer), as_matrix(whole), 1e-3)  # the new file is opened alike again
+
+
+def test_units_other_than_the_sketch_has_are_refused():
+    with pytest.raises(es.InputError, match="tas has K, and not degC"):
+        es.append(project(DATA[:, :24]), LATER, units="degC")
+
+
 def test_a_file_that_grew_is_appended_in_parts(tmp_path):
     path, store = tmp_path / "tas.nc", tmp_path / "s.zarr"
     DATA[:, :24].to_netcdf(path)

@@ -1,7 +1,7 @@
 """`append`: more members or later times for a sketch, which is all that is read of the old ones."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,10 @@ from ensketch.aliases import Memory, PathLike
 from ensketch.engine.budget import limits
 from ensketch.engine.memory import TooLargeError
 from ensketch.engine.progress import busy, show_progress, tell
+from ensketch.ensemble.conventions import same_units
 from ensketch.ensemble.model import Ensemble
+from ensketch.ensemble.options import CELLS, Options, fills, unit_names
+from ensketch.ensemble.units import wanted_units
 from ensketch.projection.admitting import Members, opened, require_fixed_preparation
 from ensketch.projection.lengthening import Lengthening
 from ensketch.sketch.identity import ATTRIBUTE
@@ -26,6 +29,12 @@ def append(
     *,
     members: Members = None,
     sel: Mapping[str, object] | None = None,
+    remap: bool = False,
+    units: str | Mapping[str, str] | None = None,
+    duplicates: str = "agree",
+    sparse: bool = False,
+    fill_value: float | str | Sequence[float | str] | None = None,
+    valid_range: str | None = None,
     workers: int | None = None,
     memory: Memory = None,
     progress: bool | None = None,
@@ -47,6 +56,12 @@ def append(
         As for `open_ensemble`, where names and attributes do not tell the new files' members.
     sel
         As for `open_ensemble`. It replaces the sketch's choice along the dimensions that it names.
+    remap
+        Remap the new samples conservatively to the sketch's cells.
+    units
+        The sketch's units, to convert the new files to them.
+    duplicates, sparse, fill_value, valid_range
+        As for `open_ensemble`, where the new files need more than the sketch's options.
     workers, memory, progress, storage_options
         As for `project`.
 
@@ -71,15 +86,44 @@ def append(
     if not isinstance(sketch, Sketch):
         raise InputError(f"append needs a sketch or its path, not {type(sketch).__name__}.")
     sketch = replace(sketch, storage_options=storage_options or sketch.storage_options)
+    old, more_fills = sketch.recipe.options, fills(fill_value)
+    reading = Options(
+        grid=CELLS if remap and not old.grid else None,
+        units=_own_units(sketch, unit_names(units)),
+        duplicates=duplicates,
+        sparse=bool(sparse),
+        fill_value=more_fills and fills([*(old.fill_value or ()), *more_fills]),
+        valid_range=valid_range,
+    )
     with limits(workers, memory), show_progress(progress), busy("append"):
         sketch.require_roster()
         require_fixed_preparation(sketch)
-        new = opened(sketch, source, members, sel)
+        try:
+            new = opened(sketch, source, members, sel, reading)
+        except InputError as error:
+            told, found, _ = str(error).partition(" To remap them")
+            if not found:
+                raise
+            raise InputError(
+                f"{told} To remap the new samples, pass remap=True (--remap)."
+            ) from None
         if sketch.store is None:
             work = Lengthening.of(sketch, new)
             return work.longer(None) if work else sketch
         with sketch.store.claimed() as store:
             return _append_to_store(_current(sketch, store), new, store)
+
+
+def _own_units(sketch: Sketch, units: str | dict[str, str] | None) -> str | dict[str, str] | None:
+    """`units`, if they are the sketch's. Its rows cannot be converted."""
+    for field in sketch.fields:
+        wanted, own = wanted_units(units, field.name), field.attrs.get("units")
+        if wanted and not (own and same_units(wanted, own)):
+            raise InputError(
+                f"units must be those of the sketch, where {field.name} has {own or 'none'}, "
+                f"and not {wanted}."
+            )
+    return units
 
 
 def _current(sketch: Sketch, store: "SketchStore") -> Sketch:
