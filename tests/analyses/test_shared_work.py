@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -103,6 +104,8 @@ def test_spanning_axes_hold_the_leading_variance_whatever_rows_lie_between(unit)
     np.testing.assert_allclose(scores, centred @ found.axes, atol=1e-3 * unit)
     alone = spanning_axes(matrix[marked], 32, np.ones(len(centred), bool))[0]
     np.testing.assert_array_equal(alone.axes, found.axes)
+    streamed = spanning_axes(da.from_array(matrix, (130, -1)), 32, marked)
+    np.testing.assert_allclose(streamed[1][:, :8], scores[:, :8], atol=0.02 * unit)
 
 
 @pytest.mark.parametrize("rank", [0, 3])
