@@ -29,7 +29,8 @@ class Sheet(Figure):
     def png(self) -> bytes:
         stream = BytesIO()
         # `savefig` would draw everything twice.
-        FigureCanvasAgg(self).print_png(stream)  # type: ignore[no-untyped-call]
+        canvas, quick = FigureCanvasAgg(self), {"compress_level": 3}  # and hardly larger
+        canvas.print_png(stream, pil_kwargs=quick)  # type: ignore[no-untyped-call]
         return stream.getvalue()
 
     _repr_png_ = png

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ensketch.array_types import Array
+from ensketch.linalg.eigen import leading
 from ensketch.sketch.model import Sketch
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 1000, 40, 8_000_000
@@ -85,7 +86,7 @@ def shares(sketch: Sketch) -> Shares:
     cyclic = np.ptp(years) > 0.9 and step < _NEARLY_A_YEAR.get(units, np.inf)
     waves = [f(n * angle) for n in (1, 2) for f in (np.cos, np.sin)] if cyclic else []
     line = [years - years.mean()] if np.ptp(years) > 3 else []
-    variances, scores = np.linalg.eigh(gram)
+    variances, scores = leading(gram, 1)
     both = np.array([gram, np.outer(scores[:, -1], scores[:, -1])])
     cycle = _explained(both, waves)
     trend, differ = _explained(both, waves + line) - cycle, False
