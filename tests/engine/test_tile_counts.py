@@ -48,7 +48,7 @@ def test_where_finer_tiles_would_cost_too_much_several_threads_share_each(tmp_pa
     assert many.tiling.hands * len(list(tiles_of(ensemble.matrix, many.tiling))) >= 128
 
 
-@pytest.mark.parametrize("kind", ["fourier"])
+@pytest.mark.parametrize("kind", ["gaussian", "fourier"])
 def test_idle_threads_help_and_change_no_bit(tmp_path, kind, monkeypatch):
     values = np.random.default_rng(0).random((4200, 30, 20), "f4")
     zarr.create_array(path := tmp_path / "x.zarr", data=values, chunks=(4200, 4, 20))

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.special import ndtri
 
 from ensketch.array_types import Array
+from ensketch.kernels.hands import hands, share_out, shared_out
 from ensketch.kernels.pulse import pulse
 from ensketch.kernels.streams import Stream, random_bytes, random_choices
 
@@ -18,6 +20,8 @@ _SLAB_ROWS = 2048  # a deeper product is added to the result less often
 _CACHED_ENTRIES = 1 << 16
 _PRODUCT_TERMS = 10**10  # nothing can stop a call of BLAS, so each takes a fraction of a second
 _LEAST_WIDTH = 1024  # narrower products are slower
+_PRODUCT_ROWS = 4096  # taller ones are no quicker, and could not be shared out
+_Product = tuple[Array, Array, int]  # where it is to be added, its values, and its input's bytes
 
 
 @cache
@@ -67,15 +71,26 @@ class Dense:
     def _add(self, start: int, weights: Array, values: Array, out: Array) -> None:
         values *= weights
         step = max(1, self.slab_bytes(values.itemsize) // (self.k * values.itemsize))
-        slab = np.empty((min(step, len(weights)), self.k), values.dtype)
-        parts = math.ceil(len(out) * slab.size / _PRODUCT_TERMS)
+        lows, depth = range(0, len(weights), step), min(step, len(weights))
+        height = min(len(out), _PRODUCT_ROWS)
+        parts = math.ceil(height * depth * self.k / _PRODUCT_TERMS)
         width = max(min(_LEAST_WIDTH, self.k), math.ceil(self.k / max(1, parts)))
-        product = np.empty((len(out), width), out.dtype)
-        for low in range(0, len(weights), step):
-            part = values[:, low : low + step]
-            self._fill(start + low, slab[: part.shape[1]])
-            for left in range(0, self.k, width):
-                columns = slab[: part.shape[1], left : left + width]
-                own = product[:, : columns.shape[1]]
-                out[:, left : left + width] += np.matmul(part, columns, out=own)
-                pulse(part.nbytes * columns.shape[1] // self.k)
+        corners = list(product(range(0, len(out), _PRODUCT_ROWS), range(0, self.k, width)))
+        slabs = np.empty((min(hands(), len(lows)), depth, self.k), values.dtype)
+        products = np.empty((hands(), height, width), out.dtype)
+
+        def fill(hand: int, low: int) -> None:
+            self._fill(start + low, slabs[hand, : len(weights) - low])
+
+        def multiply(hand: int, item: tuple[tuple[int, int], tuple[int, int]]) -> _Product:
+            (number, low), (top, left) = item
+            part = values[top : top + height, low : low + step]
+            columns = slabs[number, : part.shape[1], left : left + width]
+            own = np.matmul(part, columns, out=products[hand, : len(part), : columns.shape[1]])
+            return out[top : top + height, left : left + width], own, part.nbytes
+
+        for first in range(0, len(lows), hands()):
+            share_out(fill, together := lows[first : first + hands()])
+            for target, own, size in shared_out(multiply, [*product(enumerate(together), corners)]):
+                target += own
+                pulse(size * own.shape[1] // self.k)
