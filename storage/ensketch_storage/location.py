@@ -98,6 +98,8 @@ class Location:
 
             options = {"use_listings_cache": False, **(options or {})}
             return cls(WebFileSystem(**options), url.rstrip("/")).checked()
+        if url.startswith("reference:"):
+            raise InputError("Give kerchunk references as their file or dict, not as reference://.")
         if url.startswith(("s3://", "s3a://")):
             url, options = _for_s3(url, options or {})
         try:

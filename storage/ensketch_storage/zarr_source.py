@@ -193,6 +193,8 @@ def _load(
     try:
         with awaiting(name if local else None):
             values = _assembled(reader()) if _TRUE_GRID in array.attrs else np.asarray(array[...])
+    except InputError:
+        raise
     except (ValueError, RuntimeError) as error:
         raise DamagedError(f"{name} is truncated or corrupt ({error}).") from None
     if axis and values.dtype.kind in "iuf":

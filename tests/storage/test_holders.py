@@ -148,6 +148,11 @@ def test_references_to_a_file_that_is_cut_or_gone_are_errors(references, tmp_pat
     file.unlink()
     with pytest.raises(es.InputError, match=r"data\.nc, which does not exist"):
         exact(references)
+    references["refs"]["time/0"] = [str(file), 0, 48]  # an axis is read by another route
+    with pytest.raises(es.InputError, match=r"^The references point to"):
+        exact(references)
+    with pytest.raises(es.InputError, match="as their file or dict"):
+        es.open_ensemble("reference://", storage_options={"fo": references})
     (tmp_path / "other.json").write_text('{"a": 1}')
     with pytest.raises(es.InputError, match="no kerchunk references"):
         es.open_ensemble(tmp_path / "other.json")
