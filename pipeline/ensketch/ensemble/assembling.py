@@ -97,9 +97,7 @@ def _require_same_samples(name: str, ours: Samples, other_name: str, theirs: Sam
             "select a common part with sel (--sel), or take means over the same periods with "
             "average (--average)."
         )
-    differing = (ours.runs != theirs.runs) | (
-        ours.step_keys[ours.steps] != theirs.step_keys[theirs.steps]
-    )
+    differing = (ours.runs != theirs.runs) | (ours.row_keys != theirs.row_keys)
     for key in ours.run_labels.keys() & theirs.run_labels.keys():
         if ["0"] in (ours.run_labels[key].values.tolist(), theirs.run_labels[key].values.tolist()):
             continue  # a single run that has no name

@@ -50,7 +50,7 @@ def blended(
     terms = [Term(p, mixing.into[p.rows, ...], mixing.shares[p.rows, ...]) for p in taken]
     if plain and entering.sum() == len(samples):
         return samples, tuple(replace(term.piece, rows=term.into) for term in terms)
-    order = samples.step_keys[samples.steps] if samples.clocks else samples.steps
+    order = samples.row_keys if samples.clocks else samples.steps
     return samples, blends(terms, order, shape, options.stand_in)
 
 
@@ -117,7 +117,7 @@ def _means(
 
 def _regrouped(samples: Samples) -> Samples:
     """Samples that were stacked time by time are runs of one step, which their labels reunite."""
-    if samples.runs[-1] + 1 < len(samples) or not samples.run_labels:
+    if samples.n_runs < len(samples) or not samples.run_labels:
         return samples
     labels = np.array([each.values.astype(str) for each in samples.run_labels.values()])
     _, firsts, alike = np.unique(labels, return_index=True, return_inverse=True, axis=1)
@@ -154,11 +154,9 @@ def _known(bounded: Callable[[], Days], rows: Rows) -> Days | None:
 
 def _subset(samples: Samples, rows: Rows) -> Samples:
     runs, places = np.unique(samples.runs[rows], return_inverse=True)
-    # Labels that were one object stay so, which marks a second name for a dimension.
-    labels = {id(each): each[runs] for each in samples.run_labels.values()}
     return replace(
         samples,
-        run_labels={name: labels[id(each)] for name, each in samples.run_labels.items()},
+        run_labels=samples.labels_of(runs),
         runs=places,
         steps=samples.steps[rows],
         listed_dates=samples.listed_dates and samples.listed_dates[rows],

@@ -282,9 +282,7 @@ class Climatology:
             return times.iso_date(key)[:digits]
 
         others = [v.values for k, v in samples.run_labels.items() if k not in samples.member_dims]
-        of_run = [
-            "".join(f" {each[run]}" for each in others) for run in range(samples.runs[-1] + 1)
-        ]
+        of_run = ["".join(f" {each[run]}" for each in others) for run in range(samples.n_runs)]
         starts, start = np.unique(of_run, return_inverse=True)
         pairs, codes = numbered(start[samples.runs] * len(moments) + moment[samples.steps])
         places = zip(*np.divmod(pairs, len(moments)), strict=True)

@@ -84,9 +84,8 @@ def with_groups(
 ) -> Samples:
     """The samples with a label for each of `by` that they lack and all their sources state."""
     for name in by:
-        own = samples.run_labels
-        borrowed = name == "member" and sum(each is own.get(name) for each in own.values()) > 1
-        known = coordinate_for(samples, name) and not borrowed  # from `model`, say
+        borrowed = name == "member" and samples.member_is_alias  # of `model`, say
+        known = coordinate_for(samples, name) and not borrowed
         if known or (labels := _stated(name, parts, pieces)) is None:
             continue
         changes = np.r_[True, labels[1:] != labels[:-1]]
@@ -97,9 +96,7 @@ def with_groups(
                 f"{samples.name(int((changes & ~starts).argmax()))}."
             )
         starts |= changes
-        # One label may go by two names, and is known as such by being one object.
-        kept = {id(each): each[samples.runs[starts]] for each in samples.run_labels.values()}
-        run_labels = {key: kept[id(each)] for key, each in samples.run_labels.items()}
+        run_labels = samples.labels_of(samples.runs[starts])
         samples = replace(
             samples,
             run_labels=run_labels | {name: xr.Variable("sample", labels[starts])},

@@ -43,7 +43,7 @@ class Join:
         """New runs come last. New steps of an old run go among its others."""
         _require_alike(old, new)
         labels = _joined_labels(old, new)
-        count, total = int(old.runs[-1]) + 1, int(old.runs[-1] + new.runs[-1]) + 2
+        count, total = old.n_runs, old.n_runs + new.n_runs
         names = np.c_[np.zeros(total), *(each.values.astype(str) for each in labels.values())]
         _, firsts, name = np.unique(names, axis=0, return_index=True, return_inverse=True)
         distinct = all(len(np.unique(each)) == len(each) for each in np.split(name, [count]))
@@ -65,14 +65,13 @@ class Join:
         )
         _require_apart(both, name[both.runs], len(old))
         kept, runs = np.unique(firsts[name] if distinct else np.arange(total), return_inverse=True)
-        runs, keys = runs[both.runs], both.step_keys[both.steps]
+        runs, keys = runs[both.runs], both.row_keys
         timed = keys.dtype.kind in "iufmM" and not old.independent
         longer = np.isin(runs, runs[len(old) :]) & (runs < count) & timed
         order = np.lexsort((np.unique(keys, return_inverse=True)[1] * longer, runs))
-        own = {id(each): each[kept] for each in labels.values()}
         samples = replace(
             both,
-            run_labels={name: own[id(each)] for name, each in labels.items()},
+            run_labels=both.labels_of(kept),
             runs=runs[order],
             steps=both.steps[order],
             listed_dates=both.listed_dates and both.listed_dates[order],
@@ -197,7 +196,7 @@ def _require_alike(old: Samples, new: Samples) -> None:
 
 def _require_apart(both: Samples, names: Array, n_old: int) -> None:
     """Raise if a new sample has the labels of an old one. Months may be stamped on any day."""
-    keys = both.step_keys[both.steps]
+    keys = both.row_keys
     order = np.lexsort((keys, names))
     keys, same_run, is_new = keys[order], np.diff(names[order]) == 0, order >= n_old
     again = keys[1:] == keys[:-1]

@@ -156,10 +156,10 @@ def _whole_means(ensemble: Ensemble, census: Census, rows: Rows) -> Rows:
     """
     if not ensemble.options.average:
         return rows
-    runs = ensemble.samples.runs
+    runs, count = ensemble.samples.runs, ensemble.samples.n_runs
     for stored, into, has_data in _stored_samples(ensemble, census):
         run = runs[into]
-        first, last = np.full(runs[-1] + 1, stored.max() + 1), np.full(runs[-1] + 1, -1)
+        first, last = np.full(count, stored.max() + 1), np.full(count, -1)
         np.minimum.at(first, run[has_data], stored[has_data])
         np.maximum.at(last, run[has_data], stored[has_data])
         padding = (stored < first[run]) | (stored > last[run])

@@ -133,7 +133,7 @@ class Ensemble(Tabular):
     def structure(self) -> str:
         """A hash of the samples' times and of the grids, wherever the files lie."""
         samples = self.samples
-        steps = samples.step_keys[samples.steps] if samples.clocks else np.empty(0)
+        steps = samples.row_keys if samples.clocks else np.empty(0)
         grids = [each.grid for each in self.fields]
         coords = [g.coords[name].values for g in grids for name in g.dims if name in g.coords]
         coords += map(np.array, self.remapped_from)
@@ -152,9 +152,7 @@ class Ensemble(Tabular):
         samples, options = self.samples, self.options
         origin = abridged([file.name for file in self.files], 2) or "objects in memory"
         count = f"{len(self.files)} files: " if len(self.files) > 1 else ""
-        labels = samples.run_labels  # in which `member` may be a second name for a dimension
-        alias = sum(each is labels.get("member") for each in labels.values()) > 1
-        dims = [dim for dim in samples.dims if not (alias and dim == "member")]
+        dims = [dim for dim in samples.dims if not (dim == "member" and samples.member_is_alias)]
         rows = [
             ("source", f"{count}{origin} ({format_size(self.bytes_read)} as {self.dtype})"),
             ("skipped", abridged(self.skipped)),

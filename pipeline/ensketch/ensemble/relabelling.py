@@ -102,7 +102,7 @@ def _other_labels(samples: Samples) -> list[tuple[str, ...]]:
     """For each run, what tells it from the same member's others, such as a forecast's start."""
     labels = samples.run_labels
     others = [labels[name].values for name in sorted(labels) if name not in samples.member_dims]
-    return [tuple(str(each[run]) for each in others) for run in range(samples.runs[-1] + 1)]
+    return [tuple(str(each[run]) for each in others) for run in range(samples.n_runs)]
 
 
 def _clocks(roster: Roster) -> list[Clock | None]:
@@ -110,7 +110,7 @@ def _clocks(roster: Roster) -> list[Clock | None]:
     samples, count = roster.samples, len(roster.origins)
     if not samples.clocks:
         return [None] * count
-    keys = samples.step_keys[samples.steps][np.argsort(roster.origin_of, kind="stable")]
+    keys = samples.row_keys[np.argsort(roster.origin_of, kind="stable")]
     ends = np.bincount(roster.origin_of, minlength=count).cumsum()[:-1]
     return [Clock(np.unique(each), samples.clocks[0].calendar) for each in np.split(keys, ends)]
 

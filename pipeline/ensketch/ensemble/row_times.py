@@ -55,7 +55,7 @@ def _one_time_axis(samples: Samples, option: str) -> times.Clock:
             f"{samples.step_name}; give starts as dates and leads with units such as days, or "
             "apply it with xarray first."
         )
-    return samples.dates or times.Clock(samples.step_keys[samples.steps])
+    return samples.dates or times.Clock(samples.row_keys)
 
 
 def _why_undated(samples: Samples) -> str:

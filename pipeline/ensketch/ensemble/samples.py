@@ -57,6 +57,25 @@ class Samples:
         return np.concatenate([clock.keys for clock in self.clocks])
 
     @property
+    def row_keys(self) -> Array:
+        """Each row's step: its stamp if there are dates, and otherwise its number or label."""
+        return self.step_keys[self.steps]
+
+    @property
+    def n_runs(self) -> int:
+        return int(self.runs[-1]) + 1
+
+    @property
+    def member_is_alias(self) -> bool:
+        """Whether `member` is a second name for another label, marked by being the same object."""
+        return sum(each is self.run_labels.get("member") for each in self.run_labels.values()) > 1
+
+    def labels_of(self, runs: Array) -> dict[str, xr.Variable]:
+        """The `run_labels` of these runs. An alias stays one."""
+        taken = {id(each): each[runs] for each in self.run_labels.values()}
+        return {name: taken[id(each)] for name, each in self.run_labels.items()}
+
+    @property
     def dims(self) -> list[str]:
         named = [name for name, each in self.run_labels.items() if each.values.tolist() != ["0"]]
         return [*named, *filter(None, [self.step_name])]
@@ -92,7 +111,7 @@ class Samples:
             return dates(TIME)
         starts = dates(START) or dates(TIME)
         if starts is None and self.dated and self.calendar:
-            starts = Clock(self.step_keys[self.steps], self.calendar)
+            starts = Clock(self.row_keys, self.calendar)
         leads, rows = columns[named[LEAD]]
         return starts and valid_times(starts, named[LEAD], leads[rows])
 
@@ -101,7 +120,7 @@ class Samples:
         """Each row's date, if it has one. The calendar is one that has all of them, or noleap."""
         if self.forecast_dates or not self.dated:
             return self.forecast_dates
-        return Clock(self.step_keys[self.steps], self.calendar or "noleap")
+        return Clock(self.row_keys, self.calendar or "noleap")
 
     @property
     def series(self) -> NDArray[np.int64]:
@@ -134,9 +153,9 @@ class Samples:
     @cached_property
     def resolution(self) -> int:
         """The longest of `RESOLUTIONS` within which no run has two dates."""
-        stamps = self.step_keys[self.steps]
+        stamps = self.row_keys
         labels = [each.values.astype(str) for each in self.run_labels.values()]
-        alike = np.unique(np.c_[np.zeros(self.runs[-1] + 1), *labels], axis=0, return_inverse=True)
+        alike = np.unique(np.c_[np.zeros(self.n_runs), *labels], axis=0, return_inverse=True)
         run = alike[1][self.runs]
         order = np.lexsort((stamps, run))
         stamps, same_run = stamps[order], np.diff(run[order]) == 0
@@ -193,7 +212,7 @@ class Samples:
         if not self.clocks:
             valid = self.forecast_dates
             return f"valid {_period(valid.keys, str(valid.calendar))}" if valid else ""
-        keys = self.step_keys[self.steps]
+        keys = self.row_keys
         if not self.dated:
             span = f"{keys.min():g} to {keys.max():g} {self.clocks[0].units}"
             return f"{span.strip()} (no dates)"

@@ -109,7 +109,7 @@ def _from_whole(whole: Ensemble, roster: Roster) -> Ensemble:
     if names[0] and sorted(names[0]) == sorted(names[1]):
         place = {name: at for at, name in enumerate(names[0])}
         order = np.argsort(np.array([place[n] for n in names[1]])[theirs.runs], kind="stable")
-    times = ours.step_keys[ours.steps], theirs.step_keys[theirs.steps[order]]
+    times = ours.row_keys, theirs.step_keys[theirs.steps[order]]
     if len(ours) != len(theirs) or (ours.clocks and not np.array_equal(*times)):
         raise _changed(whole.sources[0].name)
     pieces = tuple(moved(bands, np.argsort(order)) for bands in whole.pieces)
