@@ -58,7 +58,7 @@ def warnings(sketch: Sketch, found: Shares) -> list[tuple[str, str]]:
             advice = (
                 f"It accounts for {in_leading:.0%} of the first EOF. " * shapes_it
                 + "It differs between members. " * own
-                + "The patterns below are likely to show it. To study variability about it, "
+                + "The analyses are likely to show it. To study variability about it, "
                 f"project again with {keywords} ({flags})."
             )
             told.append((what, advice))

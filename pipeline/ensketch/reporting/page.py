@@ -69,9 +69,14 @@ def report(
         sketch = open_sketch(sketch)
     if not isinstance(sketch, Sketch):
         raise InputError(f"A report needs a sketch or its path, not {type(sketch).__name__}.")
-    # A file name may hold bytes that are no text.
-    Location.of(page).write(_render(sketch).encode(errors="replace"))
+    write_page(page, sketch, shares(sketch))
     return Link(page) if os.name == "posix" else page
+
+
+def write_page(page: Path, sketch: Sketch, left: Shares) -> None:
+    """`report`, for a caller that has the sketch's `shares` already."""
+    # A file name may hold bytes that are no text.
+    Location.of(checked_page(page)).write(_render(sketch, left).encode(errors="replace"))
 
 
 def checked_page(path: str | os.PathLike[str]) -> Path:
@@ -87,14 +92,14 @@ def checked_page(path: str | os.PathLike[str]) -> Path:
     return page
 
 
-def _render(sketch: Sketch) -> str:
+def _render(sketch: Sketch, left: Shares) -> str:
     present = sketch.results
     results = [(each, sketch.load(each.name)) for each in catalogue() if each.name in present]
     # Exact distances need no figure, and the check of others comes after the findings.
     shown = [(each, result) for each, result in results if each.in_run or not sketch.exact]
     sections = [_section(*each) for each in shown]
     sections.sort(key=lambda each: (not each["finding"], not each["found"]))
-    calls, left = Calls.of(sketch, results), shares(sketch)
+    calls = Calls.of(sketch, results)
     pages = Environment(
         loader=PackageLoader("ensketch.reporting", "."),
         autoescape=True,
@@ -156,20 +161,8 @@ def _facts(sketch: Sketch, left: Shares) -> list[tuple[str, str]]:
         if not (label == "members" and text.startswith("1: "))
     ]
     if not sketch.recipe.options.anomaly:
-        rows.append(
-            (
-                "anomaly",
-                "; ".join(
-                    filter(
-                        None,
-                        [
-                            "none; the analyses remove the mean, but not a cycle or trend",
-                            left.in_words(),
-                        ],
-                    )
-                ),
-            )
-        )
+        none = "none; the analyses remove the mean, but not a cycle or trend"
+        rows.append(("anomaly", "; ".join(filter(None, [none, left.in_words()]))))
     return rows
 
 
