@@ -18,7 +18,7 @@ from ensketch.ensemble.nesting import in_group
 from ensketch.ensemble.opening import holders_of
 from ensketch.ensemble.options import AS_GIVEN, Options
 from ensketch.ensemble.parts import Part, read_part, sharing_coordinates
-from ensketch.ensemble.remapping import Tracer, stored_choices
+from ensketch.ensemble.remapping import Tracer, before_remapping, stored_choices
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import InputError
 from ensketch_storage.holders import paths_in
@@ -55,14 +55,15 @@ def conform(
     pattern = trained.members if trained.anomaly_by and not options.members else None
     if isinstance(pattern, str) and all(re.search(pattern, each.name) for each in sources):
         options = replace(options, members=pattern)  # so that members find their climatologies
-    stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
+    stored = before_remapping(options)
     parts = []
     for field in fields:
         name = _stored_name(field.name, sources) if len(fields) == 1 else field.name
         own = (_part(each, name, field, stored, trained) for each in holders_of(name, sources))
         parts.append(sharing_coordinates(own))
     parts, options, _ = newest_with_labels(sources, parts, options, as_listed=False)
-    others = [each for each in sources if not any(p.source is each for own in parts for p in own)]
+    used = {part.source for own in parts for part in own}
+    others = [each for each in sources if each not in used]
     return assembled(fields, parts, options, Tracer(others), new=True)
 
 

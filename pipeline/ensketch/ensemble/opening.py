@@ -25,7 +25,7 @@ from ensketch.ensemble.options import (
     unit_names,
 )
 from ensketch.ensemble.parts import Part, read_parts
-from ensketch.ensemble.remapping import Tracer, stored_choices
+from ensketch.ensemble.remapping import Tracer, before_remapping
 from ensketch.ensemble.seasons import season_months
 from ensketch.ensemble.targets import target_for
 from ensketch.ensemble.units import require_stated_units
@@ -198,10 +198,10 @@ def _opened(
     sources = [in_group(each, options.var) for each in found]
     options = replace(options, var=options.var or [_only_variable(sources)])
     holders = [holders_of(name, sources) for name in options.var]
-    unused = [each for each in sources if not any(each in own for own in holders)]
+    unused = [each for each in sources if each.variables.keys().isdisjoint(options.var)]
     for other in unused:
         _require_unrelated(other, options.var)
-    stored = replace(options, sel=stored_choices(options.sel)) if options.grid else options
+    stored = before_remapping(options)
     parts = [read_parts(own, name, stored) for name, own in zip(options.var, holders, strict=True)]
     parts, options, older = newest_with_labels(sources, parts, options, as_listed)
     firsts = [own[0] for own in parts]

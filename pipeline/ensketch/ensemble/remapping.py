@@ -16,7 +16,7 @@ from ensketch.ensemble.field import Field
 from ensketch.ensemble.grid import STANDARD_NAMES, Grid
 from ensketch.ensemble.grid_files import placements
 from ensketch.ensemble.model import fingerprint
-from ensketch.ensemble.options import Choice
+from ensketch.ensemble.options import Choice, Options
 from ensketch.ensemble.outlines import Outlines, outlines
 from ensketch.ensemble.parts import Part
 from ensketch.ensemble.sizes import Cells
@@ -30,6 +30,11 @@ PLACES = STANDARD_NAMES | {name: name for name in STANDARD_NAMES.values()}
 def stored_choices(sel: Mapping[str, Choice]) -> dict[str, Choice]:
     """What `sel` chooses before remapping."""
     return {dim: each for dim, each in sel.items() if dim not in PLACES}
+
+
+def before_remapping(options: Options) -> Options:
+    """The options with which the stored cells are read."""
+    return replace(options, sel=stored_choices(options.sel)) if options.grid else options
 
 
 class Tracer:
