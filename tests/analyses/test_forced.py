@@ -40,6 +40,14 @@ def test_few_members_beat_their_plain_mean_by_about_what_is_claimed(members):
     np.testing.assert_array_equal(result["time"], data["time"])
 
 
+@pytest.mark.parametrize(("anomaly", "kept"), [(None, True), ("hour", True), ("month", False)])
+def test_a_seasonal_cycle_is_mentioned_unless_it_was_removed(anomaly, kept):
+    data = ensemble(0)[0].assign_coords(time=xr.date_range("1900", periods=90, freq="MS"))
+    opened = es.open_ensemble(data, anomaly=anomaly)
+    for result in es.forced_response(opened, maps=False), es.regress(data[0, :, 0], opened):
+        assert ("seasonal cycle" in result.attrs["summary"]) == kept
+
+
 def test_given_sizes_give_the_patterns_of_wills_et_al():
     data, _ = ensemble(0)
     result = es.forced_response(data, 2, n_eofs=20)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 
 from ensketch.array_types import Array
+from ensketch.framework.seasons import CYCLE_REMOVERS, dates_of
 from ensketch.linalg.eigen import leading
 from ensketch.sketch.model import Sketch
 
@@ -15,7 +15,6 @@ _OF_LEADING = 1 / 3  # of the leading EOF's share: with so much, it shapes the f
 _ROWS_FOR_A_TREND = 10
 _DIFFERING = 1.2  # times what one trend for all members explains
 _NEARLY_A_YEAR = {"years": 1, "months": 12, "days": 350, "hours": 24 * 350}
-_CYCLE_REMOVERS = {"month", "dayofyear", "harmonics", "ensemble-mean"}
 _TREND_REMOVERS = {"trend", "ensemble-mean"}
 
 
@@ -44,7 +43,7 @@ def warnings(sketch: Sketch, found: Shares) -> list[tuple[str, str]]:
     removed, told = list(sketch.recipe.options.anomaly), []
     enough = np.clip(_OF_LEADING * found.leading, _LEAST_SHARE, _SURE_SHARE)
     for name, share, in_leading, removers, step in (
-        ("seasonal cycle", found.cycle, found.cycle_in_leading, _CYCLE_REMOVERS, "month"),
+        ("seasonal cycle", found.cycle, found.cycle_in_leading, CYCLE_REMOVERS, "month"),
         ("linear trend", found.trend, found.trend_in_leading, _TREND_REMOVERS, "trend"),
     ):
         shapes_it = bool(in_leading >= _SURE_SHARE and share >= _TOLD_SHARE)
@@ -66,8 +65,8 @@ def warnings(sketch: Sketch, found: Shares) -> list[tuple[str, str]]:
 
 
 def shares(sketch: Sketch) -> Shares:
-    """From a sample of the rows, less what a fit to noise would explain."""
-    dates = _dates(sketch)
+    """What cycle and trend explain of a sample of the rows, beyond what they would of noise."""
+    dates = dates_of(sketch)
     count = min(sketch.n_samples, _MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // sketch.k))
     if dates is None or count < 10:
         return Shares()
@@ -87,7 +86,7 @@ def shares(sketch: Sketch) -> Shares:
     waves = [f(n * angle) for n in (1, 2) for f in (np.cos, np.sin)] if cyclic else []
     line = [years - years.mean()] if np.ptp(years) > 3 else []
     variances, scores = leading(gram, 1)
-    both = np.array([gram, np.outer(scores[:, -1], scores[:, -1])])
+    both = np.array([gram, scores @ scores.T])
     cycle = _explained(both, waves)
     trend, differ = _explained(both, waves + line) - cycle, False
     members = sketch.coords["member"].values[rows] if "member" in sketch.coords else np.zeros(0)
@@ -97,14 +96,7 @@ def shares(sketch: Sketch) -> Shares:
         own = _explained(both, waves + means + lines) - _explained(both, waves + means)
         if differ := bool(own[0] > _DIFFERING * trend[0] + _TOLD_SHARE):
             trend = own
-    return Shares(cycle[0], trend[0], variances[-1], cycle[1], trend[1], differ)
-
-
-def _dates(sketch: Sketch) -> xr.DataArray | None:
-    """The samples' dates; for forecasts, those for which they are valid."""
-    coords = sorted(sketch.coords.items(), key=lambda item: item[0] != "valid_time")
-    found = (xr.DataArray(each) for _, each in coords)
-    return next((each for each in found if hasattr(getattr(each, "dt", None), "month")), None)
+    return Shares(cycle[0], trend[0], variances[0], cycle[1], trend[1], differ)
 
 
 def _explained(grams: Array, columns: list[Array]) -> Array:

@@ -3,6 +3,8 @@
 import xarray as xr
 
 from ensketch.analyses.forced.options import ForcedOptions
+from ensketch.framework.seasons import keeps_cycle
+from ensketch.framework.wording import counted
 from ensketch.sketch.model import Sketch
 
 _NONE = "No forced response stands out: none found."
@@ -16,7 +18,7 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
     if not count:
         weak = f"The members agree (p = {chance:.2g}), but no pattern predicts one left out."
         return f"{_NONE} {unforced if chance > options.alpha else weak} {_TRY}"
-    patterns = f"{count} pattern{'s' * (count > 1)}"
+    patterns = counted(count, "pattern")
     if chance > options.alpha:
         return f"{_NONE} {unforced} Shown as asked: {patterns} of noise."
     worth = float(result["equivalent_members"])
@@ -32,8 +34,6 @@ def verdict(result: xr.Dataset, sketch: Sketch, options: ForcedOptions) -> str:
         text += " The members' mean states differ; that is left out of both shares."
     if "lead" in sketch.coords and not {"time", "valid_time"} & {*sketch.coords}:
         text += " Without dates, forecasts are lined up by lead: what they share is their drift."
-    step = sketch.time_step
-    seasonal = step and step[1] in ("hours", "days", "months")
-    if seasonal and not set(sketch.recipe.options.anomaly) - {"mean", "trend"}:
+    if keeps_cycle(sketch.time_step, sketch.recipe.options.anomaly):
         text += " Any seasonal cycle counts as forced, as no anomaly removed it."
     return text

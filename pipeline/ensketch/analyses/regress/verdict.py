@@ -4,6 +4,7 @@ import xarray as xr
 
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.table import abridged
+from ensketch.framework.seasons import keeps_cycle
 
 
 def verdict(result: xr.Dataset, ensemble: Ensemble, alpha: float) -> str:
@@ -29,8 +30,6 @@ def verdict(result: xr.Dataset, ensemble: Ensemble, alpha: float) -> str:
     )
     if "member" in ensemble.samples.dims and best["effective_samples"] < n / 10:
         text += ' If the members\' mean states differ, try anomaly_by="member".'
-    step = ensemble.samples.time_step
-    seasonal = step and step[1] in ("hours", "days", "months")
-    if seasonal and not set(ensemble.options.anomaly) - {"mean", "trend"}:
+    if keeps_cycle(ensemble.samples.time_step, ensemble.options.anomaly):
         text += f" {name} keeps any seasonal cycle; to remove it, open it with an anomaly."
     return text
