@@ -13,7 +13,7 @@ def report(store: str, /, *, out: str = "report.html", json: Switch = False) -> 
     Parameters
     ----------
     store
-        The sketch. Run the analyses first: the report computes nothing.
+        The sketch. Run the analyses first: the report runs none.
     out
         The page. An earlier report there is replaced; any other file is refused.
     json

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from ensketch.array_types import Array
+from ensketch.checks import whole_number
 from ensketch.figures.overlays import DOTS
 from ensketch.figures.painters import COLOURS, Painter, painter_for, position
 from ensketch.figures.sheet import WIDTH, heading, literal, sheet
@@ -66,6 +68,11 @@ def plot_maps(
     return figure
 
 
+def first_modes(result: xr.Dataset, n_modes: int) -> xr.Dataset:
+    """The result with its leading modes only, and no more than a figure holds."""
+    return result.isel(mode=slice(min(whole_number("n_modes", n_modes, 1), MOST_PANELS)))
+
+
 def pattern_sets(result: xr.Dataset, name: str) -> list[xr.DataArray]:
     """The maps called `name`: one set for each variable, and none if the source was missing.
 
@@ -116,14 +123,13 @@ class Gallery:
     @property
     def columns(self) -> int:
         count, shape = len(self.patterns), self.painter.shape
-        most = (
-            4 if shape > (0.75 if count == 4 else 0.9) or count == 8 else 3 if shape > 0.35 else 2
-        )
-        return 2 if count == 4 and most == 3 else -(-count // -(-count // most))
+        fit_four = count == 8 or shape > (0.75 if count == 4 else 0.9)
+        most = 4 if fit_four else 3 if shape > 0.35 else 2
+        return ceil(count / ceil(count / most))  # the rows as even as can be
 
     @property
     def rows(self) -> int:
-        return -(-len(self.patterns) // self.columns)
+        return ceil(len(self.patterns) / self.columns)
 
     @property
     def height(self) -> float:

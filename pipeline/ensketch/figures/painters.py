@@ -68,12 +68,10 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
 
     lattice = None
     if isinstance(view, Plate) and rectilinear:
-        x = east.values.astype(float)
-        x = (
-            np.unwrap(x, period=360)
-            if _ordered(np.unwrap(x, period=360))
-            else view.to_page(x, x)[0]
-        )
+        given = east.values.astype(float)
+        x = np.unwrap(given, period=360)
+        if not _ordered(x):
+            x, _ = view.to_page(given, north.values)
         columns, rows = np.argsort(x), np.argsort(north.values)
         columns = columns[x[columns] - x.min() < 360 - 1e-4]  # a meridian that comes round again
         across, up = _edges(x[columns]), _edges(north.values[rows]).clip(-90, 90)

@@ -197,9 +197,8 @@ def _in_cdo_order(dataset: xr.Dataset, record: str | None) -> xr.Dataset:
             variables[str(name)] = variable
         for place in np.ndindex(*(each.sizes[dim] for dim in cut)) if cut else ():
             index = dict(zip(cut, place, strict=True))
-            part = variables["_".join([str(name), *(str(at + 1) for at in place)])] = variable[
-                index
-            ]
+            suffix = "".join(f"_{at + 1}" for at in place)
+            part = variables[f"{name}{suffix}"] = variable[index]
             labels = (dataset.get(f"{dim}_label", dataset[dim])[at] for dim, at in index.items())
             part.attrs = part.attrs | {str(each.name): each.item() for each in labels}
     return xr.Dataset(variables, dataset.coords, dataset.attrs)

@@ -78,7 +78,10 @@ class _Groups:
 
 
 class _Panels:
-    """Products of many pairs, picked from products of matrices. `low` ascends, below `high`."""
+    """Products of many pairs, picked from products of matrices.
+
+    A pair is two rows, `low` ≤ `high`, and the pairs are sorted by `low`.
+    """
 
     def __init__(self, low: Array, high: Array) -> None:
         self.low, self.high = low, high

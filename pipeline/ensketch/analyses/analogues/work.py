@@ -14,6 +14,7 @@ from ensketch.framework.admission import Shape
 from ensketch.framework.exact import ExactSamples, distance_units, mean_square_scale
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled
+from ensketch.framework.wording import counted
 from ensketch.projection.verdict import percent
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
@@ -102,7 +103,7 @@ def _answer(result: xr.Dataset) -> str:
 def _rules(result: xr.Dataset, queries: Queries, rules: Eligibility, asked: int) -> str:
     sentences, n = [], result.sizes["rank"]
     if queries.new is None and rules.exclude:
-        steps = f"{rules.exclude:,} time step{'s' * (rules.exclude > 1)}"
+        steps = counted(rules.exclude, "time step")
         sentences.append(f"Samples within {steps} of a query in its own member are left out.")
     if rules.window is not None:
         sentences.append(f"Analogues lie within {rules.window} days of its day of the year.")

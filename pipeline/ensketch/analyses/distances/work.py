@@ -21,10 +21,11 @@ def compute(job: Job, options: DistanceOptions) -> xr.Dataset:
     distances, labels = compared.distances, compared.groups.labels
     pairs = np.triu_indices(len(labels), 1)
     others = distances + np.diag(np.full(len(labels), np.inf))
+    means = distances.sum(axis=1) / (len(labels) - 1)
     agreement = _correlation(compared.halves[:, *pairs]) if len(labels) >= _LEAST_GROUPS else np.nan
     spans: Variables = {
         "nearest_distance": ("group", others.min(axis=1), "distance to the nearest other group"),
-        "mean_distance": ("group", distances.sum(axis=1) / (len(labels) - 1), "to the others"),
+        "mean_distance": ("group", means, "to the others"),
     }
     variables: Variables = {
         "nearest": ("group", labels[others.argmin(axis=1)], "the nearest other group"),
@@ -34,7 +35,7 @@ def compute(job: Job, options: DistanceOptions) -> xr.Dataset:
     result = compared.dataset().assign(labelled(spans | variables))
     for name in spans:
         result[name].attrs |= compared.units
-    sentences = [_answer(compared, others), _check(agreement), *compared.caveats]
+    sentences = [_answer(compared, others, means), _check(agreement), *compared.caveats]
     return result.assign_attrs(summary=" ".join(sentences))
 
 
@@ -44,12 +45,12 @@ def _correlation(halves: Array) -> float:
     return float(np.corrcoef(both)[0, 1]) if varies else np.nan
 
 
-def _answer(compared: Comparison, others: Array) -> str:
+def _answer(compared: Comparison, others: Array, means: Array) -> str:
+    """`others` are the distances with an infinite diagonal; `means`, each group's to the rest."""
     labels, words, subject = compared.groups.labels, compared.in_words, compared.subject
     a, b = labels[list(np.unravel_index(others.argmin(), others.shape))]
     if len(labels) == 2:
         return f"The {subject} of {a} and {b} differ by {words(others.min())} rms."
-    means = compared.distances.sum(axis=1) / (len(labels) - 1)
     return (
         f"The {subject} of the {len(labels):,} {compared.groups.noun} differ by "
         f"{words(means.mean())} rms on average. The most alike are {a} and {b} "

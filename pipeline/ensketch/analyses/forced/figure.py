@@ -4,8 +4,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ensketch.checks import whole_number
-from ensketch.figures.maps import MOST_PANELS, Gallery, pattern_sets
+from ensketch.figures.maps import Gallery, first_modes, pattern_sets
 from ensketch.figures.sheet import BLUE, GREY, ORANGE, PALETTE, caption, legend, require, sheet
 from ensketch.figures.timeline import as_numbers, whole_ticks
 
@@ -32,7 +31,7 @@ def plot_forced_response(result: xr.Dataset, n_modes: int = 3) -> Figure:
     >>> figure = es.plot_forced_response(es.forced_response(runs))
     """
     require(result, "forced_share", "forced_response")
-    shown = result.isel(mode=slice(min(whole_number("n_modes", n_modes, 1), MOST_PANELS)))
+    shown = first_modes(result, n_modes)
     shares = zip(shown["mode"].values, shown["signal_fraction"].values, strict=True)
     titles = [f"Pattern {mode}: {share:.0%} signal" for mode, share in shares]
     what = "Forced patterns, per standard deviation of the series"

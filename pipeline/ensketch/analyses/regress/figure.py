@@ -3,8 +3,7 @@
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ensketch.checks import whole_number
-from ensketch.figures.maps import MOST_PANELS, Gallery, pattern_sets
+from ensketch.figures.maps import Gallery, first_modes, pattern_sets
 from ensketch.figures.sheet import literal, require, sheet
 
 
@@ -28,7 +27,7 @@ def plot_regression(result: xr.Dataset, n_modes: int = 6) -> Figure:
     >>> figure = es.plot_regression(es.regress(field[:, 0], field))
     """
     require(result, "significant_area", "regress")
-    shown = result.isel(mode=slice(min(whole_number("n_modes", n_modes, 1), MOST_PANELS)))
+    shown = first_modes(result, n_modes)
     for name in (each.name for each in pattern_sets(shown, "slope")):
         shown[name] = shown[name].copy(data=(shown[name] * shown["score_std"]).values)
     areas = zip(shown["mode"].values, shown["significant_area"].values, strict=True)

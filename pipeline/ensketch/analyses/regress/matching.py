@@ -83,8 +83,7 @@ def matched(table: xr.DataArray, ensemble: Ensemble) -> Array:
         del ours["member"]  # the scores of a lone run serve all members
     step = samples.step_name
     if step not in ours and samples.dated:
-        dated = [name for name, each in ours.items() if _dated(each) or name == "year"]
-        dated = [name for name in dated if name not in theirs]
+        dated = [x for x in ours if x not in theirs and (_dated(ours[x]) or x == "year")]
         ours |= {step: ours.pop(dated[0])} if len(dated) == 1 else {}
     if step not in ours and "valid_time" in theirs and len(_dates_in(ours)) == 1:
         return _by_valid_time(table, ensemble, ours, theirs)

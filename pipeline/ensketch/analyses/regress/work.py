@@ -21,7 +21,7 @@ from ensketch.ensemble.masks import settled_by, survey_passes, surveyed
 from ensketch.ensemble.model import Ensemble
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
-from ensketch.framework.labelling import labelled, with_maps
+from ensketch.framework.labelling import Variables, labelled, with_maps
 from ensketch.framework.origins import origin_of
 from ensketch.framework.runner import analysing
 from ensketch.projection.api import as_sketch, is_sketch
@@ -92,12 +92,12 @@ def compute(job: Job | None, options: RegressOptions) -> xr.Dataset:
 
     areas = np.square(flat_weights(ensemble.fields))
     explained = np.square(products[:count]) @ areas[tested] / (squares @ areas[tested])
-    variables = {
-        "score_std": (("mode",), sums.spread, "standard deviation of the score"),
-        "explained_variance_ratio": (("mode",), explained, "share of the weighted variance"),
-        "significant_area": (("mode",), significant @ areas / areas.sum(), "share of the area"),
-        "p_field": (("mode",), whole, "p-value of the map, among all the maps"),
-        "effective_samples": (("mode",), worth, "independent samples, in the median cell"),
+    variables: Variables = {
+        "score_std": ("mode", sums.spread, "standard deviation of the score"),
+        "explained_variance_ratio": ("mode", explained, "share of the weighted variance"),
+        "significant_area": ("mode", significant @ areas / areas.sum(), "share of the area"),
+        "p_field": ("mode", whole, "p-value of the map, among all the maps"),
+        "effective_samples": ("mode", worth, "independent samples, in the median cell"),
     }
     flags = on_grids(ensemble.fields, significant, "significant", "mode", with_units=False)
     maps = {
@@ -106,7 +106,7 @@ def compute(job: Job | None, options: RegressOptions) -> xr.Dataset:
         **on_grids(ensemble.fields, chance, "p_value", "mode", with_units=False),
         **{name: each.copy(data=each.values == 1) for name, each in flags.items()},
     }
-    result = with_maps(labelled(dict(variables), mode=table["mode"].values), maps, "mode")
+    result = with_maps(labelled(variables, mode=table["mode"].values), maps, "mode")
     result.attrs = {"n_samples": n, "reads": sums.reads}
     return result.assign_attrs(summary=verdict(result, options.ensemble, options.alpha))
 
