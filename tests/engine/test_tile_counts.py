@@ -53,7 +53,7 @@ def test_idle_threads_help_and_change_no_bit(tmp_path, kind, monkeypatch):
     values = np.random.default_rng(0).random((4200, 30, 20), "f4")
     zarr.create_array(path := tmp_path / "x.zarr", data=values, chunks=(4200, 4, 20))
     one_tile = [layout.Layout(4200, (30, 20), 4200, 1, memory=10**8, nanoseconds=1e9)]
-    monkeypatch.setattr(layout, "_options", lambda *_, **__: one_tile)
+    monkeypatch.setattr(layout, "costed_cuts", lambda *_, **__: one_tile)
     monkeypatch.setattr("ensketch.kernels.dense._SLAB_BYTES", (30_000, 30_000))
     steps, offered = [], sweep.offered
     monkeypatch.setattr(sweep, "offered", lambda *given: steps.append(1) or offered(*given))

@@ -24,14 +24,14 @@ LAYOUTS = {
 @pytest.fixture
 def tiny_tasks(monkeypatch):
     """Cut even these small inputs into many tiles and strips."""
-    options = layout._options
+    options = layout.costed_cuts
 
     def small_only(matrix, variable, demand, *_, **__):
         found = options(matrix, variable, demand)
         return [each for each in found if each.block_rows <= 16 and np.prod(each.box) <= 70]
 
-    monkeypatch.setattr(layout, "_options", small_only)
-    monkeypatch.setattr(layout, "_TILE_BYTES", (1000, 2000))
+    monkeypatch.setattr(layout, "costed_cuts", small_only)
+    monkeypatch.setattr("ensketch.engine.cuts._TILE_BYTES", (1000, 2000))
 
 
 @pytest.mark.parametrize("kind", KINDS)
