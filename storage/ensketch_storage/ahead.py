@@ -38,6 +38,9 @@ class Stored(Protocol):
     @property
     def decoding_bytes(self) -> int: ...
 
+    @property
+    def fetching_bytes(self) -> int: ...
+
     def chunks_in(self, index: Sequence[Index]) -> Iterator[Chunk]: ...
 
     def file_of(self, chunk: Chunk) -> File | None: ...
@@ -59,7 +62,7 @@ class _Group:
     def __init__(self, array: Stored, chunks: list[Chunk], indexes: Indexes) -> None:
         self.array, self.chunks, self.taken, self.started = array, chunks, 0, False
         self.file = array.file_of(chunks[0])
-        self.size = len(chunks) * array.decoding_bytes if self.file else 0
+        self.size = len(chunks) * array.fetching_bytes if self.file else 0
         self.call = Call(partial(_fetch, array, chunks, indexes))
 
 
@@ -72,7 +75,7 @@ def _fetch(array: Stored, chunks: list[Chunk], indexes: Indexes) -> dict[int, By
 
 
 class ReadAhead:
-    """Follows one task's reads. Remote chunks in its hands stay within `limit` bytes, decoded."""
+    """Follows one task's reads. The remote chunks that it holds stay within `limit` bytes."""
 
     def __init__(self, limit: int, indexes: Indexes) -> None:
         self._limit, self._indexes = limit, indexes
@@ -166,7 +169,7 @@ def _groups(reads: Iterable[Read], limit: int, indexes: Indexes) -> Iterator[_Gr
         most = min(_GROUP_BYTES, limit // 4) if array.remote else _GROUP_BYTES
         for chunk in array.chunks_in(index):
             file = array.file_of(chunk) if array.remote else None
-            full = (len(chunks) + 1) * array.decoding_bytes > most
+            full = (len(chunks) + 1) * array.fetching_bytes > most
             if owner and (full or owner is not array or file != home):
                 yield _Group(owner, chunks, indexes)
                 chunks = []

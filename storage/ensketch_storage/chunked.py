@@ -55,6 +55,11 @@ class ChunkedArray:
         return prod(self.chunks) * self.dtype.itemsize
 
     @property
+    def fetching_bytes(self) -> int:
+        """About the most that one chunk takes in its file."""
+        return self.decoding_bytes
+
+    @property
     def codec_names(self) -> Sequence[str | None]:
         return ()
 

@@ -63,6 +63,10 @@ class ContiguousArray(ChunkedArray):
     def remote(self) -> bool:
         return not self.file.local
 
+    @property
+    def fetching_bytes(self) -> int:
+        return self._extent(self.chunks)  # with any other variables between its records
+
     def file_of(self, chunk: tuple[int, ...]) -> Location:
         return self.file
 
