@@ -141,6 +141,10 @@ class Checkpoints:
             index = json.dumps([[each.key, each.extents] for each in checkpoint.entries]).encode()
             stream.write(index + np.array([len(index), checksum(index)], _TRAILER).tobytes())
 
+    def names(self) -> list[str]:
+        """The files in the folder, unchecked."""
+        return self.folder.children() if self.folder else []
+
     def intact(self, name: str) -> list[Entry] | None:
         """The entries of a checkpoint, if it was finished and every byte of it still checks."""
         if self.folder is None:

@@ -109,8 +109,10 @@ class Projection:
         tiles = None
         if only is not None:
             tiles = [tile for tile in tiles_of(matrix, tiling) if np.isin(tile.rows, only).any()]
+        kernel = partial(self._tile, final)
+        done = {int(name) for name in self.checkpoints.names() if name.isdecimal()}
         (entries, rounding), census = sweep_tiles(
-            "read-project", matrix, tiling, partial(self._tile, final), _joined, probe, tiles
+            "read-project", matrix, tiling, kernel, _joined, probe, tiles, done
         )
         shares = [each for each in entries if each.key[0] == _PRODUCT]
         gathered = [each for each in entries if each.key[0] != _PRODUCT]

@@ -1,7 +1,7 @@
 """One pass over X: a task for each tile, and a tree that adds up what they return."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -86,14 +86,18 @@ def sweep_tiles(
     combine: Callable[[T, T], T],
     per_row: ByRow | None = None,
     only: Sequence[Tile] | None = None,
+    done: Container[int] = (),
 ) -> tuple[T, Census]:
-    """`sweep` with a given tiling. If `only` some tiles are read, X is not checked for changes."""
+    """`sweep` with a given tiling. If `only` some tiles are read, X is not checked for changes.
+
+    `done` numbers the tiles that the kernel is unlikely to read, so that none is fetched ahead.
+    """
     tiles = list(tiles_of(matrix, tiling)) if only is None else only
     layouts = " | ".join(map(str, tiling.layouts))
     log.info("%s: %d tiles, %d at once; %s", name, len(tiles), tiling.threads, layouts)
     items = [_item(tile, None if per_row is None else per_row[tile.rows]) for tile in tiles]
     # Fresh pages for each tile would add a tenth to the pass.
-    readers = _Readers(tiling.ahead, keep_buffers=not chosen_scheduler())
+    readers = _Readers(tiling.ahead, done, keep_buffers=not chosen_scheduler())
     helped: _Help = nullcontext
     if tiling.hands > 1 and not chosen_scheduler():
         idle = Semaphore(max(0, tiling.threads - len(tiles)))
@@ -216,8 +220,8 @@ def _with_blocks(job: _Job, keys: list[_BlockKey], values: list[Array]) -> _Job:
 class _Readers:
     """What the tasks of a pass share: indexes, and in this process buffers and early reads."""
 
-    def __init__(self, ahead: int, keep_buffers: bool) -> None:
-        self._ahead, self._indexes = ahead, Indexes()
+    def __init__(self, ahead: int, done: Container[int], keep_buffers: bool) -> None:
+        self._ahead, self._done, self._indexes = ahead, done, Indexes()
         self._buffers: _Buffers | None = {} if keep_buffers else None
         self._prepared: dict[int, Reading] = {}
 
@@ -228,7 +232,9 @@ class _Readers:
 
     def reading(self, tile: Tile) -> Reading:
         if (reading := self._prepared.pop(tile.number, None)) is None:
-            announce(tile, reading := Reading(self._ahead, self._indexes))
+            reading = Reading(self._ahead, self._indexes)
+            if tile.number not in self._done:
+                announce(tile, reading)
         if self._buffers is not None:
             reading.buffers = self._buffers.setdefault(get_ident(), {})
         return reading
