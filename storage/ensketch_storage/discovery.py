@@ -88,6 +88,7 @@ def open_sources(
     for number, (label, item) in enumerate(labelled):
         if number in expanded:
             for file in expanded[number]:
+                _require_same(files.get(str(file), file), file)
                 files[str(file)] = file
                 places[str(file)] += (number,)
         else:
@@ -103,6 +104,16 @@ def open_sources(
         found = with_deputies(jobs, min(deputies, _MOST_DEPUTIES, netcdf // _FILES_A_DEPUTY))
     found = [replace(each, items=places[name]) for each, name in zip(found, names, strict=True)]
     return [_with_label(source, labels) for source in found + objects]
+
+
+def _require_same(one: Location, other: Location) -> None:
+    """Files are known by their names, which leave out a URL's query and what it is chained to."""
+    same = (one.path, one.fs.storage_options) == (other.path, other.fs.storage_options)
+    if not (one.local or same):
+        raise InputError(
+            f"Two different sources are both named {one}, since a name leaves out whatever might "
+            "hold credentials; download them under names of their own."
+        )
 
 
 def _any_remote(places: Mapping[T, Location]) -> bool:
