@@ -15,8 +15,11 @@ from fsspec.implementations.memory import MemoryFileSystem
 import ensketch as es
 from ensketch.engine.budget import Budget
 from ensketch.engine.layout import Demand, choose_tiling
-from ensketch.engine.sweep import read_whole
+from ensketch.engine.operator import Operator
+from ensketch.engine.projection import Projection
+from ensketch.engine.sweep import read_whole, tiles_of
 from ensketch_storage import ahead
+from ensketch_storage.checkpoints import Checkpoints
 from ensketch_storage.discovery import open_sources
 from ensketch_storage.errors import DamagedError
 from ensketch_storage.location import Location
@@ -122,6 +125,43 @@ def test_no_more_is_fetched_than_there_is_room_for(tmp_path, far, room, monkeypa
         array.read(index, out, reading)
         np.testing.assert_array_equal(out, VALUES[index[0]])
         assert len(place.fs.asked) == min(30, done + max(1, room))
+
+
+def test_other_variables_between_the_records_count_against_the_room(tmp_path, far, monkeypatch):
+    monkeypatch.setattr(ahead.Call, "start", at_once)
+    mixed = DATA.assign(wide=(("time", "z"), np.zeros((150, 20_000), "f4")))
+    mixed.to_netcdf(path := tmp_path / "x.nc", format="NETCDF3_CLASSIC", unlimited_dims=["time"])
+    array, index = array_at(place := far(path)), list(map(range, VALUES.shape))
+    place.fs.asked.clear()
+    (reading := Reading(3_000_000)).ahead.expect(lambda: [(array, index)], remote=True)
+    assert 0 < sum(end - start for _, start, end in place.fs.asked) <= 3_000_000
+    array.read(index, out := np.empty_like(VALUES), reading)
+    np.testing.assert_array_equal(out, VALUES)
+
+
+def test_nothing_is_fetched_for_tiles_that_an_earlier_run_finished(tmp_path, far, monkeypatch):
+    monkeypatch.setattr(ahead.Call, "start", at_once)
+    monkeypatch.setattr("ensketch.engine.cuts._TILE_BYTES", (1000, 60_000))
+    matrix = es.open_ensemble(place := far(written(tmp_path, "chunks.zarr"))).matrix
+    (folder := tmp_path / "work").mkdir()
+    operator = Operator.random("fourier", 16, 0, 600)
+    projection = Projection(operator, 150, Checkpoints(Location.of(folder)))
+    tiling = projection.tiling(matrix, ())
+    first = projection.run(matrix, tiling).rows(np.arange(150)).collect()
+    (folder / "1").unlink()
+    place.fs.asked.clear()
+    again = projection.run(matrix, tiling).rows(np.arange(150)).collect()
+    np.testing.assert_array_equal(again, first)
+    assert 5 * len(place.fs.asked) == len(list(tiles_of(matrix, tiling))[1].rows) < 150
+
+
+def test_places_that_would_share_a_name_are_not_taken_for_one(tmp_path, far):
+    for member in (1, 2):
+        np.save(tmp_path / f"get?member={member}.npy", VALUES[member])
+    one, other = map(far, sorted(tmp_path.iterdir()))
+    assert len(open_sources([one, one])) == 1
+    with pytest.raises(es.InputError, match="Two different sources"):
+        open_sources([one, other])
 
 
 def test_a_request_that_found_no_thread_is_started_later(tmp_path, far, monkeypatch):
