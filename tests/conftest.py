@@ -10,6 +10,14 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _warm_disk():
+    """Else the machine's cache would decide whether threads read ahead, and keep files open."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ensketch_storage.ahead.disk_is_busy", lambda: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public climate files, which the repository does not hold."""

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
 
@@ -86,18 +85,35 @@ def test_a_command_may_hold_its_store_without_reading_as_while_jobs_queue(tmp_pa
 
 
 def test_a_slow_read_and_long_work_may_outlast_the_limit(tmp_path, monkeypatch):
+    ticks, waiting, real = SimpleQueue(), threading.Semaphore(0), hanging.watch
+
+    class Clock:
+        """For `watch`, which looks just when the task lets time pass."""
+
+        def wait(self, seconds):
+            waiting.release()
+            return ticks.get()
+
+    def spend(looks):
+        for _ in range(looks):
+            waiting.acquire()
+            ticks.put(False)
+
     class Slow(io.FileIO):
         def readinto(self, target):
-            time.sleep(0.01 * len(target))
+            spend(len(target))
             return super().readinto(target)
 
     def task(file):
-        data = reading.Reading().fetch(file)
-        time.sleep(1.2)
-        return bytes(data)
+        try:
+            data = reading.Reading().fetch(file)
+            spend(3 * hanging._LOOKS)
+            return bytes(data)
+        finally:
+            ticks.put(True)
 
     (tmp_path / "x").write_bytes(bytes(range(130)))
-    monkeypatch.setenv("ENSKETCH_READ_TIMEOUT", "1")
+    monkeypatch.setattr(hanging, "watch", lambda _, *rest: real(Clock(), *rest))
     monkeypatch.setattr(reading, "open", lambda path, *_, **__: Slow(path), raising=False)
     monkeypatch.setattr(reading, "_STEP_BYTES", 3)
     assert map_tasks("slow", task, [Location.of(tmp_path / "x")]) == [bytes(range(130))]
