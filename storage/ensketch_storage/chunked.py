@@ -123,6 +123,13 @@ class ChunkedArray:
             reading.ahead.reach(self, chunk)
             self._read_chunk(chunk, source, out[(*target, ...)], reading)
 
+    def load(self) -> Array:
+        """All values, in this machine's byte order."""
+        out = np.empty(self.shape, self.dtype.newbyteorder("="))
+        with Reading() as reading:
+            self.read([range(size) for size in self.shape], out, reading)
+        return out
+
     def _spans(self, axis: int, positions: Index) -> Iterator[tuple[int, slice | Array, slice]]:
         """Each chunk that ascending positions touch, with their place in it and in the output."""
         done = 0

@@ -89,11 +89,6 @@ class ContiguousArray(ChunkedArray):
     def stamp(self) -> str:
         return str(self.file.stamps())
 
-    def load(self) -> Array:
-        out = np.empty(self.shape, self.dtype.newbyteorder("="))
-        self.read([range(size) for size in self.shape], out, Reading())
-        return out
-
 
 def slab_shape(shape: tuple[int, ...], strides: tuple[int, ...], most: int) -> tuple[int, ...]:
     """The largest box whose values lie within about `most` bytes of one another."""

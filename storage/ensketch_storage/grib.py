@@ -157,9 +157,7 @@ def _variable(name: str, own: "cfgrib.dataset.Variable", file: Location) -> Vari
     array = partial(_array, f"{name} in {file}", own, file)
 
     def load() -> Array:
-        out = np.empty(own.data.shape, np.float32)
-        array().read([range(size) for size in out.shape], out, Reading())
-        return out
+        return array().load()
 
     return Variable(name, own.dimensions, own.data.shape, np.dtype(np.float32), attrs, load, array)
 
