@@ -48,8 +48,7 @@ def project_to_store(
             return _longer(plan, audit, store, recipe, longer, storage_options)
         if store.whole and not overwrite and (sketch := _existing(plan, audit, store, recipe)):
             return sketch
-        note = store.notes.read("recipe")
-        started = Recipe.parse(json.dumps(note)) if note else None
+        started = _noted_recipe(store)
         if started and started.format == 1:
             store.ledger.enter_format_1()
         if not overwrite:
@@ -83,13 +82,20 @@ def _all_stamps(recipe: Recipe) -> dict[str, str | None]:
 def _appended_to(store: SketchStore) -> Recipe | None:
     """The recipe of the store's sketch, if samples were appended to that."""
     try:
-        recipe = recorded(store)[0]
+        recipe: Recipe | None = recorded(store)[0]
     except DamagedError:  # or absent
-        note = store.notes.read("recipe")
-        if not note:
-            return None
-        recipe = Recipe.parse(json.dumps(note))
-    return recipe if recipe.appended else None
+        recipe = _noted_recipe(store)
+    return recipe if recipe and recipe.appended else None
+
+
+def _noted_recipe(store: SketchStore) -> Recipe | None:
+    """The recipe of the last run that began work in the store."""
+    note = store.notes.read("recipe")
+    return Recipe.parse(json.dumps(note)) if note else None
+
+
+def _has_changed(name: str | None, place: Location) -> str:
+    return f"{name or 'The input'} has changed since {place} was made; {_REPLACE}."
 
 
 def _longer(
@@ -106,7 +112,7 @@ def _longer(
     changed = _first_change(
         _all_stamps(longer) if longer.all_files else longer.stamps, recipe.stamps
     )
-    error = f"{changed or 'The input'} has changed since {place} was made; {_REPLACE}."
+    error = _has_changed(changed, place)
     with suppress(DamagedError):
         if store.whole:
             found = replace(read_sketch(store), storage_options=storage_options)
@@ -143,7 +149,7 @@ def _existing(plan: Plan, audit: bool, store: SketchStore, recipe: Recipe) -> Sk
     _require_same_recipe(sketch.recipe, recipe, store.place)
     changed = _first_change(sketch.recipe.stamps, recipe.stamps)
     source = sketch.ensemble(plan.ensemble)
-    error = source.if_changed or f"{changed} has changed since {store.place} was made; {_REPLACE}."
+    error = source.if_changed or _has_changed(changed, store.place)
     return repaired(replace(sketch, source=source), store, audit, error, doubt=bool(changed))
 
 
@@ -169,7 +175,7 @@ def _continued(
         recipe = replace(recipe, format=1)  # its results know it by that format's checksum
         digest = digest or format_1.checksum_like(format_1.CHECKSUM, plan.ensemble)
     if digest:
-        error = f"{changed or 'The input'} has changed since {place} was made; {_REPLACE}."
+        error = _has_changed(changed, place)
         plan = replace(plan, ensemble=replace(plan.ensemble, digest=digest, if_changed=error))
     return plan, recipe
 
