@@ -80,19 +80,19 @@ class ReadAhead:
     def __init__(self, limit: int, indexes: Indexes) -> None:
         self._limit, self._indexes = limit, indexes
         self._reads: Callable[[], Iterable[Read]] | None = None
-        self._begun = 0
+        self._begun = 0  # of those reads
         self._queue: deque[_Group] = deque()
-        self._later: Iterator[_Group] = iter(())
-        self._present: _Group | None = None
+        self._later: Iterator[_Group] = iter(())  # those after the queue's
+        self._present: _Group | None = None  # that of the chunk reached
 
     def expect(self, reads: Callable[[], Iterable[Read]], remote: bool) -> None:
         """Begin to fetch for `reads()`, which lists those to come. Does not wait."""
         self._reads, self._begun = reads, 0
-        self.drop()
+        self._drop()
         if remote or disk_is_busy():
             self._follow(reads())
 
-    def drop(self) -> None:
+    def _drop(self) -> None:
         """Forget what was fetched. Requests in flight end by themselves."""
         self._queue.clear()
         self._later, self._present = iter(()), None
@@ -105,7 +105,7 @@ class ReadAhead:
         first = list(islice(array.chunks_in(index), _FEW_CHUNKS + 1))
         if not first or self._is_next(array, first[0]):
             return
-        self.drop()
+        self._drop()
         if self._reads:
             self._follow(chain([(array, index)], islice(self._reads(), self._begun, None)))
         elif len(first) > _FEW_CHUNKS:

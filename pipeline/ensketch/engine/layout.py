@@ -142,6 +142,7 @@ def _frugal(matrix: Matrix, variable: int, demand: Demand) -> Layout:
 def _tiling(
     matrix: Matrix, demand: Demand, budget: Budget, layouts: Sequence[Layout], threads: int
 ) -> Tiling:
+    """These layouts with their peak memory, and with the help that the rest of the budget buys."""
     tiles = sum(_tile_count(matrix, layout) for layout in layouts)
     peak = budget.held + LIBRARY_BYTES + _shared_bytes(matrix, demand)
     peak += sum(_held_bytes(matrix, demand, each) for each in layouts)
@@ -168,10 +169,12 @@ def _spare_bytes(budget: Budget, peak: int) -> int:
 
 
 def _shared_bytes(matrix: Matrix, demand: Demand) -> int:
+    """Held once for the pass, whatever its cut."""
     return demand.driver_bytes + 4 * demand.result_bytes * matrix.n_columns + 8 * matrix.n_rows
 
 
 def _held_bytes(matrix: Matrix, demand: Demand, layout: Layout) -> int:
+    """What finished tiles leave in memory."""
     return demand.rows_held * layout.abreast * matrix.n_rows * demand.row_bytes
 
 

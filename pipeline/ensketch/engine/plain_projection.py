@@ -57,9 +57,8 @@ def _share(operator: Operator, block: Array, start: NDArray[np.int64]) -> Array:
 
 def _add(operator: Operator, x: Array | scipy.sparse.csr_array, start: int, out: Array) -> None:
     with np.errstate(invalid="ignore", over="ignore"):
-        if isinstance(operator.kernel, Fourier) and isinstance(
-            x, np.ndarray
-        ):  # it leaves its input alone
+        if isinstance(operator.kernel, Fourier) and isinstance(x, np.ndarray):
+            # Only this kernel leaves its input alone, and so needs no copies.
             operator.kernel.bind(start, np.ones(x.shape[1], out.dtype))(x, out)
         else:
             width = min(x.shape[1], max(operator.k, _COPY_VALUES // len(out)))

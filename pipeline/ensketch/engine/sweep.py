@@ -231,6 +231,7 @@ class _Readers:
             self._prepared[job.tile.number] = self.reading(job.tile)
 
     def reading(self, tile: Tile) -> Reading:
+        """The tile's reader, which has begun to fetch, with the buffers of this thread."""
         if (reading := self._prepared.pop(tile.number, None)) is None:
             reading = Reading(self._ahead, self._indexes)
             if tile.number not in self._done:
