@@ -14,6 +14,7 @@ from ensketch.engine.budget import budget
 from ensketch.engine.layout import Demand, Tiling, choose_tiling, fitting_tiling
 from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.matrix import Matrix
+from ensketch.engine.memory import tidy
 from ensketch.engine.moments import Measured
 from ensketch.engine.origin import BlockWithOrigin, ShiftedMaps, with_origin
 from ensketch.engine.scan import Census, Place, Scan, Strip, merged_each
@@ -65,6 +66,7 @@ _ask: ContextVar[Callable[[ProductRequest], Products | Exception] | None] = Cont
 
 def read(request: ProductRequest) -> Products:
     """The products, from a pass of their own or, within `sharing_reads`, one that others use."""
+    tidy()  # what earlier passes freed would otherwise count against this one
     if (ask := _ask.get()) is None:
         return _passed([request], choose_tiling(request.matrix, request.demand, budget()))[0]
     if isinstance(answer := ask(request), Exception):
