@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 
 _PACKAGES = (
     "audit",
@@ -20,6 +20,6 @@ _PACKAGES = (
 )
 
 
-def catalogue() -> list[Analysis[Options]]:
+def catalogue() -> list[Analysis[AnalysisOptions]]:
     """Every analysis, in the order in which they are run and shown."""
     return [import_module(f"{__name__}.{name}").ANALYSIS for name in _PACKAGES]

@@ -12,7 +12,7 @@ from ensketch.cli.flags import Switch, Words, whole
 from ensketch.cli.opening import OPENING, Opening
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.function import parameters_section
-from ensketch.framework.options import OTHER_DATA, Option, Options, declared, documentation
+from ensketch.framework.options import OTHER_DATA, AnalysisOptions, Option, declared, documentation
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
+def command_of(analysis: Analysis[AnalysisOptions]) -> Callable[..., int]:
     def command(
         store: str, *files: object, computing: Computing = DEFAULTS, **flags: object
     ) -> int:
@@ -57,7 +57,7 @@ def command_of(analysis: Analysis[Options]) -> Callable[..., int]:
     return command
 
 
-def _other_data(analysis: Analysis[Options]) -> list[str]:
+def _other_data(analysis: Analysis[AnalysisOptions]) -> list[str]:
     return [each.name for each in declared(analysis.options) if OTHER_DATA in each.marks]
 
 
@@ -69,9 +69,11 @@ def _flag_type(option: Option) -> object:
     return Switch if option.default is False else option.type
 
 
-def options_from(analysis: Analysis[Options], data: object, flags: Mapping[str, object]) -> Options:
+def options_from(
+    analysis: Analysis[AnalysisOptions], data: object, flags: Mapping[str, object]
+) -> AnalysisOptions:
     """The checked options. A flag that would have no effect is an error."""
-    make: Callable[..., Options] = analysis.options
+    make: Callable[..., AnalysisOptions] = analysis.options
     flags = dict(flags)
     opening = cast(Opening, flags.pop("opening", OPENING))
     for name in _other_data(analysis):

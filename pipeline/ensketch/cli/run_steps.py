@@ -11,7 +11,7 @@ from ensketch.analyses import catalogue
 from ensketch.cli.analysis import command_of, options_from
 from ensketch.cli.computing import as_json
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Shown = dict[str, Any]
 
 @dataclass(frozen=True)
 class Step:
-    analysis: Analysis[Options]
+    analysis: Analysis[AnalysisOptions]
     flags: dict[str, object]
     asked_for: bool
 
@@ -56,7 +56,7 @@ class Step:
             sketch.store.notes.write(f"run/{self.name}", shown | {"made": self._made(sketch)})
         return shown
 
-    def options(self, sketch: "Sketch") -> Options:
+    def options(self, sketch: "Sketch") -> AnalysisOptions:
         return options_from(self.analysis, sketch, self.flags)
 
     def _made(self, sketch: "Sketch") -> list[object]:

@@ -13,7 +13,7 @@ from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.opening import as_ensemble
 from ensketch.framework.axes import LeadingAxes
 from ensketch.framework.job import Job
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 from ensketch.linalg.refining import is_small
 from ensketch.projection.api import as_sketch, is_sketch, project
 from ensketch.projection.plan import sketching_need
@@ -55,7 +55,7 @@ class Shape:
 
 @contextmanager
 def admitted(
-    options: Options, what: str, need: Callable[[Shape], Need], k: int | None
+    options: AnalysisOptions, what: str, need: Callable[[Shape], Need], k: int | None
 ) -> Iterator[Job]:
     """The input as a sketch, with its source if that is wanted and still there.
 
@@ -95,7 +95,7 @@ def sketch_of(data: object, k: int | None) -> Iterator[Sketch]:
         yield project(raw, k=k, audit=False, store=folder)
 
 
-def _source(sketch: Sketch, options: Options) -> Ensemble | None:
+def _source(sketch: Sketch, options: AnalysisOptions) -> Ensemble | None:
     """None if it is not wanted, or is gone and the caller named no other place."""
     moved = getattr(options, "source", None)
     try:

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
 
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ensketch.framework.job import Job
     from ensketch.sketch.model import Sketch
 
-Own = TypeVar("Own", bound=Options)
-Own_contra = TypeVar("Own_contra", bound=Options, contravariant=True)
+Own = TypeVar("Own", bound=AnalysisOptions)
+Own_contra = TypeVar("Own_contra", bound=AnalysisOptions, contravariant=True)
 
 
 class Work(Protocol[Own_contra]):

@@ -6,12 +6,12 @@ from textwrap import indent
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options, declared, documentation
+from ensketch.framework.options import AnalysisOptions, declared, documentation
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Own = TypeVar("Own", bound=Options)
+Own = TypeVar("Own", bound=AnalysisOptions)
 P = ParamSpec("P")
 
 

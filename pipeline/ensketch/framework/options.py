@@ -27,7 +27,7 @@ them, and gives the option a function that opens them."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class AnalysisOptions:
     """A subclass's first field is its input, and its docstring is that of its function."""
 
     save: bool = True
@@ -61,7 +61,7 @@ class Options:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceOptions(Options):
+class SourceOptions(AnalysisOptions):
     source: object = None
     """Where the sketch's source is now, if it has moved."""
 
@@ -92,7 +92,7 @@ class Option:
         return bool(value) if self.type is bool else value
 
 
-def declared(options: type[Options]) -> list[Option]:
+def declared(options: type[AnalysisOptions]) -> list[Option]:
     """The input, the analysis's own options, and then those that all share."""
     shared = [field.name for field in fields(SourceOptions)]
     found = []
@@ -103,7 +103,7 @@ def declared(options: type[Options]) -> list[Option]:
     return found
 
 
-def documentation(options: type[Options]) -> dict[str, str]:
+def documentation(options: type[AnalysisOptions]) -> dict[str, str]:
     """The text below each field, which Python itself does not keep."""
     return dict(ChainMap(*map(_texts_in, options.__mro__[:-1])))
 

@@ -16,11 +16,11 @@ from ensketch.engine.threads import own_threads
 from ensketch.framework.admission import admitted
 from ensketch.framework.analysis import Analysis
 from ensketch.framework.labelling import with_samples
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 from ensketch.framework.saving import save_result
 from ensketch.sketch.identity import ATTRIBUTE
 
-Own = TypeVar("Own", bound=Options)
+Own = TypeVar("Own", bound=AnalysisOptions)
 
 logger = logging.getLogger(__name__)
 

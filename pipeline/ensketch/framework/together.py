@@ -12,7 +12,7 @@ from ensketch.engine.product_pass import sharing_reads
 from ensketch.engine.progress import busy
 from ensketch.framework.admission import Shape
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 from ensketch.framework.runner import analysing
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 
 def together(
-    sketch: Sketch, wanted: Sequence[tuple[Analysis[Options], Options, Callable[[Sketch], T]]]
+    sketch: Sketch,
+    wanted: Sequence[tuple[Analysis[AnalysisOptions], AnalysisOptions, Callable[[Sketch], T]]],
 ) -> list[T]:
     """What each call returns, given the sketch. It is to run that analysis with those options.
 

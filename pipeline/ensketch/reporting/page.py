@@ -16,7 +16,7 @@ from ensketch.analyses import catalogue
 from ensketch.ensemble.table import abridged
 from ensketch.figures.sheet import Sheet
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options
+from ensketch.framework.options import AnalysisOptions
 from ensketch.framework.wording import counted
 from ensketch.projection.verdict import percent
 from ensketch.reporting.leftovers import Shares, shares, warnings
@@ -125,7 +125,7 @@ def _render(sketch: Sketch, left: Shares) -> str:
     )
 
 
-def _section(topic: Analysis[Options], result: xr.Dataset) -> dict[str, object]:
+def _section(topic: Analysis[AnalysisOptions], result: xr.Dataset) -> dict[str, object]:
     sentences = _SENTENCE_END.split(result.attrs["summary"])
     first = 1 + ("shorter_sketch" in result.attrs)  # a sentence that says so precedes the answer
     return {

@@ -14,7 +14,7 @@ from ensketch.ensemble.opening import from_options
 from ensketch.ensemble.options import CELLS, Choice, choice, choice_text
 from ensketch.ensemble.options import Options as Reading
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import OTHER_DATA, Options, declared
+from ensketch.framework.options import OTHER_DATA, AnalysisOptions, declared
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import redact
@@ -43,10 +43,12 @@ class Calls:
     projecting: Mapping[str, object]
     additions: list[tuple[list[str] | Blank, Mapping[str, object]]]
     """The source and the keywords of each append."""
-    analyses: list[tuple[Analysis[Options], Mapping[str, object]]]
+    analyses: list[tuple[Analysis[AnalysisOptions], Mapping[str, object]]]
 
     @classmethod
-    def of(cls, sketch: Sketch, results: list[tuple[Analysis[Options], xr.Dataset]]) -> "Calls":
+    def of(
+        cls, sketch: Sketch, results: list[tuple[Analysis[AnalysisOptions], xr.Dataset]]
+    ) -> "Calls":
         recipe = sketch.recipe
         asked = {key: getattr(recipe, key) for key in ("eps", "k", "kind", "seed")}
         return cls(
@@ -125,7 +127,7 @@ def _weights_are_automatic(sketch: Sketch) -> bool:
     return True
 
 
-def _keywords(analysis: Analysis[Options], result: xr.Dataset) -> dict[str, object]:
+def _keywords(analysis: Analysis[AnalysisOptions], result: xr.Dataset) -> dict[str, object]:
     """The options that had an effect and are not defaults."""
     first, *others = (each for each in declared(analysis.options) if each.has_flag)
     # A result of store format 1 records only some of its options, each as an attribute.
@@ -137,7 +139,7 @@ def _keywords(analysis: Analysis[Options], result: xr.Dataset) -> dict[str, obje
             given[name] = Blank(name, words=True)
         elif value != option.default:
             given[name] = _argument(name, value) if option.type is object else value
-    make: Callable[..., Options] = analysis.options
+    make: Callable[..., AnalysisOptions] = analysis.options
     with suppress(InputError, TypeError):  # a blank may not pass for the real thing
         for name in make(None, **given).idle():
             given.pop(name, None)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import Options, declared
+from ensketch.framework.options import AnalysisOptions, declared
 from ensketch.reporting.recipe import Blank, Calls
 
 _STORE = "again.zarr"
@@ -32,7 +32,7 @@ def as_python(calls: Calls) -> str:
     return "\n".join([*lines, 'es.report(sketch, "again.html")'])
 
 
-def _has_own_input(analysis: Analysis[Options], keywords: Mapping[str, object]) -> bool:
+def _has_own_input(analysis: Analysis[AnalysisOptions], keywords: Mapping[str, object]) -> bool:
     return declared(analysis.options)[0].name in keywords
 
 

@@ -4,11 +4,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from ensketch import checks
-from ensketch.framework.options import Count, Options, Seed
+from ensketch.framework.options import AnalysisOptions, Count, Seed
 
 
 @dataclass(frozen=True)
-class DimensionOptions(Options):
+class DimensionOptions(AnalysisOptions):
     """Estimate the attractor's dimension from the share of pairs within each radius.
 
     A sketch and its unprojected data share one ladder of radii.

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
-from ensketch.framework.options import OTHER_DATA, PYTHON_ONLY, Fraction, Options
+from ensketch.framework.options import OTHER_DATA, PYTHON_ONLY, AnalysisOptions, Fraction
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class RegressOptions(Options):
+class RegressOptions(AnalysisOptions):
     """Map how another variable goes with each of some scores, and where that is significant.
 
     Samples are matched by member and time, and the variable is read once. The result is saved
