@@ -136,6 +136,15 @@ def test_the_calendar_makes_no_regimes(freq, period):
     assert result["n_regimes"] == 1 and "follow the seasons" in result.summary
 
 
+def test_the_seasons_of_forecasts_are_those_that_they_are_for():
+    starts = xr.date_range("1900", periods=100, freq="YS")
+    coords = {"init": starts, "lead": ("lead", np.arange(12), {"units": "months"})}
+    values = red(0, 1200, 3).reshape(100, 12, 3) + 7 * (np.arange(12) < 6)[:, None]
+    forecasts = xr.DataArray(values, coords, ("init", "lead", "x"))
+    result = es.regimes(es.open_ensemble(forecasts, sample_dims=["init", "lead"]))
+    assert result["n_regimes"] == 1 and "follow the seasons" in result.summary
+
+
 def test_a_dry_season_makes_no_regimes():
     anomalies = es.project(es.open_ensemble(dated(rain(0, 4800, 12)), anomaly="month"))
     assert es.regimes(anomalies).verdict == "non-gaussian"

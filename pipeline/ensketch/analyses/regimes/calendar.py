@@ -1,10 +1,10 @@
 """The calendar, whose seasons and times of day make groups that are not regimes."""
 
 import numpy as np
-import xarray as xr
 
 from ensketch.analyses.regimes.persistence import foretold
 from ensketch.array_types import Array
+from ensketch.framework.seasons import dates_of
 from ensketch.sketch.model import Sketch
 
 _ADVICE = 'Remove the cycle with anomaly="month" or, if that is done, analyse a single season.'
@@ -12,11 +12,10 @@ _ADVICE = 'Remove the cycle with anomaly="month" or, if that is done, analyse a 
 
 def seasons(sketch: Sketch) -> Array:
     """For each sample, a number for its calendar month and its hour; 0 without dates."""
-    for times in map(xr.DataArray, sketch.coords.values()):
-        if hasattr(times, "dt") and hasattr(times.dt, "month"):
-            hours = (24 * times.dt.month + times.dt.hour).fillna(0)
-            return np.unique(hours, return_inverse=True)[1]
-    return np.zeros(sketch.n_samples, int)
+    if (dates := dates_of(sketch)) is None:
+        return np.zeros(sketch.n_samples, int)
+    hours = (24 * dates.dt.month + dates.dt.hour).fillna(0)
+    return np.unique(hours, return_inverse=True)[1]
 
 
 def follow_calendar(labels: Array, season: Array) -> bool:
