@@ -34,7 +34,7 @@ _ALIKE = 0.8  # a correlation between responses
 def need(shape: Shape, options: BcmOptions) -> Need:
     neurons, axes = options.n_neurons, None if options.raw else options.n_axes
     n, k = shape.n, shape.k
-    axes = axes and min(axes, k, max(2, n // 20))
+    axes = axes and min(axes, k, max(2, n // _ROWS_PER_AXIS))
     inputs = axes or k
     training = rows_need(n, k, shape.itemsize) + Need(8 * 40 * inputs * neurons)
     if axes:

@@ -23,10 +23,8 @@ def need(shape: Shape, options: DimensionOptions) -> Need:
 def compute(job: Job, options: DimensionOptions) -> xr.Dataset:
     sketch, window, pairs, seed = job.sketch, options.theiler, options.pairs, options.seed
     # Workers read their panels themselves, which beats sending them out from here.
-    n, matrix = (
-        sketch.n_samples,
-        sketch.matrix if active_client() else held(sketch.matrix, KEPT_ROWS),
-    )
+    matrix = sketch.matrix if active_client() else held(sketch.matrix, KEPT_ROWS)
+    n = sketch.n_samples
     if window is None:
         lag = decorrelation_lag(matrix, sketch.series)
         window = 2 * lag if lag > 1 else 0

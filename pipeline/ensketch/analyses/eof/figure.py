@@ -6,8 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from ensketch.checks import whole_number
-from ensketch.figures.maps import MOST_PANELS, Gallery, pattern_sets
+from ensketch.figures.maps import Gallery, first_modes, pattern_sets
 from ensketch.figures.sheet import BLUE, GREY, caption, legend, plain_logarithms, require, sheet
 from ensketch.figures.timeline import Timeline
 
@@ -34,7 +33,7 @@ def plot_eof(result: xr.Dataset, n_modes: int = 6) -> Figure:
     """
     require(result, "score_mean", "eof")
     name = "Rotated EOF" if "rotation" in result.attrs else "EOF"
-    shown = result.isel(mode=slice(min(whole_number("n_modes", n_modes, 1), MOST_PANELS)))
+    shown = first_modes(result, n_modes)
     shares = zip(shown["mode"].values, shown["explained_variance_ratio"].values, strict=True)
     titles = [f"{name} {mode}: {100 * share:.3g}%" for mode, share in shares]
     galleries = [

@@ -61,10 +61,8 @@ def eof_scores(
         require_found_from(result, sketch, in_its_space=not result.attrs["refined"])
         if not result.attrs["refined"]:
             projected = sketch.transform(new)
-            scores, coords = (
-                projected.values @ result["sketch_axes"].values,
-                sample_coords(projected),
-            )
+            scores = projected.values @ result["sketch_axes"].values
+            coords = sample_coords(projected)
         else:
             ensemble = sketch.conform(new)
             design = sketch.design(ensemble)

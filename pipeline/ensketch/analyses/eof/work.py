@@ -21,6 +21,7 @@ from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
 from ensketch.framework.moments import moments_of
 from ensketch.framework.origins import with_origin
+from ensketch.framework.wording import counted
 from ensketch.linalg.eigen import signs
 from ensketch.linalg.principal import (
     principal_axes,
@@ -42,6 +43,7 @@ from ensketch.projection.verdict import percent
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
+_SUBTRACTED = "taken from new scores"
 _LEAST_ERROR = 1e-6  # the estimates leave out rounding, so a smaller one means no more than this
 
 
@@ -128,16 +130,8 @@ def _refined(job: Job, reader: Reader, count: int, tolerance: float, reads: int)
         climatology.append(step.fit @ uncentred)
         uncentred = uncentred - step.design @ climatology[-1]
     if climatology:
-        variables["score_climatology"] = (
-            ("term", "mode"),
-            np.vstack(climatology),
-            "taken from new scores",
-        )
-    variables["score_mean"] = (
-        "mode",
-        uncentred[centring.kept].mean(axis=0),
-        "taken from new scores",
-    )
+        variables["score_climatology"] = ("term", "mode"), np.vstack(climatology), _SUBTRACTED
+    variables["score_mean"] = "mode", uncentred[centring.kept].mean(axis=0), _SUBTRACTED
     axes = found.axes * flip
     maps = _maps(sketch, reader, found.totals, axes, axes * scores.std(axis=0, ddof=1))
     result = _dataset(variables, maps)
@@ -172,7 +166,7 @@ def _from_sketch(sketch: Sketch, reader: Reader | None, count: int) -> xr.Datase
     axes, scores, following = axes[:, :count], scores[:, :count], np.square(scores[:, count:]).sum()
     variables = _mode_variables(sketch, scores, total, following) | {
         "sketch_axes": (("component", "mode"), axes, "the modes in the space of the sketch"),
-        "score_mean": ("mode", principal.mean @ axes, "taken from new scores"),
+        "score_mean": ("mode", principal.mean @ axes, _SUBTRACTED),
     }
     return _dataset(variables, maps).assign_attrs(refined=0, reads=reads)
 
@@ -188,10 +182,8 @@ def _mode_variables(sketch: Sketch, scores: Array, total: float, following: floa
     shares = squares / total
     moments = moments_of(sketch)
     effective = np.array([effective_samples(each, sketch.series, moments) for each in scores.T])
-    serial, chance = (
-        shares * np.sqrt(2 / effective),
-        separation_p_values(np.r_[squares, following], effective),
-    )
+    serial = shares * np.sqrt(2 / effective)
+    chance = separation_p_values(np.r_[squares, following], effective)
     return {
         "explained_variance": ("mode", squares / (n - 1), "variance of the scores"),
         "explained_variance_ratio": ("mode", shares, "share of the total variance"),
@@ -233,7 +225,7 @@ def _accuracy_verdict(result: xr.Dataset, sketch: Sketch, tolerance: float) -> s
     facts, rough = result.attrs, f"scores come from the sketch alone (k={sketch.k})"
     if not facts["refined"]:
         return f"They are not refined: {rough}, and variances are lower bounds."
-    reads = f"{facts['reads']} read{'s' * (facts['reads'] > 1)} of the source"
+    reads = f"{counted(facts['reads'], 'read')} of the source"
     if facts["converged"]:
         error = facts["error_estimate"]
         size = "below " * (error < _LEAST_ERROR) + f"{100 * max(error, _LEAST_ERROR):.2g}%"

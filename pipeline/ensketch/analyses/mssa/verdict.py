@@ -18,7 +18,7 @@ from ensketch.sketch.model import Sketch
 _METHOD = (
     "Multichannel singular spectrum analysis (MSSA) looks for patterns that recur with a period"
 )
-_DAYS = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
+_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366}
 
 
 def tested(

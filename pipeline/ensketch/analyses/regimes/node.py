@@ -14,9 +14,9 @@ from ensketch.kernels.holdout import correlation_time
 from ensketch.kernels.shape_tests import Index, Valley, adjusted, deepest_valleys, valley_p
 
 SMALLEST_SHARE = 0.01
+ROWS_PER_AXIS = 8
 
 _POLISHED, _TESTED, _GATES = 16, 8, 6
-_ROWS_PER_AXIS = 8
 _NO_SIGN = 0.25  # a p-value that does not even hint at a valley
 
 
@@ -94,7 +94,7 @@ class Node:
         covariance = (train.T @ train).astype("f8") / len(train)
         identity = np.eye(len(covariance))
         factor = np.linalg.cholesky(covariance + 1e-4 * max(1, covariance.max()) * identity)
-        width = max(2, len(train) // _ROWS_PER_AXIS)
+        width = max(2, len(train) // ROWS_PER_AXIS)
         self.whitener = solve_triangular(factor, identity, lower=True)[:width].astype("f4")
         self.train = train @ self.whitener.T
         self.test = (samples.z[rows[test]] - self.mean) @ self.whitener.T

@@ -9,7 +9,7 @@ import numpy as np
 from ensketch.analyses.regimes import mixture
 from ensketch.analyses.regimes.dithering import dither, level_steps
 from ensketch.analyses.regimes.model import RegimeModel, Screened, bounded
-from ensketch.analyses.regimes.node import WhitenedRows
+from ensketch.analyses.regimes.node import ROWS_PER_AXIS, WhitenedRows
 from ensketch.analyses.regimes.restarts import restarted
 from ensketch.analyses.regimes.screening import fit_screen
 from ensketch.analyses.regimes.tree import Tree, grow
@@ -22,7 +22,6 @@ from ensketch.kernels.holdout import Holdout
 from ensketch.linalg.principal import Principal
 from ensketch.linalg.whitening import SAMPLE_ROWS, whitening_along
 
-_ROWS_PER_AXIS = 8
 _LEVEL_ROWS = 2000
 _LEVEL_COLUMNS = 256  # with more, the axes blend too many columns for their levels to show
 
@@ -51,7 +50,7 @@ def fit_regimes(
     """The regimes that the neurons find: at least `counts[0]`, and at most `counts[1]`."""
     train = thinned(~holdout.held_out, SAMPLE_ROWS, rng)
     drawn = train | thinned(holdout.held_out, SAMPLE_ROWS, rng)
-    n_axes = min(n_axes, max(2, int(train.sum()) // _ROWS_PER_AXIS))
+    n_axes = min(n_axes, max(2, int(train.sum()) // ROWS_PER_AXIS))
     sample = held(selected(matrix, drawn), KEPT_ROWS)
     axes_of = partial(axes.principal, sample, drawn, n_axes)
     screened, z, inlier = fit_screened(sample, train[drawn], axes_of, rng)

@@ -10,6 +10,7 @@ from ensketch.analyses.regimes.restarts import REPRODUCED
 from ensketch.analyses.regimes.search import Search
 from ensketch.analyses.regimes.tree import Tree
 from ensketch.array_types import Array
+from ensketch.framework.wording import counted
 
 _FEWEST_INDEPENDENT = 50  # held out; with fewer, even well-parted regimes would often be missed
 _MANY_OUTLIERS, _MANY_OUTLIERS_SHARE = 5, 0.01  # more than a Gaussian loses to the screens
@@ -133,7 +134,7 @@ def _without_valley(
 
 
 def _of_clusters(clusters: Clusters, count: int) -> str:
-    scan, method = clusters.scan, f"k-means on {clusters.n_eofs} EOF{'s' * (clusters.n_eofs > 1)}"
+    scan, method = clusters.scan, f"k-means on {counted(clusters.n_eofs, 'EOF')}"
     if count == 1:
         return f"There is one group from {method}."
     (at,) = np.flatnonzero(scan.counts == count)

@@ -13,6 +13,7 @@ from ensketch.analyses.regimes.clusters import Clusters, fit_clusters
 from ensketch.analyses.regimes.method import clusters_instead
 from ensketch.analyses.regimes.mixture import Mixture
 from ensketch.analyses.regimes.model import RegimeModel, Screened
+from ensketch.analyses.regimes.node import ROWS_PER_AXIS
 from ensketch.analyses.regimes.options import RegimesOptions
 from ensketch.analyses.regimes.screening import Screen, probe_rows
 from ensketch.analyses.regimes.search import fit_regimes
@@ -39,7 +40,8 @@ def need(shape: Shape, options: RegimesOptions) -> Need:
     regimes, axes = options.n_regimes or options.max_regimes, options.n_axes
     k_means = options.method == "kmeans" or options.n_regimes is not None
     n, k = shape.n, shape.k
-    axes, drawn = min(axes, k, n if k_means else max(2, n // 8)), min(n, 2 * SAMPLE_ROWS)
+    axes = min(axes, k, n if k_means else max(2, n // ROWS_PER_AXIS))
+    drawn = min(n, 2 * SAMPLE_ROWS)
     probes = 3 * shape.itemsize * k * min(n, probe_rows(k))
     fitting = principal_need(drawn, k, shape.itemsize, axes) | Need(probes)
     fitting |= Need(32 * drawn * axes, 3000 * drawn)
