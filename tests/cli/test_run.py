@@ -72,6 +72,19 @@ def test_a_rerun_redoes_only_the_analyses_that_differ_or_are_damaged(monkeypatch
     assert saved == ["correlation_dimension"]
 
 
+@pytest.mark.parametrize("anomaly", ["mean", "trend"])
+def test_a_trend_that_dominates_is_printed_before_the_analyses(anomaly, capsys):
+    data = xr.load_dataset("tas_r1.nc")
+    (data + xr.DataArray(np.linspace(-3, 3, 60), dims="time")).to_netcdf("warming.nc")
+    command = ["run", "warming.nc", "--out=out.zarr", "--analyses=eof", "--no-report"]
+    assert main([*command, f"--anomaly={anomaly}"]) == 0
+    above = capsys.readouterr().out.partition("\n\neof\n")[0]
+    assert main([*command, f"--anomaly={anomaly}", "--json"]) == 0
+    told = json.loads(capsys.readouterr().out)["warnings"]
+    assert ["linear trend was not removed" in text for text in told] == [True] * (anomaly == "mean")
+    assert above.split("\n\nWarning: ")[1:] == told
+
+
 def test_one_failed_analysis_does_not_cost_the_others(capsys):
     assert (
         main(["run", "--config=run.toml", "--analyses=mssa,dimension", "--option=mssa.window=999"])

@@ -53,6 +53,7 @@ def run(
     """
     from ensketch.ensemble.options import CELLS, grid_name
     from ensketch.projection import api as entry
+    from ensketch.reporting.leftovers import shares, warnings
     from ensketch.sketch.format import open_sketch
     from ensketch_storage.location import Location, redact
 
@@ -79,13 +80,16 @@ def run(
             if not sketch.store.keep_settings(text):
                 print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
             done, failures = run_steps(steps, sketch)
+            left = shares(sketch)
             if page:
-                from ensketch.reporting.page import report as write_report
+                from ensketch.reporting.page import write_page
 
-                write_report(open_sketch(out), page)
+                write_page(page, open_sketch(out), left)
 
     facts = sketch_facts(sketch) | {name: each["facts"] for name, each in done.items()}
-    texts = [repr(sketch), *(f"{name}\n{each['text']}" for name, each in done.items())]
+    facts["warnings"] = [" ".join(each) for each in warnings(sketch, left)]
+    texts = [repr(sketch), *(f"Warning: {text}" for text in facts["warnings"])]
+    texts += [f"{name}\n{each['text']}" for name, each in done.items()]
     texts += [f"Report: {page}"] * bool(page)
     computing.show(facts | {"report": page and str(page)}, "\n\n".join(texts))
     if failures:
