@@ -11,7 +11,7 @@ from ensketch.array_types import Array
 from ensketch.engine.layout import Demand, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
-from ensketch.engine.products import demand
+from ensketch.engine.products import demand, summed_by_row
 from ensketch.engine.scan import Block, Place, Scan, Strip, merged, merged_each
 from ensketch.engine.sweep import assemble, sweep
 from ensketch.kernels.sums import add_sums, as_slice
@@ -79,13 +79,13 @@ class Grouped:
         for group in {group for group, _ in parts}:
             own = {place: parts.pop((g, place)) for g, place in list(parts) if g == group}
             maps[group] = assemble(self.matrix, own, (width,)).astype(self.matrix.dtype).T
-        return maps, self._by_row(squares)
+        return maps, summed_by_row(self.matrix, squares)
 
     def scores(self, columns: dict[int, Array], width: int) -> Array:
         """Z·V, for each group's own V of at most `width` columns; zeros for groups without one."""
         kernel = partial(_scores, self._for_tasks(), columns, width)
         parts, _ = sweep("read-member-scores", self.matrix, kernel, merged, self._demand(width))
-        return self._by_row(parts)
+        return summed_by_row(self.matrix, parts)
 
     def _demand(self, width: int) -> Demand:
         return _demand(self.matrix, int(self.groups.max()) + 1, width)
@@ -93,12 +93,6 @@ class Grouped:
     def _for_tasks(self) -> "Grouped":
         """Without the source, of which each task has its own part."""
         return replace(self, matrix=replace(self.matrix, columns=(), pieces=()))
-
-    def _by_row(self, parts: _ByRows) -> Array:
-        total = np.zeros((self.matrix.n_rows, *next(iter(parts.values())).shape[1:]))
-        for rows, part in parts.items():
-            total[np.frombuffer(rows, np.int64)] += part
-        return total
 
     def pieces(self, strip: Strip, block: Block) -> Iterator[tuple[int, Array | slice, Array]]:
         """Each group in a block: its number, its place among the scan's rows, and its Z."""

@@ -46,7 +46,7 @@ def scores_of(matrix: Matrix, columns: Array) -> tuple[Array, Census]:
     needs = replace(demand(matrix, columns.shape[1]), rows_held=True)
     kernel = partial(_scores, columns.astype(matrix.dtype))
     found = read(ProductRequest("read-scores", matrix, _no_maps(matrix), needs, kernel))
-    return _by_row(matrix, found.further), found.census
+    return summed_by_row(matrix, found.further), found.census
 
 
 def maps_of(
@@ -67,7 +67,7 @@ def maps_and_census(
     needs = demand(matrix, width, "columns" if and_back else None, terms)
     kernel = partial(_back, width) if and_back else None
     found = read(ProductRequest("read-maps", matrix, rows, needs, kernel))
-    images = _by_row(matrix, found.further) if and_back else np.empty((matrix.n_rows, 0))
+    images = summed_by_row(matrix, found.further) if and_back else np.empty((matrix.n_rows, 0))
     return found.maps, images, found.moments, found.census
 
 
@@ -82,7 +82,7 @@ def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> t
     needs = demand(matrix, columns.shape[1], "rows")
     sums = read(ProductRequest("read-refine", matrix, _no_maps(matrix), needs, kernel)).further
     images = sums.pop(_IMAGES)
-    return _by_row(matrix, sums), images
+    return summed_by_row(matrix, sums), images
 
 
 def _no_maps(matrix: Matrix) -> PerRow:
@@ -122,9 +122,10 @@ def _across_rows(kept: Array, origin: Array, columns: Array, scan: Scan, steps: 
     return {scan.rows.tobytes(): scores, _IMAGES: images.T}
 
 
-def _by_row(matrix: Matrix, parts: Sums) -> Array:
+def summed_by_row(matrix: Matrix, parts: Sums) -> Array:
+    """The tiles' parts, each keyed by its rows, added up into one array with all rows of X."""
     any_part = next(iter(parts.values()))
-    total = np.zeros((matrix.n_rows, any_part.shape[1]), any_part.dtype)
+    total = np.zeros((matrix.n_rows, *any_part.shape[1:]), any_part.dtype)
     for rows, part in parts.items():
         total[np.frombuffer(rows, np.int64)] += part
     return total

@@ -10,7 +10,7 @@ from ensketch.array_types import Array
 from ensketch.engine.blends import Blend, of_one_kind
 from ensketch.engine.matrix import Band, Columns, Matrix, Piece
 from ensketch.kernels.missing import Packing
-from ensketch_storage.chunked import ChunkedArray, as_index
+from ensketch_storage.chunked import ChunkedArray
 
 
 def matrix_of(array: ChunkedArray) -> Matrix:
@@ -55,6 +55,4 @@ def _parts(piece: Band, wanted: Array) -> Iterator[Band]:
         hits = np.nonzero(marked[box])
         places = [np.unique(hit) + span.start for hit, span in zip(hits, box, strict=True)]
         if len(hits[0]):
-            pairs = zip(piece.index, places, strict=False)
-            index = (*(as_index(np.asarray(own)[at]) for own, at in pairs), *piece.index[lead:])
-            yield replace(piece, index=index, rows=piece.rows[np.ix_(*places)])
+            yield piece.at(places)
