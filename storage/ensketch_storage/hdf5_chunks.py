@@ -59,7 +59,7 @@ class HDF5Array(ChunkedArray):
 
     def _entry(self, chunk: tuple[int, ...], indexes: Indexes) -> list[int]:
         """The chunk's offset, its size or 0, and the bits of the filters that it skipped."""
-        table = indexes.get((self.file.path, self.key), self._table)
+        table = indexes.get((self.file, self.key), self._table)
         assert table is not None
         return list(table[chunk].tolist())
 

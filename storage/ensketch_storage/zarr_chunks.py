@@ -137,7 +137,7 @@ class ZarrArray(ChunkedArray):
             return ByteRange(file)
         cuts, corner = self.shards.cuts, self._corner(chunk)
         shard = tuple(map(Cuts.number, cuts, corner))
-        key = (file.path if isinstance(file, Location) else self), shard
+        key = (file if isinstance(file, Location) else self), shard
         index = indexes.get(key, partial(self._shard_index, shard, chunk))
         if index is None:
             return None

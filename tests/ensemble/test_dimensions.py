@@ -163,3 +163,13 @@ def test_member_zero_is_chosen_like_any_other(wanted, stacked):
     given = data.stack(sample=("member", "time")) if stacked else data
     found = exactly(given, sel={"member": wanted}).projection
     np.testing.assert_array_equal(found, exactly(data.sel(member=wanted)).projection)
+
+
+def test_new_samples_that_are_empty_need_no_climatology():
+    data = DATA.copy()
+    data[:, 7] = np.nan
+    sketch = es.project(es.open_ensemble(data, anomaly="ensemble-mean"), k=16)
+    assert sketch.n_samples == 3 * 23
+    np.testing.assert_allclose(sketch.transform(data), sketch.projection, atol=1e-3)
+    with pytest.raises(es.InputError, match="ensemble-mean 2000-08"):
+        sketch.transform(DATA)

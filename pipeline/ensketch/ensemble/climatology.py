@@ -114,10 +114,8 @@ class Climatology:
     def names(self, samples: Samples) -> list[str]:
         return [name for step in self.steps for name in self._names(step, samples)]
 
-    def design(
-        self, samples: Samples, known: Sequence[str], rows: RowNumbers | None = None
-    ) -> "csr_array":
-        """Sparse samples × `known` terms. None of `rows` may need a term that was not fitted."""
+    def design(self, samples: Samples, known: Sequence[str]) -> "csr_array":
+        """Sparse samples × `known` terms."""
         from scipy import sparse
 
         if "trend" in self.steps and bool(samples.dates) != self.dated:
@@ -149,15 +147,18 @@ class Climatology:
             )
         entries = np.ones(len(names)), [places[name] for name in names], np.arange(len(names) + 1)
         own = sparse.hstack([self._design(step, samples) for step in self.steps], format="csr")
-        if self.unfitted and rows is not None:
-            needed = {names[term] for term in np.unique(own[rows].indices)}
-            if lacking := needed.intersection(self.unfitted):
+        design = own @ sparse.csr_array(entries, (len(names), len(known)))
+        return design.sorted_indices()
+
+    def require_fitted(self, samples: Samples, rows: RowNumbers) -> None:
+        """Raise if any of these rows needs a term that was not fitted."""
+        for step in self.steps if self.unfitted else ():
+            needed = compress(self._names(step, samples), self._used(step, samples, rows))
+            if lacking := set(needed).intersection(self.unfitted):
                 raise InputError(
                     f"The sketch had only one sample to fit {min(lacking)} from, or none, so new "
                     "samples that need it have no anomaly; leave them out."
                 )
-        design = own @ sparse.csr_array(entries, (len(names), len(known)))
-        return design.sorted_indices()
 
     def supported(self, samples: Samples, rows: RowNumbers, options: Options) -> RowNumbers:
         """`rows` without those whose group has no more samples to fit from than it has terms."""
@@ -185,12 +186,16 @@ class Climatology:
         """This climatology, noting which terms have none of their samples among those `kept`."""
         unfitted: list[str] = []
         for step in self.steps if len(kept) < len(samples) else ():
-            design = self._design(step, samples)
-            used = np.zeros(design.shape[1], bool)
-            used[design.indices.reshape(len(samples), -1)[kept]] = True
-            if not used.all():
+            if not (used := self._used(step, samples, kept)).all():
                 unfitted += compress(self._names(step, samples), ~used)
         return replace(self, unfitted=unfitted)
+
+    def _used(self, step: str, samples: Samples, rows: RowNumbers) -> NDArray[np.bool_]:
+        """Which of the step's terms these rows have."""
+        design = self._design(step, samples)
+        used = np.zeros(design.shape[1], bool)
+        used[design.indices.reshape(len(samples), -1)[rows]] = True
+        return used
 
     def fit(self, samples: Samples, kept: RowNumbers, options: Options) -> "Anomaly":
         """The map that removes these terms, fitted to the rows `kept`."""

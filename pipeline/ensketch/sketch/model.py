@@ -17,7 +17,6 @@ from ensketch.engine.lazy import lazy_rows, read_rows
 from ensketch.engine.operator import Operator
 from ensketch.engine.progress import format_size
 from ensketch.engine.projection import project_in_memory
-from ensketch.ensemble.own_climatology import finished_rows
 from ensketch.ensemble.table import Tabular, abridged
 from ensketch.kernels.operators import EXACT
 from ensketch.sketch import format_1
@@ -151,7 +150,7 @@ class Sketch(Preparation, Tabular):
                 self.design(ensemble),
                 self.arrays.get("climatology"),
             )
-        ensemble, values = finished_rows(ensemble, values, census)
+        ensemble, values = self.finished(ensemble, values, census)
         return self._labelled(values, labels_of(ensemble, ensemble.kept).coords)
 
     @property

@@ -7,13 +7,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from ensketch.array_types import Array
 from ensketch.engine.memory import tidy
 from ensketch.engine.products import transposed_product
+from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field, flat_mask, flat_weights, on_grids
 from ensketch.ensemble.model import Ensemble, fingerprint
 from ensketch.ensemble.new_samples import conform
 from ensketch.ensemble.opening import from_options
-from ensketch.ensemble.own_climatology import OwnClimatology
+from ensketch.ensemble.own_climatology import OwnClimatology, finished_rows
 from ensketch.ensemble.relabelling import labelled_as_before
 from ensketch.ensemble.roster import Roster
 from ensketch.ensemble.times import decoded
@@ -203,7 +205,14 @@ class Preparation:
             from scipy.sparse import csr_array
 
             return csr_array((len(new.samples), len(known)))
-        return self.facts.climatology.design(new.samples, known, new.kept)
+        return self.facts.climatology.design(new.samples, known)
+
+    def finished(self, new: Ensemble, values: Array, census: Census) -> tuple[Ensemble, Array]:
+        """`finished_rows` after a pass over new samples, which must all have an anomaly."""
+        new, values = finished_rows(new, values, census)
+        if self.facts.climatology and not new.climatology:  # only now are the empty ones known
+            self.facts.climatology.require_fitted(new.samples, new.kept)
+        return new, values
 
     def maps(
         self,

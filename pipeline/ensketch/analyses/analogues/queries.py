@@ -11,7 +11,7 @@ import xarray as xr
 from ensketch.array_types import Array
 from ensketch.engine.projection import project_in_memory
 from ensketch.ensemble.model import Ensemble
-from ensketch.ensemble.own_climatology import finished_rows, own_climatology
+from ensketch.ensemble.own_climatology import own_climatology
 from ensketch.ensemble.times import Clock, clock_of, date_span, day_of_year, iso_date
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.preparation import labels_of
@@ -48,7 +48,7 @@ class Queries:
         values, census = project_in_memory(
             new.matrix, sketch.operator, sketch.design(new), sketch.arrays.get("climatology")
         )
-        new, values = finished_rows(new, values, census)
+        new, values = sketch.finished(new, values, census)
         kept = new.kept
         coords = {str(name): each for name, each in labels_of(new, kept).variables.items()}
         samples = sketch.n_samples + np.arange(len(kept))

@@ -6,7 +6,6 @@ import xarray as xr
 from ensketch.aliases import Memory
 from ensketch.analyses.eof.options import GUIDING_K
 from ensketch.engine.products import scores_of
-from ensketch.ensemble.own_climatology import finished_rows
 from ensketch.framework.admission import sketch_of
 from ensketch.framework.fields import Modes, chosen_modes, expanded, maps_by_variable
 from ensketch.framework.labelling import sample_coords, with_samples
@@ -74,7 +73,7 @@ def eof_scores(
             scores, census = scores_of(ensemble.matrix, (axes * sketch.weights).T)
             if design is not None:
                 scores -= design @ result["score_climatology"].values
-            ensemble, scores = finished_rows(ensemble, scores, census)
+            ensemble, scores = sketch.finished(ensemble, scores, census)
             labels = labels_of(ensemble, ensemble.kept)
             coords = {str(name): each for name, each in labels.variables.items()}
     scores, attrs = scores - result["score_mean"].values, _origin(result)
