@@ -215,13 +215,13 @@ def test_the_advice_of_each_refusal_works_from_the_command(tmp_path, capsys):
     store = str(tmp_path / "s.zarr")
     project(files(tmp_path, old), store)
     odd = later.copy(data=later.values - 273.15).assign_attrs(units="degC")
-    odd[:, 3] = -7e7  # an empty sample
+    odd[:, 3] = -7e20  # an empty sample
     # Each cell is split in two along its parallel, so remapping gives the same values back.
     halves = np.add.outer(odd.lon.values, np.array([-1, 1]) * float(odd.lon.diff("lon")[0]) / 4)
     odd = odd.isel(lon=np.repeat(range(odd.sizes["lon"]), 2))
     odd = odd.assign_coords(lon=("lon", halves.ravel(), later.lon.attrs))
     command = ["append", store, *files(tmp_path, odd)]
-    for advice in ("--units K", "--remap", "--fill-value=-7e+07"):
+    for advice in ("--units K", "--remap", "--fill-value=-7e+20"):
         assert main(command)
         assert advice in " ".join(capsys.readouterr().err.replace('"', "").split())
         command += advice.split()
