@@ -180,7 +180,9 @@ def rare():
 
 
 @pytest.mark.parametrize("optimizer", ["lbfgs", "gradient", "stochastic"])
-def test_every_optimizer_finds_a_rare_regime(rare, optimizer):
+def test_every_optimizer_finds_a_rare_regime(rare, optimizer, monkeypatch):
+    # Only the risk of all neurons together must fall, so a repeat has to stay in the history.
+    monkeypatch.setattr("ensketch.analyses.bcm.work._ALIKE", np.inf)
     truth, data = rare
     result = es.bcm(data, 2, eta=0.1, n_axes=8, optimizer=optimizer)
     best = result.isel(neuron=result["held_out_index"].argmax("neuron"))
@@ -284,3 +286,14 @@ def test_masked_and_ragged_input_get_one_sentence():
     for arguments in ((x, [[1, 2], [1]]), ([[1, 2], [1]], [1, 0])):
         with pytest.raises(es.InputError, match="rows of one length"):
             es.bcm_statistics(*arguments)
+
+
+def test_a_lopsided_eof_is_found_among_few_samples():
+    found = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x, group = rng.standard_normal((600, 60)) * np.linspace(1, 0.3, 60), rng.random(600) < 0.3
+        x[:, 0] += 8 * group
+        responses = es.bcm(x, independent=True, seed=seed, patterns=False)["response"].values
+        found += abs(np.corrcoef(group, responses.T)[0, 1:]).max() > 0.6
+    assert found >= 8

@@ -30,18 +30,24 @@ def statistics(network: Network, x: Rows | ChunkedArray, weights: Array) -> Stat
     return network.statistics(add_up("bcm-moments", partial(network.sums, weights), x))
 
 
-def random_start(network: Network, x: Rows, count: int, rng: np.random.Generator) -> Array:
+def random_start(
+    network: Network, x: Rows, count: int, n_axes: int, rng: np.random.Generator
+) -> Array:
     """Weights that drive each neuron along the most skewed of a few random directions.
 
     Zero weights are a flat saddle, and a neuron that starts with no positive skew sinks to it.
+    The first `n_axes` inputs are principal axes, which the last neuron tries too: with few samples,
+    random starts end in the skew of noise, and miss even a plainly lopsided EOF.
     """
-    tried = rng.standard_normal((x.shape[1], count * _TRIES))
+    width, drawn = x.shape[1], count * _TRIES
+    tried = np.hstack([rng.standard_normal((width, drawn)), np.eye(width, n_axes)])
     alone = statistics(Network(0.0, "linear"), x, tried)
     if not alone.theta.all():
         raise InputError("Every value is zero, so there is nothing to learn.")
     skewness = alone.third_moment / alone.theta**1.5
     tried *= np.where(skewness < 0, -1, 1) / np.sqrt(alone.theta)
-    best = np.abs(skewness).reshape(count, _TRIES).argmax(axis=1) + _TRIES * np.arange(count)
+    shares = np.split(np.arange(drawn + n_axes), range(_TRIES, drawn, _TRIES))
+    best = [own[np.abs(skewness[own]).argmax()] for own in shares]
     return np.linalg.solve(network.inhibited(np.eye(count)), tried[:, best].T).T
 
 

@@ -57,7 +57,8 @@ def compute(job: Job, options: BcmOptions) -> xr.Dataset:
 
     initial = options.initial
     if initial is None:
-        initial = random_start(network, inputs, count, rng)
+        n_axes = whitening.matrix.shape[1] if whitening else 0
+        initial = random_start(network, inputs, count, n_axes, rng)
     start = checked_weights(initial, inputs.shape[1], count)
     training = train(network, inputs, start, _schedule(network, options), rng)
     del inputs
