@@ -18,6 +18,7 @@ from ensketch.sketch.model import Sketch
 
 CANDIDATE_BYTES = 100
 _FIRST_LENGTH = 1_500_000  # places on the first lists of all queries together
+_USUAL_EPS = 0.1  # a looser sketch needs longer lists, and each that falls short costs a read
 _GUESS_EXACT = 0.01  # covers what the shortlist takes off for rounding
 _CLOSE = 1 / 12  # of the typical squared distance
 _DIGITS = 1e-4  # the most that rounding may change a squared distance that is reported
@@ -61,7 +62,8 @@ def by_source(
     if not sketch.exact:
         found.eps = max(sketch.eps, expected_eps(sketch.n_samples + 1, sketch.k))
     longest = min(sketch.n_samples, (most or sketch.n_samples) + 1)
-    length = min(longest, max(4 * n, min(room, _FIRST_LENGTH) // count))
+    places = min(room, int(_FIRST_LENGTH * max(1, found.eps / _USUAL_EPS)))
+    length = min(longest, max(4 * n, places // count))
     waiting, total = np.arange(count), 0.0
     while len(waiting):
         first, left = np.isnan(found.typical), []
