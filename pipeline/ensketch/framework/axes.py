@@ -80,7 +80,7 @@ class LeadingAxes:
                 return entry.load()
         files = self._files
         with suppress(OSError):  # what cannot be read is found again
-            for name in filter(str.isidentifier, files.folder.children() if files.folder else ()):
+            for name in filter(str.isidentifier, files.names()):
                 for entry in files.intact(name) or ():
                     if entry.key == (key,):
                         return entry.load()
