@@ -65,20 +65,21 @@ def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, object]]:
     return _LOGIN.sub("", url), options
 
 
-def _files_below(folder: str) -> list[tuple[str, os.stat_result]]:
+def _files_below(top: str) -> list[tuple[str, os.stat_result]]:
     """Each file's path and status. Links to folders are not followed."""
-    found, folders = [], [folder]
+    found, folders = [], [top]
     while folders:
         try:
-            entries = list(os.scandir(folders.pop()))
+            entries = list(os.scandir(folder := folders.pop()))
         except OSError:
             continue
         for entry in entries:
             moved()
+            path = f"{folder}/{entry.name}"  # `entry.path` would have backslashes on Windows
             if not entry.is_dir():
-                found.append((entry.path, entry.stat()))
+                found.append((path, entry.stat()))
             elif not entry.is_symlink():
-                folders.append(entry.path)
+                folders.append(path)
     return found
 
 
