@@ -9,7 +9,8 @@ import pytest
 import xarray as xr
 
 import ensketch as es
-from ensketch.engine.layout import Layout, Tiling
+from ensketch.engine.cuts import Layout
+from ensketch.engine.layout import Tiling
 from ensketch.engine.scan import Scan
 from ensketch.engine.sweep import digest_of, tiles_of
 from ensketch.kernels import digest as sums

@@ -12,7 +12,8 @@ import ensketch as es
 from ensketch.cli.app import main
 from ensketch.engine import lazy, memory
 from ensketch.engine.budget import Budget, limits, local_threads, reserved
-from ensketch.engine.layout import Demand, choose_tiling, fitting_tiling
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import choose_tiling, fitting_tiling
 from ensketch.engine.memory import Need, Share, TooLargeError, require
 from ensketch.engine.scan import Scan
 

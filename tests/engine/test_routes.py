@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ensketch as es
-from ensketch.engine.layout import Layout
+from ensketch.engine.cuts import Layout
 from ensketch.engine.memory import Share
 from ensketch.engine.rows import held
 from ensketch.engine.scan import Scan

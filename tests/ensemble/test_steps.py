@@ -229,7 +229,8 @@ def test_each_chunk_in_the_season_is_read_once_and_no_other(steps, days, tmp_pat
 
 
 def test_any_cut_gives_the_same_rows_and_checksum(tmp_path):
-    from ensketch.engine.layout import Layout, Tiling
+    from ensketch.engine.cuts import Layout
+    from ensketch.engine.layout import Tiling
     from ensketch.engine.sweep import _copies, assemble, sweep_tiles, with_census
 
     data = daily(1, 200, grid=(9, 12))[0]

@@ -14,7 +14,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import ensketch as es
 from ensketch.engine.budget import Budget
-from ensketch.engine.layout import Demand, choose_tiling
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import choose_tiling
 from ensketch.engine.operator import Operator
 from ensketch.engine.projection import Projection
 from ensketch.engine.sweep import read_whole, tiles_of

@@ -16,7 +16,8 @@ import numpy as np
 
 from ensketch.array_types import Array, DType
 from ensketch.engine.budget import budget, scratch_folder
-from ensketch.engine.layout import Demand, choose_tiling, pass_need
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import choose_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import CHOSEN_ROWS, Need
 from ensketch.engine.pairs import TILES_WITH_SUMS, Gathered, Gatherer, Probe, Segment

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.engine.layout import Demand, pass_need
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
 from ensketch.engine.products import demand, summed_by_row

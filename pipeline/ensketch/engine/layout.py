@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from math import ceil, inf, prod
 
 from ensketch.engine.budget import Budget, reserved
-from ensketch.engine.cuts import WORK_BYTES, costed_cuts
-from ensketch.engine.cuts import Demand as Demand
-from ensketch.engine.cuts import Layout as Layout
+from ensketch.engine.cuts import WORK_BYTES, Demand, Layout, costed_cuts
 from ensketch.engine.matrix import Matrix, typical_piece
 from ensketch.engine.memory import ELBOW_BYTES, LIBRARY_BYTES, RETAINED_BYTES, Need, require
 from ensketch_storage.ahead import ample_bytes

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from ensketch.array_types import Array
 from ensketch.engine.budget import budget
-from ensketch.engine.layout import Demand, choose_tiling, fitting_tiling, pass_need
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import choose_tiling, fitting_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
 from ensketch.engine.scan import Block, Census, Place, Scan, merged

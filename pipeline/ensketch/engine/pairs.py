@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
-from ensketch.engine.layout import Demand, pass_need
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need
 from ensketch.engine.partial_sums import PartialSums, put_rows

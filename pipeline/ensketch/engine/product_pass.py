@@ -11,7 +11,8 @@ import numpy as np
 
 from ensketch.array_types import Array
 from ensketch.engine.budget import budget
-from ensketch.engine.layout import Demand, Tiling, choose_tiling, fitting_tiling
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import Tiling, choose_tiling, fitting_tiling
 from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import tidy

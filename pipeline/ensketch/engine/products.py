@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.engine.layout import Demand, pass_need
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import AMPLE_PRODUCT_BYTES, Need
 from ensketch.engine.origin import add_product

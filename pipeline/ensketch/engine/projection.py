@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ensketch.array_types import Array, DType
 from ensketch.engine.budget import budget, reserved
-from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling, pass_need
+from ensketch.engine.cuts import Demand, Layout
+from ensketch.engine.layout import Tiling, choose_tiling, pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import AMPLE_DENSE_BYTES, Need, require
 from ensketch.engine.operator import Operator

@@ -16,7 +16,8 @@ import numpy as np
 from ensketch.array_types import Array
 from ensketch.engine.blended_scan import BlendedScan
 from ensketch.engine.budget import budget, limits
-from ensketch.engine.layout import Demand, Tiling, choose_tiling
+from ensketch.engine.cuts import Demand
+from ensketch.engine.layout import Tiling, choose_tiling
 from ensketch.engine.matrix import Box, Matrix, Piece, batches, typical_piece
 from ensketch.engine.runtime import Needs, reduce_tasks
 from ensketch.engine.scan import Census, Place, Scan, Tile, box_of

@@ -6,7 +6,8 @@ import numpy as np
 
 from ensketch.aliases import Memory
 from ensketch.engine.budget import budget, limits, reserved
-from ensketch.engine.layout import Demand, Layout, Tiling, choose_tiling
+from ensketch.engine.cuts import Demand, Layout
+from ensketch.engine.layout import Tiling, choose_tiling
 from ensketch.engine.memory import LIBRARY_BYTES, Need, require
 from ensketch.engine.moments import sums_need, variances_need
 from ensketch.engine.operator import Operator

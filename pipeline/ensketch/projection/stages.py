@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ensketch.array_types import Array
-from ensketch.engine.layout import Layout
+from ensketch.engine.cuts import Layout
 from ensketch.engine.memory import tidy
 from ensketch.engine.projection import Product, Projection
 from ensketch.engine.write_chunks import Finishing, finishings

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
-from ensketch.engine.layout import Layout
+from ensketch.engine.cuts import Layout
 from ensketch.ensemble.climatology import Climatology
 from ensketch.ensemble.findings import Findings
 
