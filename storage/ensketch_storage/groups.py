@@ -1,7 +1,7 @@
 """An xarray Dataset as the files of a Zarr v3 group, with a checksum on each."""
 
 import json
-import warnings
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,21 +9,17 @@ from hashlib import sha256
 
 import numpy as np
 import xarray as xr
-import zarr
-from zarr.abc.buffer import Buffer
-from zarr.buffer import cpu
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore
+from xarray.conventions import encode_dataset_coordinates
 
 from ensketch_storage.codecs import checksum
-from ensketch_storage.errors import DamagedError
+from ensketch_storage.dates import decoded, without_encoding
+from ensketch_storage.errors import DamagedError, InputError
 from ensketch_storage.location import Location
+from ensketch_storage.small_arrays import METADATA as METADATA
+from ensketch_storage.small_arrays import Files as Files
+from ensketch_storage.small_arrays import array_files, array_in, document, metadata
 
-Files = dict[str, bytes]
-METADATA = "zarr.json"
 CHECKSUMS = "checksums"
-_CHUNK_BYTES = 64_000_000
-_TEXT_CHUNK_BYTES = 1_000_000  # of pointers; the codec takes twenty times as much
 
 
 @dataclass(frozen=True)
@@ -40,34 +36,20 @@ def as_files(
     groups: Mapping[str, xr.Dataset], large: Mapping[str, RowArray] | None = None
 ) -> Files:
     """The files of the group named "" and of those below it."""
-    written: dict[str, Buffer] = {}
-    store = MemoryStore(written)
+    files: Files = {}
     for name, dataset in groups.items():
-        dataset = _without_encoding(dataset)
-        text = [key for key, variable in dataset.variables.items() if variable.dtype.kind in "SU"]
-        dataset = dataset.assign({key: _as_objects(dataset[key].variable) for key in text})
-        encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
-        dataset.to_zarr(
-            store,
-            group=name or None,
-            mode="a",
-            encoding=encoding,
-            zarr_format=3,
-            consolidated=False,
-            write_empty_chunks=True,
+        path = name and f"{name}/"
+        variables, attrs = encode_dataset_coordinates(without_encoding(dataset))
+        group = {"attributes": attrs, "zarr_format": 3, "node_type": "group"}
+        files[path + METADATA] = document(group)
+        for key, variable in variables.items():
+            if re.search(r"[/\\]|^\.*$", str(key)):  # it could lead out of the group
+                raise InputError(f"A variable named {key!r} cannot be stored; rename it.")
+            files |= array_files(f"{path}{key}", variable)
+    for name, array in (large or {}).items():  # random projections do not compress
+        files[f"{name}/{METADATA}"] = metadata(
+            array.dims, array.shape, array.dtype, array.height, {}, compressed=False
         )
-    for name, array in (large or {}).items():
-        zarr.create_array(
-            store,
-            name=name,
-            shape=array.shape,
-            chunks=(array.height, array.shape[1]),
-            dtype=array.dtype,
-            compressors=[Crc32cCodec()],  # random projections do not compress
-            fill_value=np.nan,
-            dimension_names=array.dims,
-        )
-    files = {key: value.to_bytes() for key, value in written.items()}
     root = json.loads(files.pop(METADATA))
     sums: dict[str, str | int] = {key: _hash(data) for key, data in sorted(files.items())}
     sums[METADATA] = _attribute_checksum(root["attributes"], sums)
@@ -75,38 +57,9 @@ def as_files(
     return files | {METADATA: consolidated(root, files)}
 
 
-def _without_encoding(dataset: xr.Dataset) -> xr.Dataset:
-    """Unlike xarray's `drop_encoding`, this does not copy the values."""
-    bare = dataset.copy()
-    bare.encoding = {}
-    for each in bare.variables.values():
-        each.encoding = {}
-    return bare
-
-
-def _as_objects(text: xr.Variable) -> xr.Variable:
-    """Equal neighbours share one object: a member's label is repeated for all its samples."""
-    flat = text.values.ravel()
-    starts = np.flatnonzero(np.r_[flat.size > 0, flat[1:] != flat[:-1]])
-    words = (
-        (flat[starts] if len(starts) < flat.size else flat).astype(str, copy=False).astype(object)
-    )
-    values = np.repeat(words, np.diff(starts, append=flat.size))
-    # Without `fastpath`, xarray passes them through pandas, which makes an object for each.
-    return xr.Variable(text.dims, values.reshape(text.shape), text.attrs, fastpath=True)
-
-
 def _hash(data: bytes, like: str | int = "") -> str | int:
     """Not the CRC-32C of format 1, which is the same for all chunks that end in their own."""
     return checksum(data) if isinstance(like, int) else sha256(data).hexdigest()[:16]
-
-
-def _encoding(variable: xr.Variable) -> dict[str, object]:
-    chunks = [max(1, size) for size in variable.shape]
-    if chunks:
-        most = _TEXT_CHUNK_BYTES if variable.dtype == object else _CHUNK_BYTES
-        chunks[0] = -(-chunks[0] // (1 + variable.nbytes // most))
-    return {"chunks": tuple(chunks), "compressors": [ZstdCodec(level=1), Crc32cCodec()]}
 
 
 def _attribute_checksum(attributes: Mapping[str, object], sums: Mapping[str, object]) -> int:
@@ -188,29 +141,21 @@ def is_at(place: Location, files: Files) -> bool:
     return attributes(place).get(CHECKSUMS) == version(files)
 
 
-def as_store(files: Files) -> MemoryStore:
-    return MemoryStore(
-        {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}, read_only=True
-    )
+def as_dataset(files: Files, group: str = "") -> xr.Dataset:
+    """One of the groups that `as_files` was given."""
+    return decoded(as_stored(files, group))
 
 
-def as_dataset(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.Dataset:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xr.SerializationWarning)  # dates that need cftime
-        dataset = xr.open_zarr(
-            as_store(files), group=group or None, chunks=None, drop_variables=without
-        ).load()
-    dataset.attrs.pop(CHECKSUMS, None)
-    text = [key for key, item in dataset.variables.items() if _is_text(item)]
-    plain = {
-        key: dataset[key].variable.copy(data=np.array(dataset[key].values.tolist(), str))
-        for key in text
+def as_stored(files: Files, group: str = "", without: tuple[str, ...] = ()) -> xr.Dataset:
+    """A group's arrays but those of these names, with dates as numbers and none a coordinate."""
+    path = group and f"{group}/"
+    below = (key.removeprefix(path).split("/") for key in files if key.startswith(path))
+    names = [name for name, *rest in below if rest == [METADATA] and name not in without]
+    variables = {
+        name: array_in(files, path + name)
+        for name in sorted(names)
+        if json.loads(files[f"{path}{name}/{METADATA}"])["node_type"] == "array"
     }
-    return _without_encoding(dataset.assign(plain))
-
-
-def _is_text(variable: xr.Variable) -> bool:
-    kind = variable.dtype.kind
-    return kind == "T" or (
-        kind == "O" and all(isinstance(x, str) for x in variable.values.flat[:1])
-    )
+    attrs = json.loads(files[path + METADATA])["attributes"]
+    attrs.pop(CHECKSUMS, None)
+    return xr.Dataset(variables, attrs=attrs)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path, PurePosixPath
 
 from ensketch_storage import format_1, groups
@@ -55,7 +55,7 @@ class Ledger:
 
     def require_room(self, keys: Collection[str]) -> None:
         """Raise if writing these files would touch one that is not ours."""
-        needed = {*keys, *(str(up) for key in keys for up in PurePosixPath(key).parents)}
+        needed = {up for key in keys for up in accumulate(key.split("/"), "{}/{}".format)}
         if taken := needed.intersection(self._present(_tops(keys))) - {METADATA}:
             for key in sorted(taken - self.entries(_tops(taken))):
                 raise InputError(
@@ -122,11 +122,12 @@ class Ledger:
         if Path(top).is_symlink() or not Path(top).is_dir():
             return [name]
         # fsspec's search would trip over a claim that goes meanwhile, or a link to nothing.
-        paths = []
+        keys = []
         for folder, folders, files in os.walk(top):
-            links = [each for each in folders if Path(folder, each).is_symlink()]
-            paths += [Path(folder, each) for each in files + links]
-        return [path.relative_to(self.place.path).as_posix() for path in paths]
+            links = [each for each in folders if os.path.islink(f"{folder}/{each}")]  # noqa: PTH114
+            within = name + folder[len(top) :].replace(os.sep, "/")
+            keys += [f"{within}/{each}" for each in files + links]
+        return keys
 
     def _noted(self) -> set[str]:
         return set(Notes(self.place).read("files") or ())

@@ -36,7 +36,7 @@ def contents(store):
 
 def assert_same(longer, whole, tolerance=2e-5):
     xr.testing.assert_equal(
-        *(each.labels.drop_vars("term", errors="ignore") for each in (longer, whole))
+        *(each.labels.with_dates.drop_vars("term", errors="ignore") for each in (longer, whole))
     )
     xr.testing.assert_equal(longer.order, whole.order)
     found, expected = longer.projection.values, whole.projection.values

@@ -181,8 +181,8 @@ class Samples:
                 return (months / 12, "years") if months % 12 == 0 else (float(months), "months")
         return (round(days, 6), "days") if days >= 0.999 else (round(24 * days, 6), "hours")
 
-    def coordinates(self, kept: NDArray[np.int64], text: bool = True) -> dict[str, xr.Variable]:
-        """The rows' labels, with dates still encoded as CF numbers. `text=False` omits words."""
+    def coordinates(self, kept: NDArray[np.int64]) -> dict[str, xr.Variable]:
+        """The rows' labels, with dates still encoded as CF numbers."""
         tables = {name: (labels, self.runs) for name, labels in self.run_labels.items()}
         if self.dated:
             steps = encoded_dates("sample", self.step_keys, self.calendar)
@@ -201,11 +201,7 @@ class Samples:
             places[kept] = np.searchsorted(distinct, valid.keys[kept])
             dates = encoded_dates("sample", distinct, valid.calendar)
             tables.setdefault(VALID_TIME, (dates, places))
-        return {
-            name: labels[places[kept]]
-            for name, (labels, places) in storable(tables).items()
-            if text or labels.dtype.kind != "U"
-        }
+        return {name: labels[places[kept]] for name, (labels, places) in storable(tables).items()}
 
     def period(self) -> str:
         """The first and last time, in words."""

@@ -19,6 +19,7 @@ from ensketch.array_types import Array
 from ensketch.ensemble import spellings
 from ensketch.ensemble.conventions import plain_values
 from ensketch.ensemble.spellings import DAY as DAY
+from ensketch_storage.dates import decoded
 from ensketch_storage.errors import InputError
 from ensketch_storage.source import Variable
 
@@ -317,24 +318,6 @@ def encoded_dates(dim: str, stamps: Stamps, calendar: str | None) -> xr.Variable
     unit = next(name for name, span in units.items() if not (micro % span).any())
     attrs = {"units": f"{unit} since {iso_date(epoch[0])}", "calendar": calendar}
     return xr.Variable(dim, micro // units[unit], attrs)
-
-
-def decoded(dataset: xr.Dataset) -> xr.Dataset:
-    """The dataset with its CF numbers as dates. Samples of one date share one object."""
-    distinct, places = dataset.copy(), {}
-    for name, each in dataset.variables.items():
-        if each.dims == ("sample",) and " since " in str(each.attrs.get("units")):
-            numbers = np.unique(each.values)  # `return_inverse` takes four times the memory
-            places[name] = np.searchsorted(numbers, each.values)
-            distinct[name] = xr.Variable(f"distinct {name}", numbers, each.attrs)
-    # xarray warns of dates that need cftime.
-    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
-        found = xr.decode_cf(distinct, decode_timedelta=False).load()
-    for each in found.variables.values():  # `drop_encoding` would copy the values
-        each.encoding = {}
-    for name, place in places.items():
-        found[name] = found.variables[name][xr.Variable("sample", place)]
-    return found
 
 
 def date_objects(clock: Clock) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 
 import numpy as np
+import xarray as xr
 
 from ensketch.aliases import PathLike
 from ensketch.engine.memory import tidy
@@ -12,6 +13,7 @@ from ensketch.ensemble.field import Field
 from ensketch.sketch import format_1
 from ensketch.sketch.facts import Facts
 from ensketch.sketch.model import Sketch
+from ensketch.sketch.preparation import Labels
 from ensketch.sketch.recipe import Recipe
 from ensketch_storage import groups
 from ensketch_storage.chunk_writer import SketchArray
@@ -53,8 +55,6 @@ def open_sketch(store: PathLike, storage_options: dict[str, object] | None = Non
 
 def encode_sketch(sketch: Sketch) -> Files:
     """All files of a sketch that has just been made, but for the large arrays' chunks."""
-    roster = sketch.listed() if sketch.roster is not None else sketch.source
-    assert roster
     facts = sketch.facts.to_dict() | {
         "witness": sketch.operator.witness(),
         "chunks": {n: np.asarray(a.checksums).tolist() for n, a in _stored(sketch).items()},
@@ -74,8 +74,7 @@ def encode_sketch(sketch: Sketch) -> Files:
     if not format_1.made(sketch.facts):
         packed = sketch.listed().packed() if sketch.roster is None else sketch.roster
         order = order.assign(roster=("byte", packed))
-    numbers = roster.samples.coordinates(order["row"].values, text=False)  # dates as CF has them
-    root = sketch.labels.assign_coords(numbers).assign_attrs(attrs)
+    root = sketch.labels.stored.assign_attrs(attrs)
     fields = {f"field_{number}": each.to_dataset() for number, each in enumerate(sketch.fields)}
     large = {
         name: RowArray(ARRAYS[name], (array.shape[0], array.shape[1]), array.dtype, array.chunks[0])
@@ -110,7 +109,7 @@ def recorded(store: SketchStore) -> tuple[Recipe, Facts]:
 def read_sketch(store: SketchStore) -> Sketch:
     """The sketch in a store, without a look at the large arrays' chunks."""
     files = store.read()
-    labels = groups.as_dataset(files, without=tuple(ARRAYS))
+    labels = groups.as_stored(files, without=tuple(ARRAYS))
     recipe, proofs = Recipe.parse(labels.attrs["recipe"]), json.loads(labels.attrs["facts"])
     arrays = {name: store.array(files, name) for name in ARRAYS if f"{name}/zarr.json" in files}
     for name, checksums in proofs.get("chunks", {}).items():
@@ -120,7 +119,7 @@ def read_sketch(store: SketchStore) -> Sketch:
     sketch = Sketch(
         recipe=recipe,
         facts=Facts.parse(labels.attrs["facts"]),
-        labels=labels.drop_attrs(deep=False),
+        labels=Labels(xr.Dataset(coords=labels.variables)),
         order=order.drop_vars("roster", errors="ignore"),
         roster=order["roster"].values if "roster" in order else None,
         fields=tuple(map(Field.from_dataset, fields)),

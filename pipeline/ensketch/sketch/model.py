@@ -192,7 +192,7 @@ class Sketch(Preparation, Tabular):
 
     def save(self, name: str, result: xr.Dataset) -> None:
         """Keep a result under this name, in place of an earlier one."""
-        taken = (*self.arrays, *self.labels.variables, "order")
+        taken = (*self.arrays, *self.labels.stored.variables, "order")
         if not name.isidentifier() or name in taken or name.startswith("field_"):
             raise InputError(f"A result cannot be named {name!r}.")
         if result.attrs.setdefault(ATTRIBUTE, str(self.identity)) != str(self.identity):

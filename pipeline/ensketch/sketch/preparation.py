@@ -1,6 +1,7 @@
 """The data behind a sketch: its samples and cells, and how their values were prepared."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,12 +19,12 @@ from ensketch.ensemble.opening import from_options
 from ensketch.ensemble.own_climatology import OwnClimatology, finished_rows
 from ensketch.ensemble.relabelling import labelled_as_before
 from ensketch.ensemble.roster import Roster
-from ensketch.ensemble.times import decoded
 from ensketch.sketch import format_1
 from ensketch.sketch.facts import Facts
 from ensketch.sketch.identity import hashed
 from ensketch.sketch.inputs import reopened
 from ensketch.sketch.recipe import Recipe
+from ensketch_storage.dates import decoded
 from ensketch_storage.discovery import is_there
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
@@ -36,19 +37,34 @@ class SourceMissing(InputError):
     """The data that a sketch was made from is not where it was."""
 
 
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The coordinates of a sketch's samples, and the names of any climatology's terms."""
+
+    stored: xr.Dataset
+    """With dates as CF numbers."""
+
+    @cached_property
+    def with_dates(self) -> xr.Dataset:
+        """Made on first use: the dates of a model's calendar are objects, and slow to make."""
+        return decoded(self.stored)
+
+
 def labels_of(ensemble: Ensemble, rows: NDArray[np.int64]) -> xr.Dataset:
     """The coordinates of these samples, with their dates decoded."""
     return decoded(xr.Dataset(coords=ensemble.samples.coordinates(rows)))
 
 
-def labels_with_terms(ensemble: Ensemble) -> xr.Dataset:
-    """The coordinates of the samples that are kept, and the names of any climatology's terms."""
+def labels_with_terms(ensemble: Ensemble) -> Labels:
+    """The labels of the samples that are kept."""
     climatology = ensemble.climatology
     terms = xr.Coordinates(
         {"term": np.array(climatology.names(ensemble.samples))} if climatology else {}
     )
     tidy()
-    return labels_of(ensemble, ensemble.kept).assign_coords(terms)
+    return Labels(
+        xr.Dataset(coords=ensemble.samples.coordinates(ensemble.kept)).assign_coords(terms)
+    )
 
 
 def order_of(ensemble: Ensemble) -> xr.Dataset:
@@ -67,8 +83,7 @@ class Preparation:
 
     recipe: Recipe
     facts: Facts
-    labels: xr.Dataset
-    """Coordinates of the samples, and the names of the climatology's terms."""
+    labels: Labels
     order: xr.Dataset
     """For each sample: its `row` in the source, its `series` and its `segment`."""
     fields: tuple[Field, ...]
@@ -95,7 +110,7 @@ class Preparation:
 
     @property
     def coords(self) -> dict[str, xr.Variable]:
-        variables = self.labels.variables.items()
+        variables = self.labels.with_dates.variables.items()
         return {str(name): each for name, each in variables if each.dims == ("sample",)}
 
     @property
@@ -116,6 +131,7 @@ class Preparation:
         # Fitted scales and fills enter by what decides them: their last bits vary with chunking.
         options, climatology = self.recipe.options, self.facts.climatology
         by = climatology.by if climatology else ()
+        grouping = [each for name, each in self.coords.items() if name in by] if by else []
         return hashed(
             [
                 self.recipe.structure,
@@ -125,11 +141,11 @@ class Preparation:
                 options.missing,
                 options.base_period,
                 climatology and climatology.steps,
-                self.labels["term"].values.tolist() if climatology else [],
+                self.labels.stored["term"].values.tolist() if climatology else [],
                 fingerprint([np.packbits(self.mask), self.order["row"].values]),
                 *options.steps.items(),
                 *([each.structure, each.members] for each in self.recipe.appended),
-                *(fingerprint([each.values]) for name, each in self.coords.items() if name in by),
+                *(fingerprint([each.values]) for each in grouping),
             ]
         )
 
@@ -200,7 +216,7 @@ class Preparation:
         """Samples × terms: what each new sample takes from the climatology, if there is one."""
         if self.facts.climatology is None:
             return None
-        known = self.labels["term"].values.tolist()
+        known = self.labels.stored["term"].values.tolist()
         if new.climatology:  # its own, so it takes nothing
             from scipy.sparse import csr_array
 
