@@ -1,21 +1,33 @@
 """Generated data with something in it to find, at sizes that are drawn afresh for each run."""
 
 import shutil
+import zlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import dask.array as da
+import h5py
+import netCDF4
 import numpy as np
+import xarray as xr
 import zarr
 from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.signal import lfilter
 
 import ensketch as es
 from ensketch.kernels.planted import planted
+from feature_peers import centres
 from inputs import Input, near
 
 _RANK = 300
+_MEMBERS = 8
+_MODELS = (
+    ((192, 288), "noleap", 365),
+    ((144, 192), "360_day", 360),
+    ((128, 256), "standard", 365.25),
+)
+_DAYS_DEFLATED = 61  # for each member; its days are drawn from them
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,73 @@ def large_source(folder, rng):
     """About 2 GB. Sections that are given the same generator share it."""
     grid = 192, near(rng, 288, 0.04)
     return Climate((near(rng, 9900, 0.05), *grid), (near(rng, 240), *grid)).write(folder)
+
+
+def ensemble_source(folder, rng, size, white=False):
+    """Eight members of about `size` bytes, a year to a chunk: `Climate` and a trend, or noise.
+
+    Beside it lie a ninth member (`.new`), and daily NetCDF files of the same size (`.daily`).
+    """
+    rows = round(192 * (size / 1e9) ** 0.2)
+    grid = rows, near(rng, 1.5 * rows, 0.05)
+    steps = 12 * near(rng, size / (4 * 12 * _MEMBERS * np.prod(grid)), 0.04)
+    path = folder / f"{'white' if white else 'red'}-{steps}-{grid[0]}-{grid[1]}"
+    if not Path(f"{path}.daily").exists():
+        kind = Input if white else Climate
+        flat = kind(((_MEMBERS + 1) * steps, *grid), (steps, *grid)).fields()["tas"]
+        values = flat.data.rechunk((steps, -1, -1)).reshape(-1, steps, *grid)
+        if not white:
+            values += np.linspace(0, 2, steps, dtype="f4")[:, None, None]
+        coords = {"member": 1 + np.arange(_MEMBERS + 1), **flat[:steps].coords}
+        fields = xr.DataArray(values, coords, ("member", *flat.dims), "tas")
+        for part, store in ((fields[:-1], path), (fields[-1:], f"{path}.new")):
+            encoding = {"tas": {"chunks": (1, 12, *grid)}}
+            part.to_zarr(store, mode="w", encoding=encoding, consolidated=False)
+        write_daily(Path(f"{path}.daily"), size)
+    return str(path)
+
+
+def write_daily(folder, size):
+    """Six members on three grids and in three calendars, deflated, a day to a chunk."""
+    a_year = 2 * sum(4 * np.prod(shape) * days for shape, _, days in _MODELS)
+    years = max(3, round(size / a_year))
+    scale = min(1, size / (years * a_year)) ** 0.5
+    folder.mkdir()
+    for number, (shape, calendar, days) in enumerate(_MODELS * 2):
+        shape, rng = [round(scale * each) for each in shape], np.random.default_rng(number)
+        _write_member(folder / f"tas_r{number + 1}.nc", shape, calendar, int(years * days), rng)
+
+
+def _write_member(path, shape, calendar, days, rng):
+    lat, lon = centres(*shape)
+    with netCDF4.Dataset(path, "w") as file:
+        for name, values, attrs in (
+            (
+                "time",
+                np.arange(days) + 0.5,
+                {"units": "days since 2001-01-01", "calendar": calendar},
+            ),
+            ("lat", lat, {"units": "degrees_north"}),
+            ("lon", lon, {"units": "degrees_east"}),
+        ):
+            file.createDimension(name, len(values))
+            file.createVariable(name, "f8", name).setncatts(attrs)
+            file[name][:] = values
+        packed = {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": (1, *shape)}
+        file.createVariable("tas", "f4", ("time", "lat", "lon"), **packed).units = "K"
+    weather = rng.standard_normal((_DAYS_DEFLATED, *shape)).cumsum(axis=1).cumsum(axis=2) / 30
+    fields = (250 + 50 * np.cos(np.radians(lat))[:, None] + weather).astype("f4")
+    chunks = [zlib.compress(each.view("u1").reshape(-1, 4).T.tobytes(), 1) for each in fields]
+    with h5py.File(path, "r+") as file:
+        stored = file["tas"].id
+        for day, number in enumerate(rng.integers(_DAYS_DEFLATED, size=days)):
+            stored.write_direct_chunk((day, 0, 0), chunks[number])
+
+
+def described(source):
+    array = zarr.open_array(source, path="tas")
+    samples = " × ".join(f"{size:,}" for size in array.shape[:-2])
+    return f"{samples} × {np.prod(array.shape[-2:]):,}, {array.nbytes / 1e6:,.0f} MB"
 
 
 def tenfold(source):

@@ -1,10 +1,9 @@
-"""Every feature but `project`, beside the peers in feature_peers.py. grid.py runs these."""
+"""Whole runs, single jobs and growth, beside the peers in feature_peers.py. grid.py runs these."""
 
 import os
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
 from math import comb
@@ -17,6 +16,7 @@ import ensketch as es
 import feature_peers as peers
 import harness
 from feature_inputs import (
+    described,
     large_source,
     planted_sketch,
     red_source,
@@ -24,71 +24,13 @@ from feature_inputs import (
     small_source,
     tenfold,
 )
-from harness import COMMAND, measure, on_a_client, ratio, table
+from feature_table import FEATURES, beside, command, features, script, seconds, sketched
+from harness import COMMAND, measure, ratio, table
 from inputs import near
 
 K = 1024
 
-# In an order that leaves the report every result to draw.
-OURS = {
-    "audit": lambda source, sketch: es.audit(sketch),
-    "transform": lambda source, sketch: es.open_sketch(sketch).transform(source),
-    "eof": lambda source, sketch: es.eof(sketch),
-    "mssa": lambda source, sketch: es.mssa(sketch, peers.WINDOW, surrogates=peers.SURROGATES),
-    "dimension": lambda source, sketch: es.correlation_dimension(sketch),
-    "bcm": lambda source, sketch: es.bcm(sketch),
-    "regimes": lambda source, sketch: es.regimes(sketch),
-    "report": lambda source, sketch: es.report(sketch, f"{sketch}.html"),
-}
-
-
 IN_A_RUN = "eof", "mssa", "dimension", "bcm", "regimes"
-
-
-def forget_axes(sketch):
-    """So that each analysis is timed as if it were the sketch's first."""
-    shutil.rmtree(f"{sketch}/.ensketch/axes", ignore_errors=True)
-
-
-def ours(name, source, sketch):
-    forget_axes(sketch)
-    OURS[name](source, sketch)
-
-
-def command(name, source, sketch):
-    flags = {
-        "mssa": [f"--window={peers.WINDOW}", f"--surrogates={peers.SURROGATES}"],
-        "report": [f"--out={sketch}.html"],
-    }
-    forget_axes(sketch)
-    subprocess.run([COMMAND, name, sketch, *flags.get(name, [])], check=True, capture_output=True)
-
-
-def script(name, source, sketch):
-    subprocess.run([sys.executable, peers.__file__, name, source, sketch], check=True)
-
-
-def projection_class(source, sketch):
-    from ensketch.sklearn import RandomProjection
-
-    fields = da.from_zarr(source, "tas")
-    RandomProjection(random_state=0).fit_transform(fields.reshape(len(fields), -1)).compute()
-
-
-def bcm_class(rows):
-    from ensketch.sklearn import BCM
-
-    BCM(random_state=0).fit_transform(rows)
-
-
-def on_rows(function, source, sketch):
-    function(zarr.open_array(sketch, path="projection")[:])
-
-
-CLASSES = {
-    "transform": (projection_class, None),
-    "bcm": (partial(on_rows, bcm_class), partial(on_rows, peers.bcm_neurons)),
-}
 
 
 def best_times(function, cases, runs=3, patience=2.5):
@@ -97,59 +39,6 @@ def best_times(function, cases, runs=3, patience=2.5):
         harness.best_of(function, case, runs, patience, least=1 if number else 2).seconds
         for number, case in enumerate(cases)
     ]
-
-
-def alone(function, cases):
-    """`best_times` in a process of its own."""
-    return measure(best_times, function, cases, runs=1)
-
-
-def each_feature(cases, names):
-    return {name: best_times(partial(ours, name), cases) for name in names}
-
-
-def sketched(source, path, k=None):
-    shutil.rmtree(path, ignore_errors=True)
-    es.project(source, k=k, store=path, progress=False)
-    return source, str(path)
-
-
-def features(folder, rng):
-    cases = [
-        sketched(small_source(folder, rng), folder / "small-sketch.zarr"),
-        sketched(large_source(folder, rng), folder / "large-sketch.zarr"),
-    ]
-    for case in cases:
-        peers.fit_sparse(*case)
-    with_tasks = [name for name in OURS if name != "report"]
-    clients = measure(each_feature, cases, with_tasks, runs=1, setting=on_a_client).result
-    sizes = [zarr.open_array(source, path="tas").nbytes / 1e6 for source, _ in cases]
-    row = table(
-        "Feature",
-        "Input",
-        "Python",
-        "Command",
-        "Client, beside threads",
-        "scikit-learn class",
-        "Peak",
-    )
-    for name in OURS:
-        own, peer = alone(partial(ours, name), cases), alone(peers.PEERS[name], cases)
-        columns = [(own.result, peer.result), None, None, None]
-        if name != "transform":  # it has no command
-            columns[1] = [best_times(partial(run, name), cases, 1) for run in (command, script)]
-        if name in clients:
-            columns[2] = clients[name], peer.result
-        if name in CLASSES:
-            columns[3] = [(alone(each, cases) if each else peer).result for each in CLASSES[name]]
-        peaks = "", f"{own.peak / 1e9:.2f} GB, against {peer.peak / 1e9:.2f}"
-        for case, size in enumerate(sizes):
-            cells = (beside(each[0][case], each[1][case]) if each else "" for each in columns)
-            row(name, f"{size:,.0f} MB", *cells, peaks[case])
-
-
-def beside(own, other):
-    return f"{own:.2f} s, {harness.times(other / own)}"
 
 
 def our_eofs(source):
@@ -293,15 +182,14 @@ def growth(folder, rng):
     ]
     size = zarr.open_array(source, path="tas").nbytes / 1e9
     row = table(f"k={K}", f"{size:.1f} GB", f"{10 * size:.0f} GB", "Time", "Peak memory")
-    for name in (name for name in OURS if name != "dimension"):
+    for name in ("audit", "transform", "eof", "mssa", "bcm", "regimes", "report"):
         runs = [measure(after, warm_up, name, case, runs=1) for case in cases]
         once, more = (replace(run, seconds=run.result) for run in runs)
         row(name, once, more, ratio(more, once), f"{more.peak / once.peak:.2f}×")
 
 
 def after(warm_up, name, case):
-    ours(name, *warm_up)
-    return best_times(partial(ours, name), [case], 1)[0]
+    return [seconds(partial(FEATURES[name].call, each), each) for each in (warm_up, case)][1]
 
 
 def whole_run(program, source, store, *flags):
@@ -314,10 +202,9 @@ def whole_run(program, source, store, *flags):
 
 def first_and_later(name, small, large):
     """Seconds as the sketch's first analysis, and once its axes are kept."""
-    ours(name, *small)
-    return [
-        harness.best_of(each, large, 2, 10).seconds for each in (partial(ours, name), OURS[name])
-    ]
+    call = FEATURES[name].call
+    seconds(partial(call, small), small)
+    return seconds(partial(call, large), large, 2), harness.best_of(call, (large,), 2, 10).seconds
 
 
 def analyses(folder, rng):
@@ -333,18 +220,20 @@ def analyses(folder, rng):
     small = sketched(small_source(folder, rng), folder / "small-sketch.zarr")
     large = sketched(large_source(folder, rng), folder / "large-sketch.zarr")
     row = table(
-        "Analysis", described(large[0]), "With kept axes", f"Command, {described(small[0])}"
+        "Analysis", described(large.source), "With kept axes", f"Command, {described(small.source)}"
     )
     for name in IN_A_RUN:
         first, later = measure(first_and_later, name, small, large, runs=1).result
-        peer = measure(peers.PEERS[name], *large, runs=2, patience=9, warm_up=small).seconds
-        commands = (harness.best_of(run, (name, *small), 3, 5).seconds for run in (command, script))
+        other = FEATURES[name].peer
+        peer = measure(other, *large, runs=2, patience=9, warm_up=tuple(small)).seconds
+        commands = (seconds(run, small, 3) for run in (command(name, small), script(other, small)))
         row(name, beside(first, peer), beside(later, peer), beside(*commands))
 
 
-def described(source):
-    array = zarr.open_array(source, path="tas")
-    return f"{array.shape[0]:,} × {array.size // array.shape[0]:,}, {array.nbytes / 1e6:,.0f} MB"
-
-
-SECTIONS = {"analyses": analyses, "features": features, "targets": targets, "growth": growth}
+SECTIONS = {
+    "analyses": analyses,
+    "features": features,
+    "white": partial(features, white=True, interfaces=["Python"]),
+    "targets": targets,
+    "growth": growth,
+}
