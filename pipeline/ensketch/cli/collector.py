@@ -24,6 +24,11 @@ def paused() -> Iterator[None]:
         gc.freeze()
 
 
+def is_paused() -> bool:
+    """True until a command's work begins, and only if the process is that command's own."""
+    return _paused
+
+
 def resume() -> None:
     """Call between a command's imports and its work, whose garbage may hold large arrays."""
     global _paused
