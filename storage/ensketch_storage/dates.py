@@ -1,10 +1,22 @@
-"""CF numbers as the dates that they stand for."""
+"""Dates as CF numbers, and back."""
 
 import warnings
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from xarray.coders import CFTimedeltaCoder
+from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
+
+
+def as_numbers(variable: xr.Variable) -> xr.Variable:
+    """Dates or durations as CF numbers, and anything else as it is."""
+    if variable.dtype != object or not variable.size or isinstance(variable.values.flat[0], str):
+        return CFTimedeltaCoder().encode(CFDatetimeCoder().encode(variable))
+    flat = variable.values.ravel()  # each object is slow to encode, and samples share them
+    places = pd.factorize(np.fromiter(map(id, flat), np.intp, flat.size))[0]
+    firsts = np.unique(places, return_index=True)[1]
+    numbers = CFDatetimeCoder().encode(xr.Variable("distinct", flat[firsts], variable.attrs))
+    return xr.Variable(variable.dims, numbers.values[places].reshape(variable.shape), numbers.attrs)
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:

@@ -13,10 +13,10 @@ import numpy as np
 import xarray as xr
 from numcodecs import VLenUTF8, Zstd
 from xarray.backends.common import ensure_dtype_not_object
-from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
 from ensketch_storage.array_types import Array, DType
-from ensketch_storage.codecs import as_chunk, strip_checksum
+from ensketch_storage.codecs import checksum, strip_checksum
+from ensketch_storage.dates import as_numbers
 from ensketch_storage.zarr_encoding import regular_grid
 
 Files = dict[str, bytes]
@@ -72,8 +72,7 @@ def metadata(
 
 def array_files(name: str, variable: xr.Variable) -> Files:
     """The metadata and the chunks of an array at this path. Dates become CF numbers."""
-    for coder in (CFDatetimeCoder(), CFTimedeltaCoder()):
-        variable = coder.encode(variable, name)
+    variable = as_numbers(variable)
     values, attrs = ensure_dtype_not_object(variable, name).values, dict(variable.attrs)
     if values.dtype.kind in "SUTO":
         values = _as_objects(values)
@@ -87,11 +86,11 @@ def array_files(name: str, variable: xr.Variable) -> Files:
     for number, top in enumerate(range(0, len(rows) if rows.size else 0, height)):
         chunk = rows[top : top + height]
         if absent := height - len(chunk):
-            fill = {"f": np.nan, "O": ""}.get(rows.dtype.kind, 0)
-            chunk = np.concatenate([chunk, np.full((absent, *rows.shape[1:]), fill, rows.dtype)])
+            blank = {"f": np.nan, "O": ""}.get(rows.dtype.kind, 0)
+            chunk = np.concatenate([chunk, np.full((absent, *rows.shape[1:]), blank, rows.dtype)])
         chunk = np.ascontiguousarray(chunk, chunk.dtype.newbyteorder("<"))
         packed = Zstd(level=1).encode(VLenUTF8().encode(chunk) if is_text else chunk)
-        files[_key(name, number, values.ndim)] = b"".join(as_chunk(np.frombuffer(packed, "u1")))
+        files[_key(name, number, values.ndim)] = packed + struct.pack("<I", checksum(packed))
     return files
 
 

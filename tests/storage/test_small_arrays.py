@@ -37,6 +37,7 @@ def every_kind():
         "member": ("sample", np.repeat(["r1", "r10"], [11, 12])),
         "x": [0.5, 1.5, 2.5],
     }
+    others["shared"] = ("sample", "x"), coords["time"][1].values[rng.integers(2, 9, (n, 3)) * 2]
     return xr.Dataset(numbers | others, coords, {"k": np.int64(3), "summary": "ε", "p": np.inf})
 
 

@@ -18,6 +18,7 @@ from ensketch.aliases import PathLike
 from ensketch.engine.threads import own_threads
 from ensketch.ensemble.names import apart
 from ensketch.framework.unstacking import unstack
+from ensketch_storage.dates import as_numbers
 from ensketch_storage.errors import InputError
 
 _SEAL = b"\nwritten by ensketch export, sha256 "
@@ -162,7 +163,7 @@ def _with_samples(result: xr.Dataset) -> xr.Dataset:
     result = result.reset_coords([name for name in along if name not in own])
     for name in others:  # as numbers, which can be missing
         if _is_date(result[name]):
-            result[name] = xr.coders.CFDatetimeCoder().encode(result[name].drop_encoding().variable)
+            result[name] = as_numbers(result[name].drop_encoding().variable)
     return result.drop_vars([dim], errors="ignore").rename(others).rename({dim: "sample", **own})
 
 
