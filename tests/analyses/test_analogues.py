@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import ensketch as es
 from climate import CountingStore, as_matrix, member_files, temperatures
-from ensketch.analyses.analogues import pairs, ranking, shortlist
+from ensketch.analyses.analogues import exhaustive, pairs, ranking, shortlist
 from ensketch.cli.app import main
 from ensketch.engine import chosen_rows
 from ensketch.engine.memory import Share
@@ -61,6 +61,7 @@ def test_short_lists_are_lengthened_and_small_panels_agree(monkeypatch, scratch_
     lengths, real = [], ranking.shortlist
     monkeypatch.setattr(ranking, "shortlist", lambda *a, **k: lengths.append(a[4]) or real(*a, **k))
     monkeypatch.setattr(ranking, "_FIRST_LENGTH", 1)
+    monkeypatch.setattr(ranking, "_PILOTS", 80)
     monkeypatch.setattr(shortlist, "_PANEL_ROWS", 25)
     monkeypatch.setattr(chosen_rows, "_SEGMENT_VALUES", 4000)
     monkeypatch.setattr(chosen_rows, "CHOSEN_ROWS", Share(0))
@@ -69,26 +70,56 @@ def test_short_lists_are_lengthened_and_small_panels_agree(monkeypatch, scratch_
     assert lengths == [12, 80] and scratch_folders and result["certain"].all()
 
 
-@pytest.mark.parametrize("route", ["_Groups", "_Panels", "_differences"])
+@pytest.mark.parametrize("route", ["_Groups", "exhaustive", "_differences"])
 def test_float32_routes_rank_near_ties_and_copies_as_float64_does(data, route, monkeypatch):
     data = data.copy(data=data.values - np.float32(280))
     data[1, :20] = data.values[0, 20:40]
     data[1, :10, 3, 3] += 2e-5  # changes a squared distance in its seventh digit or so
-    ran, real = [], getattr(pairs, route)
-    monkeypatch.setattr(pairs, route, lambda *a: ran.append(a[-1].dtype) or real(*a))
-    monkeypatch.setattr(pairs, "_CHEAP_VALUES", 0)
-    monkeypatch.setattr(pairs, "_RUN", (100, 100))
-    monkeypatch.setattr(pairs, "_PANEL_ROWS", 64)
+    home, name = (exhaustive, "_measured") if route == "exhaustive" else (pairs, route)
+    ran, real = [], getattr(home, name)
+    monkeypatch.setattr(home, name, lambda *a: ran.append(a[-1]) or real(*a))
+    monkeypatch.setattr(pairs, "CHEAP_VALUES", 0)
+    monkeypatch.setattr(ranking, "CHEAP_VALUES", 0 if route == "exhaustive" else np.inf)
+    monkeypatch.setattr(pairs, "LONGEST_RUN", 100)
     monkeypatch.setattr(pairs, "_DENSE", 0)
-    monkeypatch.setattr(pairs, "_DENSE_PRODUCTS", 1e9 * (route == "_Panels"))
     monkeypatch.setattr(ranking, "_CLOSE", 1e9 * (route == "_differences"))
     result = es.analogues(es.project(data, k=200, audit=False), n=5, exclude=0)
-    assert ran[0] != np.float64 and result["certain"].all()
+    assert getattr(ran[0], "chosen", ran[0]).dtype != np.float64 and result["certain"].all()
+    assert result.samples_read == 180  # near ties are settled without another read
     matrix = as_matrix(data)
     distances = cdist(matrix, matrix) + np.diag(np.full(180, np.inf))
     chosen = np.take_along_axis(distances, result["index"].values, 1)
     np.testing.assert_allclose(chosen, np.sort(distances)[:, :5], rtol=1e-12)
     assert not result["distance"][70:80, 0].any()
+
+
+@pytest.mark.parametrize("query", ["all", "some", "maps"])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_where_the_sketch_rules_out_too_few_all_are_compared(query, on_disk, monkeypatch):
+    noise = temperatures(3, 48, (12, 20))
+    monkeypatch.setattr(ranking, "CHEAP_VALUES", 0)
+    monkeypatch.setattr(exhaustive, "_PANEL_ROWS", 30)
+    monkeypatch.setattr(exhaustive, "LONGEST_RUN", 70)
+    monkeypatch.setattr(chosen_rows, "_SEGMENT_VALUES", 4000)
+    monkeypatch.setattr(chosen_rows, "CHOSEN_ROWS", Share(0 if on_disk else 1))
+    old, new = noise[:2], noise[2]
+    sketch = es.project(es.open_ensemble(old, anomaly="month"), k=30, audit=False)
+    asked = {"all": None, "some": [*range(90, 5, -2), 90], "maps": new}[query]
+    result = es.analogues(sketch, asked, n=3)
+    means = old.astype("f8").groupby("time.month").mean(["member", "time"])
+    old, new = (each.groupby("time.month") - means for each in (old, new))
+    assert_nearest(result, old, new if query == "maps" else None)
+    assert "all 96 samples were compared" in result.summary and result["certain"].all()
+    assert result.samples_read == 96 + 48 * (query == "maps")
+
+
+def test_more_near_ties_than_a_list_holds_lengthen_the_exhaustive_one(monkeypatch):
+    noise, rng = temperatures(2, 40, (12, 20)) - np.float32(280), np.random.default_rng(0)
+    noise[1] = noise.values[1, 0] + 1e-4 * rng.standard_normal((40, 12, 20), "f4")
+    monkeypatch.setattr(ranking, "CHEAP_VALUES", 0)
+    result = es.analogues(es.project(noise, k=30, audit=False), n=2, exclude=0)
+    assert_nearest(result, noise)
+    assert "all 80 samples were compared" in result.summary and result["certain"].all()
 
 
 def test_a_rough_sketch_reads_the_nearest_first_and_so_fewer_in_all(tmp_path, monkeypatch):

@@ -5,12 +5,12 @@ each, with all of the rows.
 """
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -49,8 +49,63 @@ _Part = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Summed:
-    total: Array
+class ChosenRows:
+    """Copies of rows, which are given as weighted anomalies less those of the first of all.
+
+    That keeps their differences, and saves float32's digits.
+    """
+
+    segments: Sequence[Segment]
+    slots: Array
+    """Ascending places among all that were copied."""
+    mixing: "csr_array | None"
+    dtype: DType
+    in_memory: bool
+
+    def part(self, places: Array) -> Self:
+        """Those at these ascending places: small enough to send with a task."""
+        slots = self.slots[places]
+        own = [replace(each, rows=each.rows.part(np.r_[0, slots])) for each in self.segments]
+        return replace(self, segments=own, slots=slots)
+
+    def sum_over_cells(self, function: Callable[[Array], Array], precise: bool = False) -> Array:
+        """The sum of `function` of the rows × a run of their columns; float64 ones if `precise`."""
+        count = min(len(self.segments), _MOST_TASKS)
+        own = replace(self, dtype=np.dtype(float)) if precise else self
+        tasks = [replace(own, segments=self.segments[start::count]) for start in range(count)]
+        with on_driver(self.in_memory):
+            return reduce_tasks("compare", partial(_sum_over, function), tasks, add)
+
+    def runs(self, width: int) -> Iterator[Array]:
+        """The rows, up to `width` columns at a time. Each run overwrites the one before."""
+        left = sum(each.rows.width for each in self.segments)
+        run, filled = np.empty((len(self.slots), min(width, left)), self.dtype), 0
+        for segment in self.segments:
+            pulse()
+            values, weights = self._anomalies(segment), segment.weights.astype(self.dtype)
+            while len(weights):
+                count = min(len(weights), width - filled)
+                place = run[:, filled : (filled := filled + count)]
+                np.multiply(values[:, :count], weights[:count], out=place, casting="same_kind")
+                values, weights, left = values[:, count:], weights[count:], left - count
+                if filled == width or not left:
+                    yield run[:, :filled]
+                    filled = 0
+
+    def _anomalies(self, segment: Segment) -> Array:
+        first = segment.rows.take(np.zeros(1, int), self.dtype)
+        if self.mixing is None:
+            values = np.repeat(-first, len(self.slots), axis=0)
+        else:
+            sums = segment.sums.take(np.arange(self.mixing.shape[1]), np.float64)
+            values = self.mixing[self.slots] @ -sums
+            values += self.mixing[:1] @ sums - first
+        return segment.rows.add_to(values, self.slots)
+
+
+@dataclass(frozen=True)
+class Copied:
+    rows: ChosenRows
     witnesses: Array
     """`witnesses_of` each row times R, after anomalies; zero without R."""
     sizes: Array
@@ -73,7 +128,7 @@ def witnesses_of(rows: Array, exact: bool) -> Array:
 
 
 def chosen_need(matrix: Matrix) -> Need:
-    """For `sum_over_cells` of any rows, apart from what its function holds."""
+    """To copy any rows and sum over their cells, apart from what the function holds."""
     segment = min(max(_SEGMENT_VALUES, _LEAST_WIDTH * matrix.n_rows), _values(matrix))
     reading = pass_need(matrix, _demand(1, 0, None))
     return (reading | Need(per_task=24 * segment)) + Need(32 * _WITNESSES * matrix.n_rows)
@@ -83,18 +138,15 @@ def _values(matrix: Matrix) -> int:
     return matrix.n_rows * matrix.n_columns
 
 
-def sum_over_cells(
-    function: Callable[[Array], Array],
+def copy_rows(
     matrix: Matrix,
     rows: Array,
+    stack: ExitStack,
     anomaly: Anomaly | None = None,
     kernel: Kernel | None = None,
-    precise: bool = False,
-) -> Summed:
-    """The sum of `function` over segments of the weighted anomalies of `rows`, which ascend.
+) -> Copied:
+    """Read the `rows`, which ascend. Any scratch files last until the `stack` is closed.
 
-    The first row is taken from all, which keeps their differences and saves float32's digits;
-    `precise` segments are float64 in any case.
     Only the chunks are read that hold these rows, or those that their climatology is fitted to.
     Without a `kernel` for witnesses, a read of all rows is held to the checksum.
     """
@@ -109,25 +161,19 @@ def sum_over_cells(
     tiling = choose_tiling(part, _demand(len(rows) / len(read), terms, kernel), budget())
     tiles = list(tiles_of(part, tiling))
     column_bytes = len(rows) * matrix.dtype.itemsize + 8 * terms * min(len(tiles), TILES_WITH_SUMS)
-    with ExitStack() as stack:
-        checkpoints = _checkpoints(column_bytes * matrix.n_columns, stack)
-        gather = partial(with_census, partial(_gather, checkpoints, kernel, len(rows)))
-        probe = replace(probe, segment=width)
-        only = None if kernel is None and len(read) == matrix.n_rows else tiles
-        (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, only)
-        gathered = Gathered(entries, part, mixing)
-        count = min(len(gathered.segments), _MOST_TASKS)
-        tasks = [gathered.segments[start::count] for start in range(count)]
-        dtype = np.dtype(float) if precise else matrix.dtype
-        work = partial(_sum_over, function, len(rows), mixing, dtype)
-        with on_driver(gathered.in_memory):
-            total = reduce_tasks("compare", work, tasks, add)
+    checkpoints = _checkpoints(column_bytes * matrix.n_columns, stack)
+    gather = partial(with_census, partial(_gather, checkpoints, kernel, len(rows)))
+    probe = replace(probe, segment=width)
+    only = None if kernel is None and len(read) == matrix.n_rows else tiles
+    (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, only)
+    gathered, slots = Gathered(entries, part, mixing), np.arange(len(rows))
+    chosen = ChosenRows(gathered.segments, slots, mixing, matrix.dtype, gathered.in_memory)
     found = np.zeros((len(rows) + terms, _WITNESSES + 1))
     for places, values in parts:
         found[places] += values
     own, fitted = found[: len(rows)], found[len(rows) :, :-1]
     witnesses = own[:, :-1] if mixing is None else own[:, :-1] - mixing @ fitted
-    return Summed(total, witnesses, np.sqrt(own[:, -1]), len(read))
+    return Copied(chosen, witnesses, np.sqrt(own[:, -1]), len(read))
 
 
 def _demand(share: float, terms: int, kernel: Kernel | None) -> Demand:
@@ -192,21 +238,6 @@ def _joined(
     return a[0] + b[0], a[1] + b[1]
 
 
-def _sum_over(
-    function: Callable[[Array], Array],
-    n_rows: int,
-    mixing: "csr_array | None",
-    dtype: DType,
-    segments: Sequence[Segment],
-) -> Array:
-    def prepared(segment: Segment) -> Array:
-        pulse()
-        values = segment.rows.take(np.arange(n_rows), dtype)
-        if mixing is not None:
-            fitted = mixing @ segment.sums.take(np.arange(mixing.shape[1]), np.float64)
-            np.subtract(values, fitted, out=values, casting="same_kind")
-        values -= values[0].copy()
-        values *= segment.weights.astype(dtype)
-        return values
-
-    return reduce(add, (function(prepared(each)) for each in segments))
+def _sum_over(function: Callable[[Array], Array], rows: ChosenRows) -> Array:
+    width = max(each.rows.width for each in rows.segments)
+    return reduce(add, map(function, rows.runs(width)))

@@ -1,13 +1,13 @@
 """The samples themselves, read again from the source and checked against the sketch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
 from ensketch.array_types import Array
-from ensketch.engine.chosen_rows import sum_over_cells
+from ensketch.engine.chosen_rows import ChosenRows, copy_rows
 from ensketch.engine.submatrix import followed_by
 from ensketch.ensemble.model import Ensemble
 from ensketch.kernels.anomaly import Anomaly, AnomalyStep
@@ -38,11 +38,23 @@ class ExactSamples:
     """From `Sketch.conform`, with its empty samples not among those kept."""
     samples_read: int = 0
     """Over all passes so far."""
+    _latest: tuple[Array, ChosenRows] | None = None
+    _scratch: ExitStack = field(default_factory=ExitStack)
 
-    def sum_over_cells(
-        self, function: Callable[[Array], Array], samples: Array, witnesses: Array, precise: bool
-    ) -> Array:
-        """Add up `function` of the ascending `samples` × a segment of the weighted cells.
+    def read(self, samples: Array, witnesses: Array) -> ChosenRows:
+        """The ascending `samples`, good until the next read. Part of the last is not read anew."""
+        if self._latest is None or not np.isin(samples, self._latest[0]).all():
+            self.close()
+            self._latest = samples, self._checked(samples, witnesses)
+        held, rows = self._latest
+        return rows if len(held) == len(samples) else rows.part(np.searchsorted(held, samples))
+
+    def close(self) -> None:
+        self._latest = None
+        self._scratch.close()
+
+    def _checked(self, samples: Array, witnesses: Array) -> ChosenRows:
+        """The samples from the source, which must be as it was.
 
         A part of the source has no checksum. So the samples are projected again, and must give
         their `witnesses`: `witnesses_of` the sketch, with a row for every sample.
@@ -57,11 +69,9 @@ class ExactSamples:
                 anomaly = _extended(anomaly, self.sketch.design(self.new))
         if self.new is None and len(samples) == matrix.n_rows and matrix.digest:
             self.samples_read += len(samples)  # all of the source, which has a checksum
-            return sum_over_cells(function, matrix, rows, anomaly, None, precise).total
+            return copy_rows(matrix, rows, self._scratch, anomaly).rows
         sketch = self.sketch
-        found = sum_over_cells(
-            function, matrix, rows[samples], anomaly, sketch.operator.kernel, precise
-        )
+        found = copy_rows(matrix, rows[samples], self._scratch, anomaly, sketch.operator.kernel)
         self.samples_read += found.rows_read
         changes = np.linalg.norm(found.witnesses - witnesses[samples], axis=1)
         rounding = np.finfo(sketch.dtype).eps * found.sizes + sketch.facts.rounding
@@ -72,7 +82,7 @@ class ExactSamples:
                 or f"The values of the source ({sketch.fields[0].grid.origin}) have changed since "
                 "it was sketched; project it again."
             )
-        return found.total
+        return found.rows
 
 
 def _extended(anomaly: Anomaly, design: sparse.csr_array) -> Anomaly:

@@ -1,5 +1,6 @@
 """Distances between groups of samples, over the whole record and over each half of it."""
 
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -9,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from ensketch.array_types import Array
-from ensketch.engine.chosen_rows import chosen_need, sum_over_cells, witnesses_of
+from ensketch.engine.chosen_rows import chosen_need, copy_rows, witnesses_of
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import Need, require
 from ensketch.engine.products import maps_need, transposed_product
@@ -166,11 +167,14 @@ def _between_series(job: Job, groups: Groups, moments: Array) -> Array:
         a, b = groups.labels[lacking[0]]
         raise InputError(f'{a} and {b} share no time, so they cannot be compared with of="series".')
     function = partial(_summed_squares, averaging, present, halves)
-    if job.source:
-        witnesses = stacked("witnesses", partial(witnesses_of, exact=sketch.exact), sketch.matrix)
-        sums = ExactSamples(sketch, job.source).sum_over_cells(function, samples, witnesses, True)
-    else:
-        sums = sum_over_cells(function, matrix, samples).total
+    with ExitStack() as stack:
+        if job.source:
+            exact = stack.enter_context(closing(ExactSamples(sketch, job.source)))
+            own = partial(witnesses_of, exact=sketch.exact)
+            rows = exact.read(samples, stacked("witnesses", own, sketch.matrix))
+        else:
+            rows = copy_rows(matrix, samples, stack).rows
+        sums = rows.sum_over_cells(function, precise=bool(job.source))
     return np.array([sums.sum(0) / shared.sum(0), *(sums / np.where(shared, shared, np.nan))])
 
 

@@ -13,13 +13,12 @@ from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.pulse import pulse
 
 _DENSE = 5  # in float64, a product of panels costs this much less for each pair than one alone
-_DENSE_PRODUCTS = 13  # and so much in float32
-_CHEAP_VALUES = 200_000_000  # so many differences are taken in float64 at once
+CHEAP_VALUES = 200_000_000  # so many differences are taken in float64 at once
 _PANEL_ROWS = 512
 _GROUP = 8  # pairs that share one copy of a sample
-_RUN = 256, 2048  # columns at a time, least and most: longer float32 sums would lose digits
+_SHORTEST_RUN, LONGEST_RUN = 256, 2048  # columns at a time: longer float32 sums would lose digits
 _RUN_VALUES, _CACHED_VALUES = 1_500_000, 300_000  # stay in the outer and the inner cache
-_ROUNDING = 8 * float(np.finfo("f4").eps)  # of the squares that were added up
+ROUNDING = 8 * float(np.finfo("f4").eps)  # of the squares that were added up
 
 
 def exact_squares(
@@ -35,24 +34,22 @@ def exact_squares(
     count, matrix = len(samples), exact.source.matrix
     keys, pair = np.unique(np.minimum(i, j) * count + np.maximum(i, j), return_inverse=True)
     low, high = np.divmod(keys, count)
-    summed = partial(exact.sum_over_cells, samples=samples, witnesses=witnesses)
-    precise |= len(keys) * matrix.n_columns <= _CHEAP_VALUES or matrix.dtype == np.float64
+    summed = exact.read(samples, witnesses).sum_over_cells
+    precise |= len(keys) * matrix.n_columns <= CHEAP_VALUES or matrix.dtype == np.float64
     if not (precise or close):
-        dense = _DENSE_PRODUCTS * len(keys) > count**2 / 2 and count > _GROUP
-        products = (_Panels if dense else _Groups)(low, high)
-        sums = summed(partial(_products_and_lengths, products), precise=False)
+        sums = summed(partial(_products_and_lengths, _Groups(low, high)), precise=False)
         lengths = sums[len(keys) + i] + sums[len(keys) + j]
-        return np.maximum(lengths - 2 * sums[pair], 0), _ROUNDING * lengths
+        return np.maximum(lengths - 2 * sums[pair], 0), ROUNDING * lengths
     (left, row), (right, column) = (np.unique(each, return_inverse=True) for each in (i, j))
     if len(left) >= _DENSE and _DENSE * len(i) > len(left) * len(right):
         table = summed(partial(_all_pairs, left, right), precise=True)
         return table[row, column], np.zeros(len(i))
     squares = summed(partial(_differences, low, high), precise=precise)[pair]
-    return squares, _ROUNDING * squares * (not precise)
+    return squares, ROUNDING * squares * (not precise)
 
 
 class _Groups:
-    """Products of few pairs. Copying rows costs most, so the busier sample is copied less often."""
+    """Products of pairs. Copying rows costs most, so the busier sample is copied less often."""
 
     def __init__(self, first: Array, second: Array) -> None:
         partners = np.bincount(np.r_[first, second])
@@ -77,32 +74,14 @@ class _Groups:
         return found.take(self.places)
 
 
-class _Panels:
-    """Products of many pairs, picked from products of matrices.
-
-    A pair is two rows, `low` ≤ `high`, and the pairs are sorted by `low`.
-    """
-
-    def __init__(self, low: Array, high: Array) -> None:
-        self.low, self.high = low, high
-
-    def __call__(self, run: Array) -> Array:
-        found, height = np.empty(len(self.low), run.dtype), min(_PANEL_ROWS // 2, 2 * run.shape[1])
-        for top in range(0, len(run), height):
-            own = slice(*np.searchsorted(self.low, [top, top + height]))
-            table = run[top : top + height] @ run[top:].T
-            found[own] = table[self.low[own] - top, self.high[own] - top]
-        return found
-
-
 def _runs(values: Array) -> Iterator[Array]:
-    width = np.clip(_RUN_VALUES // len(values) // 16 * 16, *_RUN)
+    width = np.clip(_RUN_VALUES // len(values) // 16 * 16, _SHORTEST_RUN, LONGEST_RUN)
     for left in range(0, values.shape[1], width):
         pulse()
         yield np.ascontiguousarray(values[:, left : left + width])
 
 
-def _products_and_lengths(products: _Groups | _Panels, values: Array) -> Array:
+def _products_and_lengths(products: _Groups, values: Array) -> Array:
     """The product of each pair, and then each row's with itself."""
     both = (np.r_[products(run), np.vecdot(run, run)] for run in _runs(values))
     return np.asarray(reduce(iadd, both, next(both).astype(np.float64)))

@@ -1,5 +1,7 @@
 """Analogues as a labelled result, with its verdict."""
 
+from contextlib import closing
+
 import numpy as np
 import xarray as xr
 
@@ -37,7 +39,8 @@ def compute(job: Job, options: AnalogueOptions) -> xr.Dataset:
     rules = Eligibility.of(sketch, queries, options.exclude, options.window)
     exact = job.source and ExactSamples(sketch, job.source, queries.new)
     if exact:
-        found = by_source(exact, queries, rules, n, options.candidates)
+        with closing(exact):
+            found = by_source(exact, queries, rules, n, options.candidates)
     else:
         found = by_sketch(sketch, queries, rules, n)
     available = np.isfinite(found.squares).sum(axis=1)
@@ -113,6 +116,11 @@ def _rules(result: xr.Dataset, queries: Queries, rules: Eligibility, asked: int)
 
 
 def _certainty(found: Ranking, sketch: Sketch) -> str:
+    if found.exhaustive:
+        return (
+            f"Every list is certain: all {sketch.n_samples:,} samples were compared exactly, "
+            "since the sketch would have ruled out too few."
+        )
     count, certain = len(found.certain), int(found.certain.sum())
     compared = (
         f"{found.candidates.mean():,.0f} of {sketch.n_samples:,} samples were compared exactly"
