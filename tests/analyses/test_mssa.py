@@ -216,3 +216,13 @@ def test_worker_processes_give_the_same_answer(request):
 def test_bad_input(data, keywords, message):
     with pytest.raises(es.InputError, match=message):
         es.mssa(data, **keywords)
+
+
+@pytest.mark.parametrize(("n", "length"), [(700, 1), (700, 45), (333, 100), (90, 7)])
+def test_products_by_fft_are_those_of_the_trajectory_matrix(n, length):
+    rng, segments = np.random.default_rng(0), np.arange(n) * 3 // n
+    series, windows = rng.standard_normal((n, 3)), lagged.Windows.within(segments, length)
+    rows = np.array([series[start : start + length].ravel() for start in windows.starts])
+    weights = rng.standard_normal(len(rows))
+    found = lagged._gram_operator(series, windows) @ weights
+    np.testing.assert_allclose(found, rows @ (rows.T @ weights), atol=1e-9)

@@ -1,21 +1,18 @@
 """Singular spectrum analysis of lagged windows, without forming the trajectory matrix."""
 
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import irfft, next_fast_len, rfft
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ensketch.array_types import Array
-from ensketch.engine.threads import own_threads
 from ensketch.linalg.eigen import leading
 
 _DENSE_WINDOWS = 2500
 _DIRECT_WINDOWS = 200
-_LEAST_CHANNELS, _TASK_VALUES = 64, 20_000_000  # for one thread; the latter counts each lag
+_LEAST_SPAN = 128  # rows in a stretch
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,6 @@ class Windows:
         padded = np.zeros(self.n + self.length - 1, weights.dtype)
         padded[self.starts + self.length - 1] = weights
         return np.ascontiguousarray(sliding_window_view(padded, self.n)[::-1])
-
-    def gather(self, by_lag: Array) -> Array:
-        """The adjoint of `spread`: for each window, the sum over its lags and rows."""
-        down, across = by_lag.strides
-        shape = (self.length, self.n - self.length + 1)
-        return np.asarray(as_strided(by_lag, shape, (down + across, across)).sum(0)[self.starts])
 
     def cover(self) -> Array:
         """How many windows hold each row."""
@@ -67,24 +58,30 @@ def decompose(series: Array, windows: Windows, count: int) -> tuple[Array, Array
         values, vectors = leading(windows.gram(series.astype("f8")), count)
         return values / size, vectors.astype(series.dtype)
     start = np.random.default_rng(0).standard_normal(size).astype(series.dtype)
-    with own_threads() as pool:
-        dense = windows.n <= min(_DENSE_WINDOWS, width)
-        operator = windows.gram(series) if dense else _gram_operator(series, windows, pool)
-        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-8)
+    dense = windows.n <= min(_DENSE_WINDOWS, width)
+    operator = windows.gram(series) if dense else _gram_operator(series, windows)
+    values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-8)
     order = np.argsort(-values)[: np.count_nonzero(values > 1e-12 * values.max())]
     return values[order] / size, vectors[:, order]
 
 
-def _gram_operator(series: Array, windows: Windows, pool: Executor) -> LinearOperator:
-    """`windows.gram(series)` as products, which threads share by groups of channels."""
-    step = max(_LEAST_CHANNELS, _TASK_VALUES // (windows.length * windows.n))
-    channels, size = np.ascontiguousarray(series.T), len(windows.starts)
-    groups = [channels[first : first + step] for first in range(0, len(channels), step)]
-    each_of = pool.map if len(groups) > 1 else map
+def _gram_operator(series: Array, windows: Windows) -> LinearOperator:
+    """`windows.gram(series)` as products: two correlations, by FFTs of overlapping stretches."""
+    length, size = windows.length, len(windows.starts)
+    span = next_fast_len(min(windows.n, max(_LEAST_SPAN, 4 * length)), real=True)
+    step = span - length + 1  # the windows that start and end within one stretch
+    tops = range(0, windows.n - length + 1, step)
+    waves = np.empty((span // 2 + 1, len(tops), series.shape[1]), np.result_type(series, 1j))
+    for number, top in enumerate(tops):
+        waves[:, number] = rfft(series[top : top + span], span, axis=0)
 
     def product(weights: Array) -> Array:
-        lagged = windows.spread(weights.ravel())
-        return reduce(add, each_of(lambda rows: windows.gather(lagged @ rows.T @ rows), groups))
+        by_start = np.zeros((len(tops), step), series.dtype)
+        by_start.flat[windows.starts] = weights.ravel()
+        weights = rfft(by_start, span).conj().T.copy()
+        lagged = irfft((weights[:, None] @ waves)[:, 0], span, axis=0)[:length]
+        back = waves @ rfft(lagged, span, axis=0).conj()[..., None]
+        return np.asarray(irfft(back[..., 0].T, span)[:, :step].ravel()[windows.starts])
 
     return LinearOperator((size, size), product, dtype=series.dtype)
 

@@ -58,6 +58,8 @@ class _Search:
         self.background = sharp if self.sharp else soft
         self.scatter = np.sqrt(bands.total(seen.scatter**2) / bands.counts[1])
         self.shape = bands.counts[1] / bands.total(1 / seen.shape)
+        # A height is at most what it would be for Gaussian noise and exactly known flanks.
+        self._least_ratio = 1 + _LEAST_HEIGHT * self.scatter / np.sqrt(bands.counts[1])
         self.discount = 1 / (1 + _SLACK * (1 - self.scatter))
         # The level goes mostly to the bands where the leading modes of noise would lie.
         squares = self.background.power**2
@@ -75,11 +77,15 @@ class _Search:
 
     def scores(self, power: Array, factor: Factor = 1, at: Chosen = slice(None)) -> Array:
         """Each band's score, were it alone to have `factor` times its power; −∞ for no peak."""
-        heights = self.heights(power, factor, at)
-        high, scores = heights > _LEAST_HEIGHT, np.full(len(heights), -np.inf)
-        bands = np.broadcast_to(np.arange(len(self.scatter))[at], high.shape)[high]
-        factors = np.broadcast_to(factor, high.shape)[high]
-        scores[high] = self._surprise(power, factors, bands, heights[high])
+        ratios = factor * self.bands[at].ratios(power)
+        scores = np.full(ratios.shape[1], -np.inf)
+        bands = np.broadcast_to(np.arange(len(self.scatter))[at], scores.shape)
+        some = np.flatnonzero(ratios.min(axis=0) > self._least_ratio[at])
+        own = bands[some]
+        heights = self.bands[own].heights(ratios[:, some], self.scatter[own], self.shape[own])
+        high = some[heights > _LEAST_HEIGHT]
+        factors, heights = np.broadcast_to(factor, scores.shape), heights[heights > _LEAST_HEIGHT]
+        scores[high] = self._surprise(power, factors[high], bands[high], heights)
         return scores
 
     def _surprise(self, power: Array, factor: Factor, at: Chosen, heights: Array) -> Array:
