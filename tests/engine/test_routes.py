@@ -33,7 +33,7 @@ def test_each_refinement_returns_its_own_totals_and_logs_its_route(route, monkey
     for _ in range(2):  # the second call owes nothing to the first
         read.clear()
         with caplog.at_level(logging.INFO, "ensketch"):
-            totals = reader.refine(np.eye(60, 6), 2, 1e-9, 6).totals
+            totals = reader.refine(np.eye(60, 6), 2, 6, 1e-9, 6).totals
         assert totals.reads == sum(read) / VALUES.nbytes
         assert totals.sum_of_squares == pytest.approx(60 * VALUES.var(axis=0).sum())
         assert totals.mean == pytest.approx(VALUES.mean(axis=0))

@@ -15,11 +15,13 @@ Result = TypeVar("Result")
 def in_lockstep(
     jobs: Sequence[Callable[[Callable[[Question], Answer]], Result]],
     answer_all: Callable[[dict[int, Question]], dict[int, Answer]],
+    can_wait: Callable[[Question], bool] = lambda _: False,
 ) -> list[Result]:
     """What each job returns. A job is given a function with which to ask its questions.
 
     Once all unfinished jobs have asked, `answer_all` gets the questions by the jobs' numbers. Each
-    job has a thread to keep its place, but only one runs at a time.
+    job has a thread to keep its place, but only one runs at a time. A job whose question `can_wait`
+    goes on only while the others' next questions are being answered.
     """
     questions: SimpleQueue[Question | None] = SimpleQueue()
     answers: list[SimpleQueue[Answer | None]] = [SimpleQueue() for _ in jobs]
@@ -35,19 +37,27 @@ def in_lockstep(
         if (question := questions.get()) is not None:
             waiting[number] = question
 
-    with ThreadPoolExecutor(len(jobs)) as pool:
+    def resume(found: dict[int, Answer]) -> None:
+        for number in sorted(found):
+            answers[number].put(found.pop(number))
+            await_next(number)
+
+    with ThreadPoolExecutor(len(jobs) + 1) as pool:
         try:
             running = []
             for number, job in enumerate(jobs):
                 running.append(pool.submit(copy_context().run, job, partial(ask, number)))
                 running[-1].add_done_callback(lambda _: questions.put(None))
                 await_next(number)
-            while waiting:
-                found = answer_all(dict(waiting))
-                for number in sorted(waiting):
-                    del waiting[number]
-                    answers[number].put(found.pop(number))
-                    await_next(number)
+            late: dict[int, Answer] = {}
+            while waiting or late:
+                asked = {number: waiting.pop(number) for number in sorted(waiting)}
+                patient = [number for number in asked if can_wait(asked[number])]
+                meanwhile = pool.submit(resume, late)
+                found = answer_all(asked) if asked else {}
+                meanwhile.result()
+                late = {number: found.pop(number) for number in patient}
+                resume(found)
         finally:
             for each in answers:
                 each.put(None)

@@ -121,10 +121,14 @@ EXACT_SKETCH = Share(1 / 4)
 GUIDING_SKETCH = Share(1 / 4, 64e6)
 AUDITED_ROWS = Share(1 / 8)
 
+# What a run may hold besides its analyses.
+FREED_MEMORY = Share(1 / 4, 1e9)  # kept for reuse
+SIDE_WORK = Share(1 / 3)  # beside its passes: half for figures, half for analyses that finish
+
 # Work that takes fewer reads with more memory.
 WHOLE_SOURCE = Share(1 / 6, 96e6)  # in float64
 STEP_COLUMNS = Share(1 / 40, 64e6)  # an iteration holds many blocks of this size
-CHANNEL_MAPS = Share(1 / 12, 256e6)
+FIRST_MAPS = Share(1 / 12, 256e6)
 SHARED_READS = Share(2 / 3)  # for the needs of all the analyses that wait for one read
 TASK_ROWS = Share(1 / 2)  # those that all running tasks work on
 PANEL_TASK_BYTES = 24_000_000  # for each task that counts pairs, even where that share is less

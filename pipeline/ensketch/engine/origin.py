@@ -50,7 +50,7 @@ class ShiftedMaps:
         )
         return both
 
-    def whole(self, maps: slice) -> Array:
+    def whole(self, maps: slice | Array) -> Array:
         """Some rows of Cᵀ·X itself, in float64."""
         found = np.outer(self.totals[maps].astype("f8"), self.origin)
         found += self.shifted[maps]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import pairwise
+from hashlib import blake2b
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.engine.budget import budget
+from ensketch.engine.budget import budget, limits
 from ensketch.engine.cuts import Demand
 from ensketch.engine.layout import Tiling, choose_tiling, fitting_tiling
 from ensketch.engine.lockstep import in_lockstep
@@ -23,6 +23,8 @@ from ensketch.engine.sweep import assemble, sweep_tiles, with_census
 from ensketch.kernels.sums import Moments, as_slice
 
 T = TypeVar("T")
+
+_CACHED_VALUES = 1 << 18
 
 Steps = Iterator[tuple[Strip, BlockWithOrigin, ShiftedMaps]]
 """Each block from a strip's origin on, already shifted, with that strip and its maps so far."""
@@ -51,6 +53,8 @@ class ProductRequest:
     rows: PerRow
     demand: Demand
     further: Callable[[Scan, Steps], Sums] | None = None
+    last: bool = False
+    """Its analysis is unlikely to ask for another, so the next pass need not wait for it."""
 
 
 class Products(NamedTuple):
@@ -75,8 +79,15 @@ def read(request: ProductRequest) -> Products:
     return answer
 
 
-def sharing_reads(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """What each job returns. They take turns, and one pass serves all that wait to `read`."""
+def sharing_reads(jobs: Sequence[Callable[[], T]], aside: int = 0) -> list[T]:
+    """What each job returns. They take turns, and one pass serves all that wait to `read`.
+
+    If passes are to leave some bytes `aside`, jobs finish beside them after their `last` request.
+    """
+
+    def answers(waiting: dict[int, ProductRequest]) -> dict[int, Products | Exception]:
+        with limits(memory=budget().memory - aside if aside else None):
+            return _answers(waiting)
 
     def asking(job: Callable[[], T], ask: Callable[[ProductRequest], Products | Exception]) -> T:
         _ask.set(ask)
@@ -84,7 +95,8 @@ def sharing_reads(jobs: Sequence[Callable[[], T]]) -> list[T]:
 
     if len(jobs) == 1:
         return [jobs[0]()]
-    return in_lockstep([partial(asking, job) for job in jobs], _answers)
+    asking_jobs = [partial(asking, job) for job in jobs]
+    return in_lockstep(asking_jobs, answers, lambda request: request.last and aside > 0)
 
 
 def _answers(waiting: dict[int, ProductRequest]) -> dict[int, Products | Exception]:
@@ -128,19 +140,43 @@ def _both(first: Demand, second: Demand) -> Demand:
 
 
 def _passed(requests: Sequence[ProductRequest], tiling: Tiling) -> list[Products]:
-    first, parts = requests[0], [each.rows.coefficients for each in requests]
+    first = requests[0]
+    coefficients, numbers = _joined([each.rows.coefficients for each in requests])
     measured = next(filter(None, (each.rows.measured for each in requests)), None)
-    rows = PerRow(np.hstack(parts) if len(parts) > 1 else parts[0], measured)
     kernel = partial(with_census, partial(_multiply, first.further))
     (maps, moments, further), census = sweep_tiles(
-        first.name, first.matrix, tiling, kernel, merged_each, rows
+        first.name, first.matrix, tiling, kernel, merged_each, PerRow(coefficients, measured)
     )
-    answers = []
-    for left, right in pairwise(np.cumsum([0, *(each.shape[1] for each in parts)])):
-        own = {place: each.whole(slice(left, right)) for place, each in maps.items()}
-        whole = assemble(first.matrix, own, (right - left,)).T
-        answers.append(Products(whole, moments, further, census))
-    return answers
+    return [Products(_whole(first.matrix, maps, own), moments, further, census) for own in numbers]
+
+
+def _joined(parts: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """All the parts' columns, equal ones only once, and for each part where its own now are."""
+    if len(parts) == 1:
+        return parts[0], [np.arange(parts[0].shape[1])]
+    columns: list[Array] = []
+    places: dict[bytes, int] = {}
+
+    def place_of(column: Array) -> int:
+        key = blake2b(np.ascontiguousarray(column, "f8").data).digest()
+        if key not in places:
+            places[key] = len(columns)
+            columns.append(column)
+        return places[key]
+
+    numbers = [np.array([place_of(column) for column in part.T], int) for part in parts]
+    return (np.stack(columns, axis=1) if columns else parts[0]), numbers
+
+
+def _whole(matrix: Matrix, maps: Mapping[Place, ShiftedMaps], numbers: Array) -> Array:
+    """The maps with these numbers as columns. They are made a few at a time, within the cache."""
+    whole = np.empty((len(numbers), matrix.n_columns))
+    step = max(1, _CACHED_VALUES * len(maps) // matrix.n_columns)
+    for start in range(0, len(numbers), step):
+        some = numbers[start : start + step]
+        parts = {place: each.whole(some) for place, each in maps.items()}
+        whole[start : start + step] = assemble(matrix, parts, some.shape)
+    return whole.T
 
 
 def _multiply(

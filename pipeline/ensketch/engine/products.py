@@ -73,8 +73,9 @@ def maps_and_census(
 
 
 def transposed_product(matrix: Matrix, coefficients: Array) -> Array:
-    """Cᵀ·X, without X's weights."""
-    return maps_of(matrix, PerRow(coefficients), and_back=False)[0].T
+    """Cᵀ·X, without X's weights: the maps with which an analysis ends."""
+    rows, needs = PerRow(coefficients), demand(matrix, coefficients.shape[1])
+    return read(ProductRequest("read-maps", matrix, rows, needs, last=True)).maps.T
 
 
 def across_rows(matrix: Matrix, kept: Array, origin: Array, columns: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ Products = Callable[[Array], tuple[Array, ...]]
 
 _ROUND_OFF = 1e-9  # of the largest eigenvalue: below it, modes are those of float32's rounding
 _MARGIN = 2.5  # early steps see too little of the spectrum outside the basis, and flatter the gap
+_ONE_STEP = 15  # a narrow step may be trusted to divide the error by this
 _SLAB = 4096  # rows converted to float64 at a time
 
 
@@ -70,13 +71,16 @@ def orthonormal(block: Array, against: Array | None = None) -> Array:
     return block
 
 
-def iterate(products: Products, start: Array, count: int, tolerance: float, steps: int) -> Modes:
+def iterate(
+    products: Products, start: Array, count: int, tolerance: float, steps: int, narrow: int = 0
+) -> Modes:
     """Restarted block Lanczos from the columns of `start`: one call of `products` a step.
 
     Whether or not it converges, the scores are uncorrelated and `values` are their sums of squares.
+    If the first `narrow` columns may do, the others join in only where two steps look too few.
     """
-    width = start.shape[1]
-    known = [orthonormal(start)]
+    width = min(narrow or start.shape[1], start.shape[1])
+    known, reserve = [orthonormal(start[:, :width])], start[:, width:].copy()
     del start
     known += products(known[0])
     step = 1
@@ -87,7 +91,11 @@ def iterate(products: Products, start: Array, count: int, tolerance: float, step
         residuals = _residuals(known[0], known[2], values[:width])
         beyond = values[:width][-1] if len(values) > count else 0.0
         errors = _errors(values[:width], residuals, count, beyond)
-        done = step >= steps or all(error.max(initial=0) <= tolerance for error in errors)
+        worst = np.concatenate(errors).max(initial=0)
+        done = step >= steps or worst <= tolerance
+        if reserve.size and not done and (step > 1 or worst > _ONE_STEP * tolerance):
+            width += reserve.shape[1]
+            residuals, reserve = np.hstack([residuals, reserve]), np.empty((0, 0))
         if done or not (block := orthonormal(residuals, known[0])).size:
             axes, scores, *images = (each[:, :count].copy() for each in known)
             following = float(values[count:].max(initial=0))

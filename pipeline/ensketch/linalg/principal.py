@@ -122,6 +122,13 @@ def principal_scores(matrix: Rows, q: int) -> tuple[Array, float]:
     return principal.scores(matrix), principal.total
 
 
+def unit_scores(series: Array, q: int) -> tuple[Array, Array, Array]:
+    """For centred series: up to `q` leading scores of length 1, the axes, and the true lengths."""
+    principal = principal_axes(series, q, steps=ROUGH_STEPS)
+    lengths = np.sqrt(principal.variances * (len(series) - 1))
+    return series @ (principal.axes / lengths), principal.axes, lengths
+
+
 def _held_unless_streamed(matrix: Rows, q: int) -> Rows:
     (n, k), width = matrix.shape, _search_width(min(q, *matrix.shape))
     search = _search_need(n, k, width)

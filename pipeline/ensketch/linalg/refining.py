@@ -16,7 +16,7 @@ from ensketch.engine import products
 from ensketch.engine.budget import budget
 from ensketch.engine.layout import fitting_tiling
 from ensketch.engine.matrix import Matrix
-from ensketch.engine.memory import STEP_COLUMNS, WHOLE_SOURCE, Need
+from ensketch.engine.memory import FIRST_MAPS, STEP_COLUMNS, WHOLE_SOURCE, Need
 from ensketch.engine.moments import Measured, column_variances, variances_need
 from ensketch.engine.product_pass import PerRow
 from ensketch.engine.sweep import assemble, read_whole
@@ -24,6 +24,8 @@ from ensketch.linalg.centring import Centring
 from ensketch.linalg.eigen import Modes, inner, iterate, leading
 
 _WIDTH, _LEAST_SPARE = 64, 8  # columns in a step, and the fewest beyond those wanted
+_NEAR = 0.6  # of the last wanted variance: weaker modes hardly slow a step that leaves them out
+_BLAS_COLUMNS = 8  # a product takes as long as one with the next multiple of this
 _MOST_TERMS = 64  # of an anomaly, for their maps to be carried through a pass
 _EXACT, _STEPS_IN_MEMORY = 1e-12, 60
 
@@ -69,6 +71,11 @@ def step_width(matrix: Matrix, count: int) -> int:
     return max(count + _LEAST_SPARE, min(max(_WIDTH, 2 * count), affordable))
 
 
+def affordable_maps(matrix: Matrix) -> int:
+    """How many maps a single read may give."""
+    return FIRST_MAPS.bytes() // (8 * (matrix.n_columns + matrix.n_rows))
+
+
 def thinnest_step(matrix: Matrix, count: int) -> int:
     return min(count + _LEAST_SPARE, matrix.n_rows, matrix.n_columns)
 
@@ -105,22 +112,25 @@ class Reader:
     def maps(self, columns: Array, totals: Totals | None = None) -> tuple[Array, Totals]:
         """Zᵀ·columns, and the totals. Given those of an earlier call, it only counts the read."""
         maps, _, totals = self._read(columns, totals)
-        return maps * self.weights[:, None], totals
+        maps *= self.weights[:, None]
+        return maps, totals
 
-    def refine(self, guess: Array, count: int, tolerance: float, reads: int) -> Refined:
+    def refine(self, guess: Array, count: int, width: int, tolerance: float, reads: int) -> Refined:
         """The leading `count` modes, once within `tolerance` or after `reads` reads of X.
 
-        `guess` has a row for each kept sample, and columns that lie near the leading scores.
+        `guess` has a row for each kept sample, and columns that lie near the leading scores, the
+        best first. A step takes at most `width` columns; if there are more, they are orthonormal.
         """
+        wide, guess = guess, guess[:, :width]
         if is_small(self.matrix):
             log.info("Refining %d modes in memory, from one read of the source", count)
             return self._by_samples(self._held(), guess, count, _EXACT, _STEPS_IN_MEMORY, "f8")
         reads -= self._removed is None  # the total then takes a read of its own
-        route, dtype = self._route(guess.shape[1]), self.matrix.dtype
+        route, dtype = self._route(width), self.matrix.dtype
         how = f"one read a step, of whole {route}" if route else "two reads a step"
-        log.info("Refining %d modes with %d vectors, by %s", count, guess.shape[1], how)
+        log.info("Refining %d modes with up to %d vectors, by %s", count, width, how)
         if route == "rows":
-            return self._by_rows(guess, count, tolerance, reads - 1)
+            return self._by_rows(wide, count, width, tolerance, reads - 1)
         if route == "columns":
             return self._by_samples(self._in_one_read, guess, count, tolerance, reads, dtype)
         return self._by_samples(self._in_two_reads, guess, count, tolerance, reads // 2, dtype)
@@ -164,7 +174,8 @@ class Reader:
 
     def _in_one_read(self, columns: Array, totals: Totals | None) -> tuple[Array, Array, Totals]:
         maps, back, totals = self._read(columns, totals, and_back=True)
-        return maps * self.weights[:, None], back, totals
+        maps *= self.weights[:, None]
+        return maps, back, totals
 
     def _in_two_reads(self, columns: Array, totals: Totals | None) -> tuple[Array, Array, Totals]:
         maps, totals = self.maps(columns, totals)
@@ -212,15 +223,22 @@ class Reader:
         rotation = rotation @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
         return self._refined(modes, modes.scores @ rotation, modes.images[1] @ rotation, totals)
 
-    def _by_rows(self, guess: Array, count: int, tolerance: float, steps: int) -> Refined:
+    def _by_rows(
+        self, guess: Array, count: int, width: int, tolerance: float, steps: int
+    ) -> Refined:
         """Iterate on Zᵀ·Z. SᵀS mixes rows only along a few terms, whose maps are read first."""
         centring, removed, dtype = self.centring, self._removed, self.matrix.dtype
         assert removed is not None
         weights = self.weights.astype(dtype)[:, None]
         maps, _, totals = self._read(guess, None, removed)
-        origin, width = totals.mean.astype(dtype), guess.shape[1]
-        term_maps = (maps[:, width:] - np.outer(origin, removed.sum(axis=0))).astype(dtype)
-        maps = maps[:, :width].astype(dtype, order="C") * weights
+        maps, term_maps = np.hsplit(maps, [guess.shape[1]])
+        origin = totals.mean.astype(dtype)
+        term_maps = (term_maps - np.outer(origin, removed.sum(axis=0))).astype(dtype)
+        maps *= self.weights[:, None]
+        narrow = width
+        if guess.shape[1] > width:
+            maps, narrow = _best_mixtures(maps, count, width)
+        maps = maps.astype(dtype, order="C")
         taken = removed - centring.transposed(centring.apply(removed))  # (I − SᵀS)·removed
 
         def step(columns: Array) -> tuple[Array, ...]:
@@ -229,7 +247,7 @@ class Reader:
             images *= weights
             return centring.apply(raw, dtype), images, raw
 
-        modes = iterate(step, maps, count, tolerance, steps)
+        modes = iterate(step, maps, count, tolerance, steps, narrow)
         axes, raw = modes.axes.astype("f8"), modes.images[1].astype("f8")
         return self._refined(modes, axes, raw, totals.after(modes.steps))
 
@@ -237,3 +255,14 @@ class Reader:
         uncentred = raw - self.centring.averages[:, 0] @ raw + (totals.mean * self.weights) @ axes
         errors = modes.axis_error[: axes.shape[1]], modes.value_error[: axes.shape[1]]
         return Refined(axes, uncentred, *errors, modes.next_value, totals)
+
+
+def _best_mixtures(maps: Array, count: int, width: int) -> tuple[Array, int]:
+    """`width` mixtures of the maps of orthonormal series, nearest to the leading axes first.
+
+    With them comes how many have nearly the variance of the first `count`, and so belong in a step.
+    """
+    values, rotation = leading(inner(maps, maps), width)
+    near = int(np.count_nonzero(values >= _NEAR * values[:count].min(initial=np.inf)))
+    narrow = -(-max(near, count + _LEAST_SPARE) // _BLAS_COLUMNS) * _BLAS_COLUMNS
+    return maps @ rotation, narrow

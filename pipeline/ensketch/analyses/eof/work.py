@@ -29,10 +29,12 @@ from ensketch.linalg.principal import (
     rough_need,
     rough_scores,
     takes_a_search,
+    unit_scores,
 )
 from ensketch.linalg.refining import (
     Reader,
     Totals,
+    affordable_maps,
     reading_need,
     refining_need,
     step_width,
@@ -91,26 +93,31 @@ def compute(job: Job, options: EofOptions) -> xr.Dataset:
     return with_origin(result.assign_attrs(summary=" ".join(texts)), sketch)
 
 
-def _leading_scores(job: Job, width: int) -> Array:
-    """At most `width` series near the sketch's leading scores: shared ones, if there is room."""
+def _guess(job: Job, reader: Reader, width: int) -> Array:
+    """At least `width` series, of which the first lie near the sketch's leading scores.
+
+    Where there is room they are those that `mssa` starts from, so that one product serves both.
+    """
     sketch = job.sketch
     n, k = sketch.n_samples, sketch.k
     need = principal_need(n, k, sketch.dtype.itemsize, SHARED_AXES).shared
-    if width <= SHARED_AXES and takes_a_search(n, k, SHARED_AXES) and SEARCH_VECTORS.holds(need):
-        matrix = held(sketch.matrix, KEPT_ROWS)
-        return job.axes.searched(matrix, np.ones(n, bool), SHARED_AXES)[1][:, :width]
-    return rough_scores(sketch.matrix, width)
+    if sketch.exact and k > GUIDING_K:  # a wide exact sketch is as dear as its source
+        known = np.empty((n, 0))
+    elif width <= SHARED_AXES and takes_a_search(n, k, SHARED_AXES) and SEARCH_VECTORS.holds(need):
+        scores = job.axes.searched(held(sketch.matrix, KEPT_ROWS), np.ones(n, bool), SHARED_AXES)[1]
+        count = max(width, min(SHARED_AXES, affordable_maps(reader.matrix)))
+        known = unit_scores(scores.astype("f8"), count)[0] if scores.size else scores
+    else:
+        known = rough_scores(sketch.matrix, width)
+    guess = np.random.default_rng(0).standard_normal((n, max(width, known.shape[1])), sketch.dtype)
+    guess[:, : known.shape[1]] = known
+    return guess
 
 
 def _refined(job: Job, reader: Reader, count: int, tolerance: float, reads: int) -> xr.Dataset:
     sketch = job.sketch
     width = min(step_width(reader.matrix, count), sketch.n_samples - 1, sketch.n_features)
-    guess = np.random.default_rng(0).standard_normal((sketch.n_samples, width), sketch.dtype)
-    if not sketch.exact or sketch.k <= GUIDING_K:  # a wide exact sketch is as dear as its source
-        known = _leading_scores(job, width)
-        guess[:, : known.shape[1]] = known
-        del known
-    found = reader.refine(guess, count, tolerance, reads)
+    found = reader.refine(_guess(job, reader, width), count, width, tolerance, reads)
     total = found.totals.sum_of_squares
     _require_variance(total)
     flip = signs(found.axes)

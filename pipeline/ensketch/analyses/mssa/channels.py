@@ -7,12 +7,12 @@ import numpy as np
 
 from ensketch.analyses.mssa.lagged import Windows
 from ensketch.array_types import Array
-from ensketch.engine.memory import CHANNEL_MAPS, HELD_ROWS, KEPT_ROWS
+from ensketch.engine.memory import HELD_ROWS, KEPT_ROWS
 from ensketch.engine.rows import Rows, gathered, held, stacked
 from ensketch.framework.axes import SHARED_AXES, LeadingAxes
 from ensketch.linalg.eigen import inner
-from ensketch.linalg.principal import ROUGH_STEPS, principal_axes, principal_scores, takes_a_search
-from ensketch.linalg.refining import Reader
+from ensketch.linalg.principal import principal_scores, takes_a_search, unit_scores
+from ensketch.linalg.refining import Reader, affordable_maps
 from ensketch_storage.errors import InputError
 
 _FEW_SAMPLES, _FEW_VALUES = 2048, 16_000_000  # up to either, every channel is kept
@@ -88,17 +88,14 @@ def corrected(channels: Channels, reader: Reader, used: Array) -> Channels:
 
     A sketch finds the span of those components far better than it finds their lengths and angles.
     """
-    affordable = CHANNEL_MAPS.bytes() // (8 * (reader.matrix.n_columns + len(used)))
-    principal = principal_axes(
-        channels.series, max(8, min(_CHANNELS, affordable)), steps=ROUGH_STEPS
-    )
-    axes, lengths = principal.axes, np.sqrt(principal.variances * (len(channels.series) - 1))
+    count = max(8, min(_CHANNELS, affordable_maps(reader.matrix)))
+    scores, axes, lengths = unit_scores(channels.series, count)
     basis = np.zeros((len(used), axes.shape[1]), reader.matrix.dtype)
-    basis[used] = unit_scores = channels.series @ (axes / lengths)
+    basis[used] = scores
     maps, totals = reader.maps(basis)
     values, vectors = np.linalg.eigh(inner(maps, maps))
     true = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-    series = unit_scores @ ((true - np.diag(lengths)) @ axes.T)
+    series = scores @ ((true - np.diag(lengths)) @ axes.T)
     series += channels.series
     lost = totals.sum_of_squares - float(np.vecdot(series, series).sum())
     return Channels(series, max(lost if used.all() else channels.lost, 0))

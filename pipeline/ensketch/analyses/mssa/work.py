@@ -43,7 +43,12 @@ def need(shape: Shape, options: MssaOptions) -> Need:
     maps = 4 * modes if source else 0  # eight phases of each pair
     mapping = shape.maps_need(maps) + Need(24 * maps * n + 2 * lagged)
     found = Need(2 * series + 32 * modes * n + 16 * modes * window * channels)
-    return choosing | found + (finding | testing | mapping | shape.result_need(3 * modes, 0, maps))
+    return choosing | found + (
+        finding
+        | testing + Need(8 * maps * shape.cells)
+        | mapping
+        | shape.result_need(3 * modes, 0, maps)
+    )
 
 
 def compute(job: Job, options: MssaOptions) -> xr.Dataset:
@@ -59,11 +64,11 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     pairs = np.array(modes.pairs(variances), int).reshape(-1, 2)
     variables = _variables(modes, variances, total, pairs, sketch, used)
     result = _dataset(variables, sketch)
+    if options.maps and job.source and len(pairs):  # first, as others may wait for this read
+        result = _with_composites(result, modes, used, job)
     if options.surrogates:
         test = MonteCarlo(options.surrogates, level, options.seed)
         result = tested(result, impartial(rough, matrix), modes, sketch, used, test)
-    if options.maps and job.source and len(pairs):
-        result = _with_composites(result, modes, used, job)
     result.attrs = {
         "summary": summary(result, level, int((~used).sum())),
         "verdict": verdict(result),
