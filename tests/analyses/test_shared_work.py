@@ -1,8 +1,11 @@
 """What analyses share: reads of the source within a run, and the sketch's leading axes."""
 
 import shutil
+import threading
 import warnings
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -13,10 +16,13 @@ import xarray as xr
 import ensketch as es
 from ensketch.cli.app import main
 from ensketch.engine import product_pass, products
+from ensketch.engine.lockstep import in_lockstep
 from ensketch.engine.memory import Share
+from ensketch.figures.sheet import Sheet
 from ensketch.framework import axes, together
 from ensketch.linalg import principal, refining
 from ensketch.linalg.krylov import spanning_axes
+from ensketch.reporting import sections
 from ensketch_storage.errors import InputError
 from ensketch_storage.zarr_chunks import ZarrArray
 
@@ -72,6 +78,57 @@ def test_analyses_take_turns_where_memory_is_short(decoded, monkeypatch):
     assert len(decoded) == 3
 
 
+def test_a_run_with_room_draws_on_a_thread_and_writes_the_page_of_a_report(decoded, monkeypatch):
+    monkeypatch.setattr(together, "SIDE_WORK", Share(0, least=2e9))
+    monkeypatch.setattr(sections, "_LEAST_VALUES", 0)
+    threads, png = [], Sheet.png
+    monkeypatch.setattr(Sheet, "png", lambda s: threads.append(threading.get_ident()) or png(s))
+    assert main([*RUN[:-1], "--analyses=regimes,dimension", "--workers=2", "--memory=50GB"]) == 0
+    assert len(threads) == 3
+    assert len(set(threads) - {threading.get_ident()}) == len(set(threads)) == 1
+    assert es.report("out.zarr").read_bytes() == Path("out.report.html").read_bytes()
+
+
+def test_a_job_that_can_wait_ends_while_the_others_are_answered():
+    order, second_round = [], threading.Event()
+
+    def patient(ask):
+        answer = ask("last")
+        order.append(second_round.wait(60))
+        return answer
+
+    def answer_all(questions):
+        if "second" in questions.values():
+            second_round.set()
+        return {number: each.upper() for number, each in questions.items()}
+
+    jobs = [patient, lambda ask: ask("first") + ask("second"), lambda ask: ask("last") + ask("too")]
+    found = in_lockstep(jobs, answer_all, "last".__eq__)
+    assert (found, order) == (["LAST", "FIRSTSECOND", "LASTTOO"], [True])
+
+
+@pytest.fixture
+def widths(monkeypatch):
+    """For each pass, the number of maps that it makes."""
+    found, real = [], product_pass.sweep_tiles
+
+    def sweep_tiles(*arguments):
+        found.append(arguments[-1].coefficients.shape[1])
+        return real(*arguments)
+
+    monkeypatch.setattr(product_pass, "sweep_tiles", sweep_tiles)
+    return found
+
+
+def test_equal_columns_of_a_shared_read_are_multiplied_once(widths):
+    rows, columns = red_rows(20, 30), np.random.default_rng(0).standard_normal((20, 5))
+    matrix, parts = es.open_ensemble(rows).matrix, [columns[:, :4], columns[:, [4, 2, 1, 2]]]
+    jobs = [partial(products.transposed_product, matrix, each) for each in parts]
+    for found, part in zip(product_pass.sharing_reads(jobs), parts, strict=True):
+        np.testing.assert_allclose(found, part.T @ rows, atol=1e-4)
+    assert widths == [5]
+
+
 def test_a_shared_read_that_fails_does_so_for_each_job_and_no_other():
     rows = red_rows(20, 30)
     sound = es.open_ensemble(rows).matrix
@@ -124,6 +181,30 @@ def searches(monkeypatch):
     calls = []
     monkeypatch.setattr(axes, "spanning_axes", lambda *a: (calls.append(1), spanning_axes(*a))[1])
     return calls
+
+
+def test_eof_and_mssa_start_from_one_product(decoded, searches, widths, monkeypatch):
+    monkeypatch.setattr(refining.Reader, "_route", lambda *_: "rows")
+    assert main([*RUN, "--analyses=eof,mssa"]) == 0
+    assert len(searches) == 1
+    assert axes.SHARED_AXES < widths[0] < axes.SHARED_AXES + 8
+
+
+@pytest.mark.parametrize(("slope", "widest"), [(1.5, 24), (0.4, 64)])
+def test_steps_are_narrow_only_where_that_converges(searches, monkeypatch, slope, widest):
+    monkeypatch.setattr(refining, "WHOLE_SOURCE", Share(0))
+    monkeypatch.setattr(refining, "_NEAR", 0.9)
+    monkeypatch.setattr(refining.Reader, "_route", lambda *_: "rows")
+    steps, real = [], products.across_rows
+    monkeypatch.setattr(products, "across_rows", lambda *a: steps.append(a[3].shape[1]) or real(*a))
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.standard_normal((size, 599)))[0] for size in (600, 2000))
+    rows = (left * np.arange(1, 600) ** (-slope / 2) @ right.T).astype("f4")
+    result = es.eof(es.project(rows, k=520, audit=False))
+    _, sizes, maps = np.linalg.svd(rows - rows.mean(axis=0, dtype="f8"), full_matrices=False)
+    assert (steps[0], max(steps)) == (24, widest)
+    np.testing.assert_allclose(result["explained_variance"], sizes[:10] ** 2 / 599, rtol=5e-4)
+    assert np.abs(np.vecdot(result["components"].values, maps[:10])).min() > 1 - 5e-4
 
 
 @pytest.fixture

@@ -4,12 +4,14 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from ensketch.cli import collector
 from ensketch.cli.computing import DEFAULTS, Computing
 from ensketch.cli.flags import Repeatable, Switch
 from ensketch.cli.opening import OPENING, PROJECTING, Opening, Projecting
 from ensketch.cli.project import sketch_facts, sketch_status
 from ensketch.cli.run_file import as_toml
 from ensketch.cli.run_steps import run_steps, steps_of
+from ensketch.cli.run_tuning import reuse_freed_memory
 from ensketch_storage.errors import InputError
 
 
@@ -53,7 +55,8 @@ def run(
     """
     from ensketch.ensemble.options import CELLS, grid_name
     from ensketch.projection import api as entry
-    from ensketch.reporting.leftovers import shares, warnings
+    from ensketch.reporting.leftovers import warnings
+    from ensketch.reporting.sections import Sections
     from ensketch.sketch.format import open_sketch
     from ensketch_storage.location import Location, redact
 
@@ -61,7 +64,10 @@ def run(
         raise InputError("--report names a page and --no-report asks for none: give only one.")
     steps = steps_of(analyses, option)
     page = None if no_report else _page(report, out)
+    own_process = collector.is_paused()
     with computing.session():
+        if own_process:
+            reuse_freed_memory()
         ensemble = opening.open(source)
         sketch = entry.project(ensemble, store=out, overwrite=overwrite, **asdict(projecting))
         assert sketch.store
@@ -79,12 +85,13 @@ def run(
             )
             if not sketch.store.keep_settings(text):
                 print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
-            done, failures = run_steps(steps, sketch)
-            left = shares(sketch)
-            if page:
-                from ensketch.reporting.page import write_page
+            with Sections(open_sketch(out)) as sections:
+                done, failures = run_steps(steps, sketch, sections if page else None)
+                if page:
+                    from ensketch.reporting.page import write_page
 
-                write_page(page, open_sketch(out), left)
+                    write_page(page, sections)
+                left = sections.shares()
 
     facts = sketch_facts(sketch) | {name: each["facts"] for name, each in done.items()}
     facts["warnings"] = [" ".join(each) for each in warnings(sketch, left)]

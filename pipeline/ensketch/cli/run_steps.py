@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cyclopts import App, CycloptsError
@@ -15,6 +16,7 @@ from ensketch.framework.options import AnalysisOptions
 from ensketch_storage.errors import InputError
 
 if TYPE_CHECKING:
+    from ensketch.reporting.sections import Sections
     from ensketch.sketch.model import Sketch
 
 ANALYSES = {each.command: each for each in catalogue() if each.in_run}
@@ -39,7 +41,7 @@ class Step:
         noted = sketch.store.notes.read(f"run/{self.name}")
         return dict(noted) if noted and noted["made"] == self._made(sketch) else None
 
-    def run(self, sketch: "Sketch") -> Shown | InputError:
+    def run(self, report: "Sections | None", sketch: "Sketch") -> Shown | InputError:
         """An error is returned, since it must not cost a batch job the other analyses."""
         from ensketch.framework.printing import facts_of, text_of
         from ensketch.framework.runner import run
@@ -47,13 +49,15 @@ class Step:
         assert sketch.store
         try:
             # A copy of the sketch, which lets go of the result.
-            result = run(self.analysis, self.options(replace(sketch, recent={})))
+            result = run(self.analysis, self.options(own := replace(sketch, recent={})))
         except InputError as error:
             return error.with_traceback(None)
         facts = json.loads(as_json(facts_of(result, self.analysis.table)))
         shown = {"facts": facts, "text": text_of(result, self.analysis.table)}
         if "not_saved" not in facts:
             sketch.store.notes.write(f"run/{self.name}", shown | {"made": self._made(sketch)})
+            if report and self.analysis.name in own.recent:
+                report.begin(self.analysis, result)
         return shown
 
     def options(self, sketch: "Sketch") -> AnalysisOptions:
@@ -64,13 +68,16 @@ class Step:
         return [json.loads(as_json(self.flags)), sketch.saved.version(self.analysis.name)]
 
 
-def run_steps(steps: Sequence[Step], sketch: "Sketch") -> tuple[dict[str, Shown], list[str]]:
+def run_steps(
+    steps: Sequence[Step], sketch: "Sketch", report: "Sections | None"
+) -> tuple[dict[str, Shown], list[str]]:
     """What each step shows, by its name, and why any that was asked for failed."""
     from ensketch.framework.together import together
 
     outcomes: dict[str, Shown | InputError | None] = {s.name: s.earlier(sketch) for s in steps}
     missing = [step for step in steps if not outcomes[step.name]]
-    found = together(sketch, [(s.analysis, s.options(sketch), s.run) for s in missing])
+    wanted = [(s.analysis, s.options(sketch), partial(s.run, report)) for s in missing]
+    found = together(sketch, wanted, report.start_early if report else None)
     outcomes |= {step.name: each for step, each in zip(missing, found, strict=True)}
     done, failures = {}, []
     for step in steps:

@@ -1,6 +1,7 @@
 """What all figures share: their size, colours and lettering."""
 
 from io import BytesIO
+from math import log10
 from typing import Literal
 
 import xarray as xr
@@ -21,6 +22,7 @@ Corner = Literal["upper left", "upper right", "lower left", "lower right"]
 
 _DPI = 130
 _LONGEST_LABEL = 60
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Sheet(Figure):
@@ -66,6 +68,20 @@ def plain_logarithms(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
+
+
+def powers_of_ten(axis: Axis) -> None:
+    """Label a log axis as 10⁻³, without the typesetter, whose start takes longer than a figure."""
+
+    def label(value: float, _: float) -> str:
+        return "10" + str(round(log10(value))).translate(_RAISED)
+
+    low, high = axis.get_view_interval()
+    if high < 100 * low:
+        plain_logarithms(axis)
+    else:
+        axis.set_major_formatter(label)
+        axis.set_minor_formatter(NullFormatter())
 
 
 def literal(text: object) -> str:

@@ -73,9 +73,11 @@ def shares(sketch: Sketch) -> Shares:
     rows = np.sort(np.random.default_rng(0).choice(sketch.n_samples, count, replace=False))
     rows = rows[dates[rows].notnull().values]
     years, angle = dates[rows].dt.decimal_year.values, dates[rows].dt.month.values * np.pi / 6
-    values = sketch.take(rows).astype(float)
-    values -= values.mean(axis=0)
-    gram = values @ values.T
+    values = sketch.take(rows)
+    values -= values[0].copy()  # so that float32 keeps its digits
+    values /= max(values.max(), -values.min()) or 1
+    values -= values.mean(axis=0, dtype=float).astype(values.dtype)
+    gram = (values @ values.T).astype(float)
     if not np.trace(gram):
         return Shares()
     gram /= np.trace(gram)

@@ -6,22 +6,18 @@ from base64 import b64encode
 from html import escape
 from importlib.metadata import version
 from pathlib import Path, PosixPath
-from typing import cast
 from urllib.parse import quote
 
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ensketch.analyses import catalogue
 from ensketch.ensemble.table import abridged
-from ensketch.figures.sheet import Sheet
-from ensketch.framework.analysis import Analysis
-from ensketch.framework.options import AnalysisOptions
 from ensketch.framework.wording import counted
 from ensketch.projection.verdict import percent
-from ensketch.reporting.leftovers import Shares, shares, warnings
+from ensketch.reporting.leftovers import Shares, warnings
 from ensketch.reporting.recipe import Calls
 from ensketch.reporting.scripts import as_commands, as_python
+from ensketch.reporting.sections import Section, Sections
 from ensketch.sketch.format import open_sketch
 from ensketch.sketch.model import Sketch
 from ensketch.sketch.violations import broken_eps
@@ -69,14 +65,14 @@ def report(
         sketch = open_sketch(sketch)
     if not isinstance(sketch, Sketch):
         raise InputError(f"A report needs a sketch or its path, not {type(sketch).__name__}.")
-    write_page(page, sketch, shares(sketch))
+    write_page(page, Sections(sketch))
     return Link(page) if os.name == "posix" else page
 
 
-def write_page(page: Path, sketch: Sketch, left: Shares) -> None:
-    """`report`, for a caller that has the sketch's `shares` already."""
+def write_page(page: Path, made: Sections) -> None:
+    """`report`, for a caller that may have made some of the sections already."""
     # A file name may hold bytes that are no text.
-    Location.of(checked_page(page)).write(_render(sketch, left).encode(errors="replace"))
+    Location.of(checked_page(page)).write(_render(made).encode(errors="replace"))
 
 
 def checked_page(path: str | os.PathLike[str]) -> Path:
@@ -92,12 +88,11 @@ def checked_page(path: str | os.PathLike[str]) -> Path:
     return page
 
 
-def _render(sketch: Sketch, left: Shares) -> str:
-    present = sketch.results
-    results = [(each, sketch.load(each.name)) for each in catalogue() if each.name in present]
-    # Exact distances need no figure, and the check of others comes after the findings.
-    shown = [(each, result) for each, result in results if each.in_run or not sketch.exact]
-    sections = [_section(*each) for each in shown]
+def _render(made: Sections) -> str:
+    sketch, left, found = made.sketch, made.shares(), made.all()
+    results = [(each.topic, each.result) for each in found]
+    sections = [_section(each, each.png) for each in found if each.png]
+    # The check of distances comes after the findings.
     sections.sort(key=lambda each: (not each["finding"], not each["found"]))
     calls = Calls.of(sketch, results)
     pages = Environment(
@@ -125,7 +120,8 @@ def _render(sketch: Sketch, left: Shares) -> str:
     )
 
 
-def _section(topic: Analysis[AnalysisOptions], result: xr.Dataset) -> dict[str, object]:
+def _section(section: Section, png: bytes) -> dict[str, object]:
+    topic, result = section.topic, section.result
     sentences = _SENTENCE_END.split(result.attrs["summary"])
     first = 1 + ("shorter_sketch" in result.attrs)  # a sentence that says so precedes the answer
     return {
@@ -134,7 +130,7 @@ def _section(topic: Analysis[AnalysisOptions], result: xr.Dataset) -> dict[str, 
         "found": topic.found(result),
         "answer": " ".join(sentences[:first]),
         "rest": " ".join(sentences[first:]),
-        "png": b64encode(cast(Sheet, topic.figure(result)).png()).decode(),
+        "png": b64encode(png).decode(),
     }
 
 

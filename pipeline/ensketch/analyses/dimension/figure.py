@@ -12,6 +12,7 @@ from ensketch.figures.sheet import (
     caption,
     legend,
     plain_logarithms,
+    powers_of_ten,
     require,
     sheet,
 )
@@ -65,6 +66,7 @@ def plot_dimension(result: xr.Dataset, raw: xr.Dataset | None = None) -> Figure:
         title = "No dimension can be given" if sloped else "Too few pairs for a slope"
     sums.set(xscale="log", yscale="log")
     plain_logarithms(sums.xaxis)
+    powers_of_ten(sums.yaxis)
     caption(sums, "Correlation sum", "radius", "share of pairs within the radius")
     caption(slopes, title, "radius", "local slope")
     legend(slopes)
