@@ -138,6 +138,17 @@ def test_part_of_a_zarr_store_is_never_a_month_late(tmp_path, steps):
         es.open_ensemble(part["v"])
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_daily_means_from_a_zarr_store_are_never_a_day_late(tmp_path):
+    days = np.arange(40.0)
+    for name, place in (("ends", 1), ("middles", 0.5)):
+        means(days + place, np.c_[days, days + 1]).to_zarr(tmp_path / name)
+    ends, middles = (xr.open_zarr(tmp_path / name) for name in ("ends", "middles"))
+    assert dates(ends[["v"]]) == dates(middles["v"]) == noleap(days + 0.5)
+    with pytest.raises(es.InputError, match=r"bounds \(edges\) are gone"):
+        es.open_ensemble(ends["v"])
+
+
 @pytest.mark.parametrize(
     ("attrs", "expected"),
     [

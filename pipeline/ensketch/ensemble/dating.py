@@ -252,7 +252,8 @@ def _without_bounds(clock: Clock, time: Variable, fields: Sequence[str], origin:
         return replace(clock, keys=np.where(before[places] == stamps, after[places], moved))
     # Stamps straight from a store may be either end. Others are most likely from `resample`.
     from_february = len(stamps) > 11 and stamps.min() % YEAR == MONTH
-    if monthly and ("bounds_file" in time.attrs or from_february):
+    at_midnight = not (stamps % DAY).any()
+    if (at_midnight and "bounds_file" in time.attrs) or (monthly and from_february):
         raise InputError(
             f"The {time.name} of {origin} may mark the end of each mean, as CESM's does, "
             f"and its bounds ({time.text('bounds')}) are gone. Pass files or a Dataset that have "
