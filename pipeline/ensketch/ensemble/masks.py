@@ -18,7 +18,7 @@ from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.findings import MOST_NAMED, Findings, odd_values
 from ensketch.ensemble.model import Ensemble
 from ensketch.kernels.missing import Mask
-from ensketch_storage.errors import InputError
+from ensketch_storage.errors import InputError, MisfitError
 
 if TYPE_CHECKING:
     from ensketch.kernels.anomaly import Anomaly
@@ -193,8 +193,9 @@ def complete_rows(ensemble: Ensemble, census: Census) -> NDArray[np.int64]:
     for each, counts in zip(ensemble.fields, gaps, strict=True):
         lacking = np.count_nonzero(counts > 0)
         if not len(kept) or (lacking and each.fill is None):
-            raise InputError(
+            raise MisfitError(
                 f"The new samples miss {lacking or each.n_used:,} cells of {each.name} that "
-                'the sketch uses; fill them, or make the sketch with missing="mean".'
+                "the sketch uses",
+                '; fill them, or make the sketch with missing="mean".',
             )
     return whole

@@ -23,7 +23,7 @@ from ensketch.ensemble.packing import packing_of, stands_for_none
 from ensketch.ensemble.selection import select_times
 from ensketch.ensemble.times import Clock, date_objects
 from ensketch_storage.chunked import ChunkedArray, Index, as_index
-from ensketch_storage.errors import InputError
+from ensketch_storage.errors import InputError, MisfitError
 from ensketch_storage.source import Source, Variable
 
 
@@ -109,9 +109,10 @@ class Part:
             maps = [each.places() for each in (reference, self.grid)]
             if min(map(len, maps)) < 2 or all(map(np.array_equal, *maps)):
                 raise
-            raise InputError(
-                f"{error} To remap them to one, pass a spacing or a file as grid= (--grid); new "
-                "samples go on a sketch's grid with open_ensemble(new, grid=sketch)."
+            raise MisfitError(
+                str(error),
+                " To remap them to one, pass a spacing or a file as grid= (--grid); new "
+                "samples go on a sketch's grid with open_ensemble(new, grid=sketch).",
             ) from None
 
 

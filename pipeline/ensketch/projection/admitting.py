@@ -16,7 +16,7 @@ from ensketch.ensemble.options import Options, choices
 from ensketch.ensemble.periods import Periods
 from ensketch.ensemble.samples import Samples
 from ensketch.sketch.model import Sketch
-from ensketch_storage.errors import InputError
+from ensketch_storage.errors import InputError, MisfitError
 
 Members = str | Iterable[object] | None
 
@@ -110,11 +110,8 @@ def rows_with_data(new: Ensemble, census: Census) -> Rows:
     """The new rows that are not empty. Raises if they would change the sketch's mask."""
     try:
         return complete_rows(new, census)
-    except InputError as error:
-        told, found, _ = str(error).partition("; fill them")
-        if not found:
-            raise
-        raise InputError(f"{told}, so its mask would change; {_AT_ONCE}.") from None
+    except MisfitError as error:
+        raise InputError(f"{error.cause}, so its mask would change; {_AT_ONCE}.") from None
 
 
 def require_none_revived(longer: Ensemble, lone: Rows) -> None:

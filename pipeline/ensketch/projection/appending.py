@@ -17,7 +17,7 @@ from ensketch.projection.admitting import Members, opened, require_fixed_prepara
 from ensketch.projection.lengthening import Lengthening
 from ensketch.sketch.identity import ATTRIBUTE
 from ensketch.sketch.model import Sketch
-from ensketch_storage.errors import DamagedError, InputError
+from ensketch_storage.errors import DamagedError, InputError, MisfitError
 
 if TYPE_CHECKING:
     from ensketch_storage.store import SketchStore
@@ -100,12 +100,9 @@ def append(
         require_fixed_preparation(sketch)
         try:
             new = opened(sketch, source, members, sel, reading)
-        except InputError as error:
-            told, found, _ = str(error).partition(" To remap them")
-            if not found:
-                raise
+        except MisfitError as error:
             raise InputError(
-                f"{told} To remap the new samples, pass remap=True (--remap)."
+                f"{error.cause} To remap the new samples, pass remap=True (--remap)."
             ) from None
         if sketch.store is None:
             work = Lengthening.of(sketch, new)
