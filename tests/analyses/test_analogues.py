@@ -11,6 +11,7 @@ from ensketch.analyses.analogues import exhaustive, pairs, ranking, shortlist
 from ensketch.cli.app import main
 from ensketch.engine import chosen_rows
 from ensketch.engine.memory import Share
+from ensketch.engine.scheduler import active_client
 
 
 def weather(members=3, steps=60, grid=(16, 24), **options):
@@ -203,6 +204,18 @@ def test_unprojected_data_is_ranked_exactly(data):
     result = es.analogues(data, [3, -1], n=500)
     assert_nearest(result, data)
     assert result.sizes["rank"] == 170 and result["certain"].all()
+
+
+def test_on_a_client_rows_for_the_driver_are_read_there_unless_lazy(
+    data, tmp_path, client, monkeypatch
+):
+    clients, real = [], chosen_rows.sweep_tiles
+    monkeypatch.setattr(
+        chosen_rows, "sweep_tiles", lambda *a: clients.append(active_client()) or real(*a)
+    )
+    for source in (member_files(data, tmp_path), data.chunk(time=20).persist()):
+        assert_nearest(es.analogues(es.project(source, k=200, audit=False), n=2), data)
+    assert clients == [None, client]
 
 
 def test_the_command_on_a_client_and_then_without_the_source(data, tmp_path, client, capsys):

@@ -33,6 +33,7 @@ from ensketch.kernels.pulse import pulse
 from ensketch_storage.checkpoints import Checkpoints, Entry
 from ensketch_storage.errors import InputError
 from ensketch_storage.location import Location
+from ensketch_storage.objects import DaskArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -42,6 +43,7 @@ _SEGMENT_VALUES = 4_000_000
 _CACHED_VALUES = 1_500_000
 _LEAST_WIDTH, _AMPLE_WIDTH = 16, 384  # narrower segments cost more in Python than the cache saves
 _MOST_TASKS = 32
+_WORTH_SENDING = 1 / 8  # of the rows read; more are quicker to read here than to get from workers
 _PROJECTED_VALUES = 1_000_000
 
 _Part = tuple[Array, Array]
@@ -158,14 +160,15 @@ def copy_rows(
     height = len(rows) + terms
     width = min(_SEGMENT_VALUES // height, max(_AMPLE_WIDTH, _CACHED_VALUES // height))
     width = max(1, width // _LEAST_WIDTH) * _LEAST_WIDTH
-    tiling = choose_tiling(part, _demand(len(rows) / len(read), terms, kernel), budget())
-    tiles = list(tiles_of(part, tiling))
-    column_bytes = len(rows) * matrix.dtype.itemsize + 8 * terms * min(len(tiles), TILES_WITH_SUMS)
-    checkpoints = _checkpoints(column_bytes * matrix.n_columns, stack)
+    size = matrix.n_columns * (len(rows) * matrix.dtype.itemsize + 8 * terms * TILES_WITH_SUMS)
+    checkpoints, share = _checkpoints(size, stack), len(rows) / len(read)
     gather = partial(with_census, partial(_gather, checkpoints, kernel, len(rows)))
     probe = replace(probe, segment=width)
-    only = None if kernel is None and len(read) == matrix.n_rows else tiles
-    (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, only)
+    with on_driver(checkpoints.folder is None and share > _WORTH_SENDING and not _is_lazy(part)):
+        tiling = choose_tiling(part, _demand(share, terms, kernel), budget())
+        whole = kernel is None and len(read) == matrix.n_rows
+        only = None if whole else list(tiles_of(part, tiling))
+        (entries, parts), _ = sweep_tiles("read-rows", part, tiling, gather, _joined, probe, only)
     gathered, slots = Gathered(entries, part, mixing), np.arange(len(rows))
     chosen = ChosenRows(gathered.segments, slots, mixing, matrix.dtype, gathered.in_memory)
     found = np.zeros((len(rows) + terms, _WITNESSES + 1))
@@ -174,6 +177,12 @@ def copy_rows(
     own, fitted = found[: len(rows)], found[len(rows) :, :-1]
     witnesses = own[:, :-1] if mixing is None else own[:, :-1] - mixing @ fitted
     return Copied(chosen, witnesses, np.sqrt(own[:, -1]), len(read))
+
+
+def _is_lazy(matrix: Matrix) -> bool:
+    """Whether some values come from a Dask graph, which may need a cluster."""
+    pieces = (piece for bands in matrix.pieces for band in bands for piece in band.pieces)
+    return any(isinstance(piece.array, DaskArray) for piece in pieces)
 
 
 def _demand(share: float, terms: int, kernel: Kernel | None) -> Demand:
@@ -187,7 +196,9 @@ def _demand(share: float, terms: int, kernel: Kernel | None) -> Demand:
 
 
 def _checkpoints(size: int, stack: ExitStack) -> Checkpoints:
-    if CHOSEN_ROWS.holds(size):
+    with on_driver():  # rows in memory come to this process, which may be small beside its workers
+        fits = CHOSEN_ROWS.holds(size)
+    if fits and CHOSEN_ROWS.holds(size):
         return Checkpoints()
     folder = stack.enter_context(scratch_folder())
     if size > (free := shutil.disk_usage(folder).free):
