@@ -267,20 +267,19 @@ def export(source, sketch):
 
 
 def export_fields(source, sketch):
-    """Scores times maps, written a member at a time by netCDF4."""
+    """Scores times maps, written a member at a time by netCDF4; in float64, like ours."""
     import netCDF4
 
     shape = _stored(source, "tas").shape
     scores, maps, mean = (
         _stored(sketch, f"eof/{x}")[:] for x in ("scores", "regression", "cell_mean")
     )
-    scores, maps = scores.astype("f4").reshape(*shape[:2], -1), maps.astype("f4")
     with netCDF4.Dataset(f"{outputs(sketch)}/fields.nc", "w") as file:
         dims = map(file.createDimension, ("member", "time", "lat", "lon"), shape)
-        stored = file.createVariable("tas", "f4", tuple(dims), fill_value=False)
-        for member, own in enumerate(scores):
+        stored = file.createVariable("tas", "f8", tuple(dims), fill_value=False)
+        for member, own in enumerate(scores.reshape(*shape[:2], -1)):
             fields = np.tensordot(own, maps, 1)
-            fields += mean.astype("f4")
+            fields += mean
             stored[member] = fields
 
 

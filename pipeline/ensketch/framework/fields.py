@@ -36,6 +36,18 @@ def expanded(
     for name, each in maps.items():
         first = each.isel(mode=0, drop=True)
         rows = da.from_array(coefficients, (max(1, _CHUNK_VALUES // first.size), -1))
-        values = da.tensordot(rows, da.from_array(each.values, -1), axes=1)
+        flat = da.from_array(each.values.reshape(len(each), -1), -1, name=False)
+        # Dask's own products would copy each block once more, to add it to nothing.
+        product = da.blockwise(
+            np.matmul,
+            "ik",
+            rows,
+            "ij",
+            flat,
+            "jk",
+            concatenate=True,
+            meta=np.empty((0, 0), np.result_type(rows.dtype, flat.dtype)),
+        )
+        values = product.reshape(-1, *first.shape)
         fields[name] = xr.DataArray(values, first.coords, ("sample", *first.dims), name, each.attrs)
     return with_samples(xr.Dataset(fields), coords)

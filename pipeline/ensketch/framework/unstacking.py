@@ -10,6 +10,7 @@ import xarray as xr
 from ensketch.array_types import Array
 from ensketch.ensemble.times import DAY, MONTH, YEAR, clock_of
 from ensketch.framework.labelling import Labelled
+from ensketch.kernels.sums import as_slice
 from ensketch_storage.errors import InputError
 
 UNNAMED = "0"  # the one member of data that has none
@@ -128,7 +129,7 @@ def _spread(variable: xr.Variable, dims: list[str], table: Array) -> xr.Variable
     """`table` has the sample for each place along `dims`, or -1."""
     values, runs = variable.transpose("sample", ...), table.reshape(prod(table.shape[:-1]), -1)
     if isinstance(values.data, da.Array):  # run by run, or a chunk would hold whole runs
-        data = da.stack([values.data[np.where(run < 0, run.max(), run)] for run in runs])
+        data = da.stack([values.data[as_slice(np.where(run < 0, run.max(), run))] for run in runs])
     else:
         data = values.data[runs]
     shape = (*table.shape, *values.shape[1:])
