@@ -32,7 +32,9 @@ def streamed(monkeypatch):
     monkeypatch.setattr(refining, "WHOLE_SOURCE", Share(0))
 
 
-def test_varimax_is_that_of_xeofs():
+@pytest.mark.parametrize("few", [5, 0], ids=["by moments", "by cells"])
+def test_varimax_is_that_of_xeofs(few, monkeypatch):
+    monkeypatch.setattr("ensketch.analyses.eof.rotation._FEW_MODES", few)
     xeofs = pytest.importorskip("xeofs")
     data = regional()
     model = xeofs.single.EOF(5, use_coslat=True, solver="full")

@@ -1,5 +1,7 @@
 """Varimax rotation of the leading EOFs, with Kaiser's normalisation."""
 
+from collections.abc import Callable
+
 import numpy as np
 import xarray as xr
 
@@ -9,6 +11,8 @@ from ensketch.linalg.eigen import signs
 
 _TOLERANCE, _MOST_STEPS = 1e-8, 1000
 _ROBUST = 0.9
+_FEW_MODES = 20
+_SLAB_VALUES = 500_000
 _OF_EIGENVALUES = (
     *("north_error", "north_error_serial", "p_separated", "separated"),
     *("component_error", "variance_error"),
@@ -24,17 +28,43 @@ def varimax(loadings: Array) -> tuple[Array, bool]:
     lengths = np.linalg.norm(loadings, axis=1)
     rows = loadings[lengths > 0] / lengths[lengths > 0, None]
     turn, before, settled = np.eye(rows.shape[1]), 0.0, rows.shape[1] < 2
+    slope = _slope_of(rows)
     for _ in range(0 if settled else _MOST_STEPS):
-        turned = rows @ turn
-        slope = np.square(turned)
-        slope -= slope.mean(axis=0)
-        left, values, right = np.linalg.svd(rows.T @ np.multiply(slope, turned, out=slope))
+        left, values, right = np.linalg.svd(slope(turn))
         turn = left @ right
         if settled := abs(values.sum() - before) <= _TOLERANCE * before:
             break
         before = values.sum()
     turned = loadings @ turn
     return (turn * signs(turned))[:, np.argsort(-np.square(turned).sum(axis=0))], bool(settled)
+
+
+def _slope_of(rows: Array) -> Callable[[Array], Array]:
+    """The criterion's gradient as a function of the rotation.
+
+    The cells enter only by their fourth moments. For few modes, those cost less than a few steps.
+    """
+    cells, modes = rows.shape
+
+    def by_cells(turn: Array) -> Array:
+        turned = rows @ turn
+        slope = np.square(turned)
+        slope -= slope.mean(axis=0)
+        return np.asarray(rows.T @ np.multiply(slope, turned, out=slope))
+
+    if modes > _FEW_MODES:
+        return by_cells
+    second, fourth = rows.T @ rows, np.zeros((modes**2, modes**2))
+    for slab in np.array_split(rows, 1 + rows.size * modes // _SLAB_VALUES):
+        pairs = (slab[:, :, None] * slab[:, None]).reshape(len(slab), -1)
+        fourth += pairs.T @ pairs
+
+    def by_moments(turn: Array) -> Array:
+        twice = (fourth @ (turn[:, None] * turn).reshape(-1, modes)).reshape(modes, modes, modes)
+        once = second @ turn
+        return np.asarray((twice * turn).sum(axis=1) - once * (once * turn).sum(axis=0) / cells)
+
+    return by_moments
 
 
 def unit(columns: Array) -> Array:
