@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from ensketch.cli import collector
+from ensketch.cli import collector, run_tuning
 from ensketch.cli.commands import COMMANDS, app
 from ensketch.cli.printing import print_safely
 from ensketch.cli.stopping import Stopped, end_on_a_hung_read, stoppable
@@ -21,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     if arguments is None:
         print_safely()
+        if sys.argv[1:2] == ["run"]:
+            run_tuning.before_any_thread()
         try:
             end_on_a_hung_read(_how_to_resume(sys.argv[1:]))
         except InputError as error:
