@@ -4,6 +4,7 @@ A kept answer is used only for the very question that it answered, so it changes
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,7 +13,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ensketch.array_types import Array
-from ensketch.engine.rows import Rows
+from ensketch.engine.memory import KEPT_ROWS
+from ensketch.engine.rows import Rows, held, selected
 from ensketch.ensemble.model import fingerprint
 from ensketch.linalg.krylov import spanning_axes
 from ensketch.linalg.principal import Principal, principal_axes, takes_a_search
@@ -40,16 +42,23 @@ class LeadingAxes:
     save: bool
     """Whether the store may be written to. If not, they last as long as the Sketch object."""
 
-    def principal(self, sample: Rows, drawn: Array, q: int, fitted: Array) -> Principal:
-        """`q` axes of the rows marked in `fitted`, of a `sample` of the sketch's rows `drawn`."""
-        if takes_a_search(int(fitted.sum()), sample.shape[1], q):
-            return self.searched(sample, drawn, q, fitted)[0]
-        return principal_axes(sample, q, fitted)
+    def of_sample(
+        self, matrix: Rows, drawn: Array, q: int
+    ) -> tuple[Rows, Callable[[Array], Principal]]:
+        """The sketch's rows marked in `drawn`, and a function for `q` axes of those it marks."""
+        sample = held(selected(matrix, drawn), KEPT_ROWS)
+
+        def axes_of(fitted: Array) -> Principal:
+            if takes_a_search(int(fitted.sum()), sample.shape[1], q):
+                return self.searched(sample, drawn, q, fitted)[0]
+            return principal_axes(sample, q, fitted)
+
+        return sample, axes_of
 
     def searched(
         self, sample: Rows, drawn: Array, q: int, fitted: Array | None = None
     ) -> tuple[Principal, Array]:
-        """`spanning_axes` of the same, as they were kept or else found now."""
+        """`spanning_axes` of the rows `fitted` of a sample, as they were kept or else found now."""
         fitted = np.ones(sample.shape[0], bool) if fitted is None else fitted
         key = self._key(np.flatnonzero(drawn)[fitted], q, isinstance(sample, np.ndarray))
         if (kept := self._kept(key)) is not None:

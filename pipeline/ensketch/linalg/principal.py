@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from operator import add
-from typing import TypeVar, cast
 
 import numpy as np
 
@@ -11,13 +9,13 @@ from ensketch.array_types import Array
 from ensketch.engine.budget import reserved
 from ensketch.engine.memory import KEPT_ROWS, SEARCH_VECTORS, STREAMED_ROWS, Need, Share, require
 from ensketch.engine.rows import Rows, add_up, gathered, held, loaded, rows_need, stacked
+from ensketch.linalg.centred_rows import CentredRows, add_each
 from ensketch.linalg.eigen import Modes, inner, iterate, leading, signs
 from ensketch_storage.errors import InputError
 
 _DIRECT = 2048  # up to this size, forming a Gram matrix beats iterating
 _TOLERANCE, _STEPS, ROUGH_STEPS = 1e-5, 10, 3
 _NAME = "principal-axes"
-_Pair = TypeVar("_Pair", bound=tuple[Array, object])
 
 
 @dataclass(frozen=True)
@@ -160,18 +158,9 @@ def _search(
     if reserved() is None:
         what = f"Finding {q} principal axes of {k:,} features"
         require(_search_need(n, k, width), what, "project the data to a smaller k first")
-    origin = _origin(matrix, rows)
-    sums, squares = add_up(_NAME, partial(_sums, origin), matrix, rows, add_each)
-    mean, total = origin + sums / n, float(squares - sums @ sums / n)
-    centre, scale = mean.astype(matrix.dtype), total**-0.5 if total > 0 else 1.0
-
-    def products(columns: Array) -> tuple[Array, Array]:
-        of_block = partial(_products, centre, columns * scale)
-        images, scores = add_up(_NAME, of_block, matrix, rows, add_each)
-        return np.vstack(scores), images * scale
-
+    centred = CentredRows.of(matrix, np.ones(n, bool) if rows is None else rows)
     start = np.random.default_rng(0).standard_normal((k, width)).astype(matrix.dtype)
-    return mean, total, iterate(products, start, q, _TOLERANCE, steps)
+    return centred.mean, centred.total, iterate(centred.products, start, q, _TOLERANCE, steps)
 
 
 def _from_samples(matrix: Array, q: int) -> Principal:
@@ -200,26 +189,9 @@ def _principal(mean: Array, axes: Array, values: Array, total: float, n: int) ->
     return Principal(mean, axes * signs(axes), values / (n - 1), float(total) / (n - 1))
 
 
-def add_each(left: _Pair, right: _Pair) -> _Pair:
-    """The sums of their parts. Lists are joined."""
-    return cast(_Pair, tuple(map(add, left, right)))
-
-
 def _scatter(origin: Array, block: Array) -> tuple[Array, Array]:
     shifted = block - origin
     return shifted.sum(axis=0), inner(shifted, shifted)
-
-
-def _sums(origin: Array, block: Array) -> tuple[Array, float]:
-    shifted = block - origin
-    # Not BLAS, whose dot product changes in its last bits with a worker's threads.
-    return shifted.sum(axis=0), float(np.einsum("ij,ij->", shifted, shifted))
-
-
-def _products(centre: Array, columns: Array, block: Array) -> tuple[Array, list[Array]]:
-    centred = block - centre
-    scores = centred @ columns
-    return centred.T @ scores, [scores]
 
 
 def _scores(mean: Array, axes: Array, block: Array) -> Array:

@@ -12,8 +12,8 @@ from ensketch.analyses.bcm.passes import Schedule, random_start, train
 from ensketch.analyses.bcm.statistics import checked_weights, moments
 from ensketch.analyses.bcm.training import Training
 from ensketch.array_types import Array
-from ensketch.engine.memory import KEPT_ROWS, Need
-from ensketch.engine.rows import Rows, derived, held, rows_need, selected, stacked, thinned
+from ensketch.engine.memory import Need
+from ensketch.engine.rows import Rows, derived, rows_need, selected, stacked, thinned
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps, with_samples
@@ -154,10 +154,10 @@ def _whitening(
     job: Job, matrix: Rows, rows: Array, n_axes: int, rng: np.random.Generator
 ) -> Whitening:
     n_axes = min(n_axes, max(2, int(rows.sum()) // _ROWS_PER_AXIS))
-    fitted, drawn = thinned(rows, SAMPLE_ROWS, rng), np.ones(len(rows), bool)
-    if not isinstance(matrix, np.ndarray):
-        matrix, drawn = held(selected(matrix, fitted), KEPT_ROWS), fitted
-    return whitening_along(job.axes.principal(matrix, drawn, n_axes, fitted[drawn]), matrix.dtype)
+    fitted = thinned(rows, SAMPLE_ROWS, rng)
+    drawn = np.ones(len(rows), bool) if isinstance(matrix, np.ndarray) else fitted  # no copy
+    axes_of = job.axes.of_sample(matrix, drawn, n_axes)[1]
+    return whitening_along(axes_of(fitted[drawn]), matrix.dtype)
 
 
 def _training_inputs(matrix: Rows, rows: Array, whitening: Whitening | None, bias: bool) -> Rows:

@@ -1,15 +1,13 @@
 """Regimes as k-means groups of the leading principal components of a bounded sample of rows."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ensketch.analyses.regimes.model import Partitions, RegimeModel
 from ensketch.analyses.regimes.search import fit_screened
-from ensketch.engine.memory import KEPT_ROWS
-from ensketch.engine.rows import Rows, held, selected, thinned
+from ensketch.engine.rows import Rows, thinned
 from ensketch.framework.axes import LeadingAxes
 from ensketch.linalg.whitening import SAMPLE_ROWS, Whitening
 from ensketch_storage.errors import InputError
@@ -52,8 +50,7 @@ def fit_clusters(
     from ensketch.analyses.regimes import kmeans  # scikit-learn is slow to import
 
     drawn = thinned(np.ones(matrix.shape[0], bool), 2 * SAMPLE_ROWS, rng)
-    sample = held(selected(matrix, drawn), KEPT_ROWS)
-    axes_of = partial(axes.principal, sample, drawn, n_axes)
+    sample, axes_of = axes.of_sample(matrix, drawn, n_axes)
     screened, z, inlier = fit_screened(sample, drawn[drawn], axes_of, rng)
     del sample, axes_of
     z, deviations = z[inlier].astype("f8"), screened.whitening.deviations

@@ -16,7 +16,7 @@ _SHARES = (0.5, 0.3, 0.15, 0.06)
 _AXES = (8, 16, 32, 64)  # a neuron sees only this many leading axes: fewer fit less noise
 _STARTS = 6
 _SEARCH_ROWS = 8_000
-_TILE_VALUES = 40_000  # four such float32 arrays stay in a core's cache
+_TILE_VALUES = 320_000  # with smaller tiles, threads mostly wait for each other's Python
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from ensketch.analyses.regimes.restarts import restarted
 from ensketch.analyses.regimes.screening import fit_screen
 from ensketch.analyses.regimes.tree import Tree, grow
 from ensketch.array_types import Array
-from ensketch.engine.memory import KEPT_ROWS
-from ensketch.engine.rows import Rows, gathered, held, selected, stacked, thinned
+from ensketch.engine.rows import Rows, gathered, stacked, thinned
 from ensketch.engine.threads import own_threads
 from ensketch.framework.axes import LeadingAxes
 from ensketch.kernels.holdout import Holdout
@@ -51,8 +49,7 @@ def fit_regimes(
     train = thinned(~holdout.held_out, SAMPLE_ROWS, rng)
     drawn = train | thinned(holdout.held_out, SAMPLE_ROWS, rng)
     n_axes = min(n_axes, max(2, int(train.sum()) // ROWS_PER_AXIS))
-    sample = held(selected(matrix, drawn), KEPT_ROWS)
-    axes_of = partial(axes.principal, sample, drawn, n_axes)
+    sample, axes_of = axes.of_sample(matrix, drawn, n_axes)
     screened, z, inlier = fit_screened(sample, train[drawn], axes_of, rng)
     if sample.shape[1] <= _LEVEL_COLUMNS:  # the gap between two whole numbers is no valley
         spaced = np.arange(len(z)) % -(-len(z) // _LEVEL_ROWS) == 0
