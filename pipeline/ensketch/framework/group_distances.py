@@ -32,7 +32,7 @@ _OWN_TIMES = (
     "mean is over its own, so a trend can pass for a difference between them; "
     'choose a common period with sel=, or try of="series".'
 )
-_SERIES_VALUES = 1_000_000
+_SERIES_VALUES = 500_000
 _PAIR_BYTES = 200  # the tables of all pairs of groups, as they are summed, labelled and saved
 
 

@@ -90,7 +90,8 @@ class Probes:
 
         def residual(band: FrequencyBand) -> tuple[Array, float]:
             own = overlaps[band.probes]
-            left = np.square(probed[band.probes] - np.outer(own, products))
+            left = np.outer(own, products)
+            np.square(np.subtract(probed[band.probes], left, out=left), out=left)
             first = self.bands and band is self.bands[0]
             weights = _reddening(left, own, self.slowest) if first else np.ones(len(own))
             return weights @ left, max(len(own) - own @ own, 1e-6)

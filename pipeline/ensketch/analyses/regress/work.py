@@ -11,11 +11,13 @@ from ensketch.analyses.regress.options import RegressOptions
 from ensketch.analyses.regress.significance import Probes, discoveries, most_probes
 from ensketch.analyses.regress.verdict import verdict
 from ensketch.array_types import Array
-from ensketch.engine.memory import Need, require
+from ensketch.engine.budget import limits
+from ensketch.engine.memory import Need, require, tasks_that_fit
 from ensketch.engine.moments import Measured
 from ensketch.engine.product_pass import PerRow
 from ensketch.engine.products import maps_and_census, maps_need
 from ensketch.engine.sweep import assemble
+from ensketch.engine.threads import own_threads
 from ensketch.ensemble.field import flat_mask, flat_weights, on_grids
 from ensketch.ensemble.masks import settled_by, survey_passes, surveyed
 from ensketch.ensemble.model import Ensemble
@@ -29,6 +31,7 @@ from ensketch.projection.plan import moment_terms
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
+_TESTING_MAPS = 50  # that the test of one mode holds
 _LEAST_SAMPLES = 4
 _ROUNDING = 1e-12  # of a cell's raw spread: less variance than this is noise
 
@@ -60,7 +63,7 @@ def need(shape: Shape | None, options: RegressOptions) -> Need:
     ensemble = options.ensemble
     matrix, modes = ensemble.matrix, as_table(options.index, ensemble).sizes["mode"]
     width = modes + most_probes(matrix.n_rows, int(ensemble.samples.runs.max()) + 1)
-    testing = Need(8 * (2 * width + 50 + 16 * modes) * matrix.n_columns)
+    testing = Need(8 * (2 * width + _TESTING_MAPS + 16 * modes) * matrix.n_columns)
     return (maps_need(matrix, width, moment_terms(ensemble)) | testing) + Need(300 * matrix.n_rows)
 
 
@@ -85,10 +88,14 @@ def compute(job: Job | None, options: RegressOptions) -> xr.Dataset:
     significant, (whole, worth) = np.zeros(slope.shape, bool), np.empty((2, count))
     slope[:, tested] = products[:count] / (np.sqrt(n - 1) * sums.spread[:, None])
     correlation[:, tested] = np.clip(products[:count] / np.sqrt(squares), -1, 1)
-    for mode in range(count):
+
+    def test(mode: int) -> None:
         own, samples = sums.probes.p_values(mode, products[mode], products[count:], squares, lost)
         significant[mode, tested], whole[mode] = discoveries(own, options.alpha, count)
         chance[mode, tested], worth[mode] = own, np.median(samples)
+
+    with limits(tasks_that_fit(8 * _TESTING_MAPS * len(used))), own_threads() as pool:
+        list(pool.map(test, range(count)))
 
     areas = np.square(flat_weights(ensemble.fields))
     explained = np.square(products[:count]) @ areas[tested] / (squares @ areas[tested])
