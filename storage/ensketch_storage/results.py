@@ -113,17 +113,19 @@ class Results:
     def _replace(self, name: str, files: Files) -> None:
         self._unstage(name)
         Ledger(self.place).require_room([f"{name}/{key}" for key in files])
+        others = self._metadata(without=name)
         try:
             (self._staged / name).remove()
             groups.write(self._staged / name, files)
             # xarray trusts the root's list of groups, and would fill in what is absent.
-            (self.place / METADATA).write(self.root(without=name))
+            (self.place / METADATA).write(self._root_of(others))
         except OSError:
             with suppress(OSError):
                 (self._staged / name).remove()
             raise
         self._unstage(name, files)
-        (self.place / METADATA).write(self.root())
+        own = {f"{name}/{key}": data for key, data in files.items()}
+        (self.place / METADATA).write(self._root_of(others | own))
 
     def add(self, name: str, result: xr.Dataset) -> None:
         """For a store that is not yet whole, and so has no readers."""
@@ -147,14 +149,21 @@ class Results:
         self._staged.remove()
         _ensure(self.place, self.root())
 
-    def root(self, without: str = "") -> bytes:
+    def root(self) -> bytes:
         """The root's metadata, with the saved results consolidated into it."""
+        return self._root_of(self._metadata())
+
+    def _root_of(self, files: Files) -> bytes:
+        return groups.consolidated(json.loads(self.own[METADATA]), files)
+
+    def _metadata(self, without: str = "") -> Files:
+        """That of the sketch and of its sound results."""
         files = dict(self.own)
         for name in set(self._names()) - {without}:
             with suppress(DamagedError):  # also one that is only staged
                 nodes = groups.read(self.place / name, METADATA)
                 files |= {f"{name}/{key}": data for key, data in nodes.items()}
-        return groups.consolidated(json.loads(self.own[METADATA]), files)
+        return files
 
     def _home(self, name: str) -> Location:
         """A result that is staged in full is the newer one."""
