@@ -12,6 +12,7 @@ from ensketch.engine.budget import local_threads
 from ensketch.engine.operator import Operator
 from ensketch.engine.runtime import map_tasks
 from ensketch.kernels.fourier import Fourier
+from ensketch.loops.compiling import has_plain_rows
 from ensketch_storage.errors import InputError
 
 _COPY_VALUES = 4_000_000
@@ -57,7 +58,7 @@ def _share(operator: Operator, block: Array, start: NDArray[np.int64]) -> Array:
 
 def _add(operator: Operator, x: Array | scipy.sparse.csr_array, start: int, out: Array) -> None:
     with np.errstate(invalid="ignore", over="ignore"):
-        if isinstance(operator.kernel, Fourier) and isinstance(x, np.ndarray):
+        if isinstance(operator.kernel, Fourier) and isinstance(x, np.ndarray) and has_plain_rows(x):
             # Only this kernel leaves its input alone, and so needs no copies.
             operator.kernel.bind(start, np.ones(x.shape[1], out.dtype))(x, out)
         else:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ensketch.array_types import Array, DType
 from ensketch.engine.decoding import decode
 from ensketch.engine.matrix import Band, Box, Columns, Piece, batches
-from ensketch.kernels.blending import Gap
+from ensketch.kernels.blending import Gap, gap
 from ensketch.kernels.digest import Digest, added
 from ensketch.kernels.missing import Cleaner
 from ensketch.kernels.oddities import Oddities
@@ -229,7 +229,7 @@ class Strip:
                     scan.digest.add(patch, bad, rows, cells)
                     present[own][band] |= True if bad is None else ~bad.all(axis=1)
                     if bad is not None and scan.gaps is not None:
-                        scan.gaps.append((slice(row + band.start, row + band.stop), cells, bad))
+                        scan.gaps.append(gap(slice(row + band.start, row + band.stop), cells, bad))
                     if bad is not None and fill is not None:
                         np.copyto(patch, fill[cells], where=bad)
                 row = own.stop
@@ -238,5 +238,5 @@ class Strip:
             top = span.stop
             yield Block(values, span, present)
             scan.advance(values.nbytes)
-        if cleaner.holes is not None:
+        if cleaner.holes.any():
             scan.holes[self.place] = cleaner.holes

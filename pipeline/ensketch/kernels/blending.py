@@ -20,6 +20,11 @@ _WIDE, _CACHED = 8192, 1 << 16  # cells: wide maps go one at a time, others as m
 _NOTHING_LEFT = 1e-9  # of a mean's weight: rounding
 
 
+def gap(rows: slice, columns: slice, missing: NDArray[np.bool_]) -> Gap:
+    """With one row for all if they are alike, as under a land mask: that is much quicker to use."""
+    return rows, columns, missing[:1] if (missing[1:] == missing[0]).all() else missing
+
+
 @dataclass(frozen=True, eq=False)
 class Patch:
     """A box of a stored grid, and the cells of another grid that it overlaps."""

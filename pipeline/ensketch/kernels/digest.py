@@ -1,14 +1,13 @@
 """Checksums of X that add up over its parts, however it is cut. docs/store.md defines them."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from ensketch.array_types import Array
+from ensketch.array_types import Array
+from ensketch.loops.compiling import compiled, lanes_of
+from ensketch.loops.values import Row, Table, Value, Variable, loop, maximum, minimum, vectors
 
 Keys = NDArray[np.uint64]
 Runs = Sequence[tuple[int, slice]]
@@ -33,8 +32,23 @@ def _keys(positions: NDArray[np.int64], stream: int) -> Keys:
 _IN_GROUP = _keys(np.arange(_GROUP), 3)
 
 
-def _weighted(rows: Keys, table: "Array", columns: Keys) -> int:
-    return int(np.einsum("ij,j->i", table, columns) @ rows)
+@compiled
+def _add_keyed(
+    table: Table, rows: Row, groups: Row, places: Row, start: Value, total: Row, lanes: int
+) -> None:
+    """Add each entry times the keys of its row, its group and its place in that.
+
+    The first column lies `start` places after the beginning of the first group.
+    """
+    size, stop = places.size, start + table.first.size
+    for row in loop(table.height):
+        for group in loop((stop + size - 1) // size, start // size):
+            low, high = maximum(group * size, start), minimum(group * size + size, stop)
+            entries, keys = table[row].after(low - start), places.after(low - group * size)
+            sums = Variable(0, total.dtype, lanes)
+            for at in vectors(high - low, lanes):
+                sums.value += entries[at].widened(total.dtype) * keys[at]
+            total[0] += sums.value.sum() * groups[group] * rows[row]
 
 
 class Digest:
@@ -52,41 +66,37 @@ class Digest:
     def begin(self, runs: Runs, n_columns: int) -> None:
         """Turn to these columns of a variable that has `n_columns`."""
         starts = self._words * np.array([start for start, _ in runs])
-        length, self._first = self._words * runs[0][1].stop, int(starts[0])
-        self._groups = _keys(np.arange(starts[0] // _GROUP, (starts[-1] + length) // _GROUP + 1), 2)
-        # One long run is summed group by group; a key for each word would not stay in the cache.
-        long = len(runs) == 1 and length > _CACHED
-        self._columns = np.empty(0 if long else len(runs) * length, np.uint64)
-        for at in range(0, len(self._columns), _CACHED):
-            part = self._columns[at : at + _CACHED]
-            run, step = np.divmod(np.arange(at, at + len(part)), length)
-            group, place = np.divmod(starts[run] + step, _GROUP)
-            np.multiply(self._groups[group - self._first // _GROUP], _IN_GROUP[place], out=part)
+        length, first = self._words * runs[0][1].stop, int(starts[0])
+        groups = _keys(np.arange(first // _GROUP, (starts[-1] + length) // _GROUP + 1), 2)
+        if len(runs) == 1:
+            self._groups, self._places, self._lead = groups, _IN_GROUP, first % _GROUP
+        else:  # which count as one group, with a key of its own for each word
+            self._groups, self._lead = np.ones(1, np.uint64), 0
+            self._places = np.empty(len(runs) * length, np.uint64)
+            for at in range(0, len(self._places), _CACHED):
+                part = self._places[at : at + _CACHED]
+                run, step = np.divmod(np.arange(at, at + len(part)), length)
+                group, place = np.divmod(starts[run] + step, _GROUP)
+                np.multiply(groups[group - first // _GROUP], _IN_GROUP[place], out=part)
+        self._first_words = np.ascontiguousarray(self._places[:: self._words])
 
-    def add(self, values: "Array", bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
-        """Take in a patch. It is zero where `bad`, of which one row may serve for all."""
-        down, left = self._rows[rows], span.start * self._words
-        self._values += self._sum(down, values.view(np.uint32), left, 1)
+    def add(self, values: Array, bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
+        """Take in a patch. It is zero where `bad`."""
+        start = self._lead + span.start * self._words
+        self._values += self._sum(values.view(np.uint32), rows, self._places, start)
         if bad is not None:
-            self._count += int(np.count_nonzero(bad)) * (len(values) // len(bad))
-            down = down if len(bad) > 1 else down.sum(keepdims=True, dtype=np.uint64)
-            self._gaps += self._sum(down, bad, left, self._words)
+            self._count += int(np.count_nonzero(bad))
+            self._gaps += self._sum(
+                bad.view(np.uint8), rows, self._first_words, start // self._words
+            )
 
-    def _sum(self, down: Keys, table: "Array", left: int, step: int) -> int:
-        """Of a table whose columns stand for every `step`th word from `left` on."""
-        height, width = table.shape
-        if len(self._columns):
-            return _weighted(down, table, self._columns[left::step][:width])
-        size, at, total = _GROUP // step, (self._first % _GROUP + left) // step, 0
-        head = min(width, -at % size)
-        for low, high in pairwise(sorted({0, head, width - (width - head) % size, width})):
-            group, place = divmod(at + low, size)
-            part = table[:, low:high].reshape(height, -1, min(size, high - low))
-            sums = np.einsum("igj,j->ig", part, _IN_GROUP[::step][place:][: part.shape[2]])
-            total += int(down @ sums @ self._groups[group:][: part.shape[1]])
-        return total
+    def _sum(self, table: Array, rows: slice, places: Keys, start: int) -> int:
+        total, down = np.zeros(1, np.uint64), self._rows[rows]
+        assert len(down) == len(table) and start + table.shape[1] <= len(self._groups) * len(places)
+        _add_keyed(table, down, self._groups, places, start, total, lanes=lanes_of(total.dtype))
+        return int(total[0])
 
-    def add_filled(self, values: "Array", rows: slice) -> None:
+    def add_filled(self, values: Array, rows: slice) -> None:
         """Take in whole rows of the columns, once their gaps are filled."""
 
     def total(self) -> tuple[int, ...]:
@@ -113,12 +123,12 @@ class FirstDigest(Digest):
         self._places = (here + 1) * self._words - 1
         self._columns = self._keys(np.concatenate([at + steps for steps, at, _ in picks]))
 
-    def add(self, values: "Array", bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
+    def add(self, values: Array, bad: NDArray[np.bool_] | None, rows: slice, span: slice) -> None:
         self._values += int(values.view(np.uint32).sum(axis=1, dtype=np.uint32) @ self._rows[rows])
 
-    def add_filled(self, values: "Array", rows: slice) -> None:
+    def add_filled(self, values: Array, rows: slice) -> None:
         spots = values.view(np.uint32).take(self._places, axis=1)
-        self._spots += _weighted(self._rows[rows], spots, self._columns)
+        self._spots += int(np.einsum("ij,j->i", spots, self._columns) @ self._rows[rows])
 
     def total(self) -> tuple[int, ...]:
         return self._values % 2**32, self._spots % 2**64

@@ -4,9 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
+from ensketch.loops.compiling import compiled, has_plain_rows, lanes_of
+from ensketch.loops.values import Row, Table, loop, vectors
 
 _CLOSE = 1e-6  # of the squared norms: below it, a Gram matrix has lost too many digits
-_TILE_VALUES = 1 << 17
+_TILE_VALUES = 1 << 16
 
 
 def squared_distances(
@@ -19,7 +21,7 @@ def squared_distances(
     step = max(512, _TILE_VALUES // len(a))
     for left in range(0, a.shape[1], step):
         span = slice(left, left + step)
-        origin = a[0, span].astype(np.float64)
+        origin = a[:1, span]
         x = _centred(a[:, span], origin, weights[span])
         y = x if same else _centred(b[:, span], origin, weights[span])
         products += x @ y.T
@@ -41,7 +43,20 @@ def squared_distances(
 
 
 def _centred(values: Array, origin: Array, weights: Array) -> Array:
-    centred = values.astype(np.float64)
-    centred -= origin
-    centred *= weights
-    return centred
+    """(values − origin)·weights in float64. One row of `origin` may serve for all."""
+    out = np.empty(values.shape)
+    values, origin, weights = (
+        each if has_plain_rows(each) else np.array(each, float, order="C")
+        for each in (values, origin, weights)
+    )
+    _centre(values, np.broadcast_to(origin, out.shape), weights, out, lanes=lanes_of(out.dtype))
+    return out
+
+
+@compiled
+def _centre(values: Table, origins: Table, weights: Row, out: Table, lanes: int) -> None:
+    for row in loop(out.height):
+        own, origin, centred = values[row], origins[row], out[row]
+        for at in vectors(centred.size, lanes):
+            value, less = (each[at].widened(centred.dtype) for each in (own, origin))
+            centred[at] = (value - less) * weights[at]

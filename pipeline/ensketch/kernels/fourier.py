@@ -10,15 +10,26 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.fft
 from numpy.typing import DTypeLike, NDArray
 
 from ensketch.array_types import Array
+from ensketch.kernels.butterflies import Complex, Slots, Transform, zipped
 from ensketch.kernels.hands import STEP_BYTES, hands, share_out
 from ensketch.kernels.streams import Stream, random_choices
-
-_TILE_BYTES = 1 << 21  # stays in the cache, and threads seldom wait for the GIL
-_BATCH = 4  # transforms that SciPy runs side by side
+from ensketch.loops.compiling import aligned_zeros, compiled, lanes_of
+from ensketch.loops.values import (
+    Index,
+    Lanes,
+    Row,
+    Table,
+    Value,
+    loop,
+    maximum,
+    minimum,
+    vectors,
+    when,
+    where,
+)
 
 
 def smooth_length(least: int) -> int:
@@ -48,13 +59,14 @@ class Fourier:
         number, position = np.divmod(np.arange(start, stop), self.block)
         wave = np.exp(-2j * np.pi * np.arange(length) / length)
         entries = wave[np.outer(position // 2, np.arange(self.frequencies)) % length]
-        entries *= self._turns(start, stop, np.float64)[number - start // self.block]
+        turns = np.array([1, 1j, -1, -1j])[self._turns(start, stop)].reshape(-1, self.frequencies)
+        entries *= turns[number - start // self.block]
         entries *= (self._signs(start, stop, np.float64) * np.where(position % 2, 1j, 1))[:, None]
         return self._real(entries)
 
     def cost(self, rows: int, width: int) -> float:
         """Rough nanoseconds for a block of this shape."""
-        return 20_000 + 1.4 * rows * (width + self.block)
+        return 20_000 + 0.5 * rows * (width + self.block)
 
     def bind(self, start: int, weights: Array) -> "_Bound":
         return _Bound(self, start, weights)
@@ -63,12 +75,11 @@ class Fourier:
         choices = np.array([1, -1], dtype) * math.sqrt(2 / self.k)
         return random_choices(self.seed, Stream.FOURIER_SIGNS, start, stop, choices)
 
-    def _turns(self, start: int, stop: int, dtype: DTypeLike) -> Array:
-        choices = np.array([1, 1j, -1, -1j], np.result_type(dtype, np.complex64))
+    def _turns(self, start: int, stop: int, spare: int = 0) -> Array:
+        """The powers of i for the frequencies of these features' blocks, and so many more."""
         first, last = start // self.block, -(-stop // self.block)
-        span = first * self.frequencies, last * self.frequencies
-        turns = random_choices(self.seed, Stream.FOURIER_TURNS, *span, choices)
-        return turns.reshape(-1, self.frequencies)
+        span = first * self.frequencies, last * self.frequencies + spare
+        return random_choices(self.seed, Stream.FOURIER_TURNS, *span, np.arange(4, dtype=np.uint8))
 
     def _real(self, spectra: Array) -> Array:
         """Real and imaginary parts in turn. An odd k folds frequency zero into one column."""
@@ -82,38 +93,89 @@ class _Bound:
     """The operator on a run of features, with their weights folded into the signs."""
 
     def __init__(self, operator: Fourier, start: int, weights: Array) -> None:
-        stop = start + len(weights)
-        self.operator = operator
-        self.lead = start % operator.block
-        self.factors = operator._signs(start, stop, weights.dtype)
+        stop, dtype = start + len(weights), weights.dtype
+        self.k, self.lead = operator.k, start % operator.block
+        self.transform = Transform.of(operator.block // 2, lanes_of(dtype), dtype)
+        self.factors = operator._signs(start, stop, dtype)
         self.factors *= weights
-        self.turns = operator._turns(start, stop, weights.dtype)
-        transforms = max(1, _TILE_BYTES // (operator.block * weights.itemsize * _BATCH)) * _BATCH
-        self.blocks = min(len(self.turns), transforms)
-        rows = _BATCH // math.gcd(self.blocks, _BATCH)
-        self.rows = rows * max(1, transforms // (self.blocks * rows))
+        self.turns = operator._turns(start, stop, operator.block // 2 + self.transform.lanes)
 
     def __call__(self, values: Array, out: Array) -> None:
+        if values.shape[1] != len(self.factors) or out.shape != (len(values), self.k):
+            raise ValueError(f"Values of {values.shape} and a sum of {out.shape} do not fit R.")
         if (count := min(hands(), values.nbytes // STEP_BYTES)) < 2:
             return self._add(values, out)
-        step = self.rows * math.ceil(len(values) / self.rows / count)
+        step = math.ceil(len(values) / count)
         bands = [slice(top, top + step) for top in range(0, len(values), step)]
         return share_out(lambda _, rows: self._add(values[rows], out[rows]), bands)
 
     def _add(self, values: Array, out: Array) -> None:
-        size, width = self.operator.block, values.shape[1]
-        work = np.empty(min(self.rows, len(values)) * self.blocks * size, values.dtype)
-        for first in range(0, len(self.turns), self.blocks):
-            turns = self.turns[first : first + self.blocks]
-            origin = first * size - self.lead
-            low, high = max(origin, 0), min(origin + len(turns) * size, width)
-            for top in range(0, len(values), self.rows):
-                part = values[top : top + self.rows, low:high]
-                tile = work[: len(part) * len(turns) * size].reshape(len(part), -1)
-                tile[:, : low - origin] = 0
-                tile[:, high - origin :] = 0
-                np.multiply(part, self.factors[low:high], out=tile[:, low - origin : high - origin])
-                pairs = tile.view(turns.dtype).reshape(len(part), len(turns), -1)
-                spectra = scipy.fft.fft(pairs, overwrite_x=True)[..., : turns.shape[1]]
-                spectra *= turns
-                out[top : top + self.rows] += self.operator._real(np.add.reduce(spectra, axis=1))
+        plan = self.transform
+        slots = plan.work_slots + 2 * plan.bands * plan.width + 1
+        work = aligned_zeros(2 * plan.lanes * slots, plan.dtype)
+        arrays = values, self.factors, self.turns, plan.roots(), work, out
+        _add_blocks(*arrays, self.lead, self.k, plan=plan)
+
+
+@compiled
+def _add_blocks(
+    values: Table,
+    factors: Row,
+    turns: Row,
+    roots: Row,
+    memory: Row,
+    out: Table,
+    lead: Value,
+    k: Value,
+    plan: Transform,
+) -> None:
+    """out += values·R, where the values begin `lead` features into a block."""
+    lanes, size, count = plan.lanes, 2 * plan.height * plan.width, plan.bands * plan.width
+    work = Slots(memory, lanes)
+    sums = work.after(plan.work_slots)
+    block = sums.after(count).memory
+    for row in loop(values.height):
+        _clear(sums.memory, 2 * lanes * count, lanes)
+        for start in loop(lead + factors.size, step=size):
+            origin = start - lead
+            low, high = maximum(0, origin), minimum(factors.size, origin + size)
+            with when(high - low < size):
+                _clear(block, size, lanes)
+            own, signs, signed = (
+                values[row].after(low),
+                factors.after(low),
+                block.after(low - origin),
+            )
+            for at in vectors(high - low, lanes):
+                signed[at] = own[at] * signs[at]
+            quarters = turns.after(start // size * ((k + 1) // 2))
+
+            def put(band: Value, f: Index, z: Complex) -> None:
+                turn = quarters[Lanes(band * lanes + f * plan.height, lanes)]
+                sums[band * plan.width + f] += _turned(z, turn)
+
+            plan.apply(block, roots, work, put)
+        for f in loop(plan.width):
+            for band in loop(plan.bands):
+                z, first = sums[band * plan.width + f], (band * lanes + f * plan.height) * 2
+                block[Lanes(first, lanes)], block[Lanes(first + lanes, lanes)] = zipped(
+                    z.real, z.imag
+                )
+        with when((k & 1).equals(1)):
+            block[1] = (block[0] + block[1]) * math.sqrt(0.5)
+        total, parts = out[row], block.after(k & 1)
+        for at in vectors(k, lanes):
+            total[at] += parts[at]
+
+
+def _clear(memory: Row, size: int, lanes: int) -> None:
+    for start in loop(size, step=lanes):
+        memory[Lanes(start, lanes)] = 0
+
+
+def _turned(z: Complex, quarters: Value) -> Complex:
+    """z times i to the power of `quarters`."""
+    for bit, turn in ((1, Complex.times_i), (2, lambda z: z.times_i().times_i())):
+        chosen, other = (quarters & bit).differs(0), turn(z)
+        z = Complex(where(chosen, other.real, z.real), where(chosen, other.imag, z.imag))
+    return z

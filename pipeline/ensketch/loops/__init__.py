@@ -1,0 +1,1 @@
+"""Loops over vectors, written in Python and compiled by LLVM for the processor at hand."""
