@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from glob import has_magic
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, Any, Self, cast
 from urllib.parse import unquote
 from uuid import uuid4
@@ -65,7 +66,7 @@ def _for_s3(url: str, options: dict[str, Any]) -> tuple[str, dict[str, object]]:
     return _LOGIN.sub("", url), options
 
 
-def _files_below(top: str) -> list[tuple[str, os.stat_result]]:
+def _files_below(top: str, only_file: str) -> list[tuple[str, os.stat_result]]:
     """Each file's path and status. Links to folders are not followed."""
     found, folders = [], [top]
     while folders:
@@ -78,9 +79,21 @@ def _files_below(top: str) -> list[tuple[str, os.stat_result]]:
             path = f"{folder}/{entry.name}"  # `entry.path` would have backslashes on Windows
             if not entry.is_dir():
                 found.append((path, entry.stat()))
-            elif not entry.is_symlink():
+            elif entry.is_symlink():
+                continue
+            elif only_file and (status := _status_of_file(f"{path}/{only_file}")):
+                found.append((f"{path}/{only_file}", status))
+            else:
                 folders.append(path)
     return found
+
+
+def _status_of_file(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status if S_ISREG(status.st_mode) else None
 
 
 @dataclass(frozen=True)
@@ -174,11 +187,14 @@ class Location:
             paths = self.fs.ls(self.path, detail=False) if self.fs.isdir(self.path) else []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
-    def stamps(self) -> dict[str, tuple[int, str]]:
-        """Size and version of every file at or below here, by relative path."""
+    def stamps(self, only_file: str = "") -> dict[str, tuple[int, str]]:
+        """Size and version of every file at or below here, by relative path.
+
+        A local folder that has a file at the path `only_file` is taken to hold no other.
+        """
         if self.local:
             with awaiting(self.path):
-                found = dict(_files_below(self.path))
+                found = dict(_files_below(self.path, only_file))
                 if not found and os.path.isfile(self.path):  # noqa: PTH113
                     found = {self.path: os.stat(self.path)}  # noqa: PTH116
             stamps = {path: (info.st_size, str(info.st_mtime_ns)) for path, info in found.items()}

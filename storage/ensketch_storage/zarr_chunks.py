@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from itertools import accumulate, product
+from itertools import accumulate, product, takewhile
 from math import prod
 from typing import TYPE_CHECKING, Self
 
@@ -105,7 +105,11 @@ class ZarrArray(ChunkedArray):
     def stamp(self) -> str | None:
         if not isinstance(self.home, Location) or self.home.on_web:  # no listing shows a change
             return None
-        return sha256(str(self.home.stamps()).encode()).hexdigest()
+        # A chunk of whole fields lies alone in folders of its own, which are slow to list.
+        cuts = (self.shards.cuts if self.shards else self.cuts)[::-1]
+        last = (own.number(size - 1) for own, size in zip(cuts, self.shape[::-1], strict=True))
+        alone = "/".join(takewhile("0".__eq__, map(str, last)))
+        return sha256(str(self.home.stamps(alone)).encode()).hexdigest()
 
     def all_chunks(self) -> Iterator[tuple[int, ...]]:
         counts = (self.chunk_of(axis, size - 1) + 1 for axis, size in enumerate(self.shape))

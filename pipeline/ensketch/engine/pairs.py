@@ -19,6 +19,7 @@ from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.runtime import reduce_tasks
 from ensketch.engine.scan import Block, Scan, Strip
 from ensketch.engine.scheduler import on_driver
+from ensketch.engine.submatrix import wanted_parts
 from ensketch.engine.sweep import sweep
 from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.sums import add_sums
@@ -79,15 +80,17 @@ class Gatherer:
         ):
             add_sums(self.weights[block.span], block.values, self.sums)
 
-    def leave(self, checkpoint: Checkpoint) -> None:
+    def leave(self, checkpoint: Checkpoint, for_rows: Checkpoint | None = None) -> None:
         variable, ends = self.strip.place
         box = [end for pair in ends for end in pair]
         parts = (_ROWS, self.probe.slots[self.chosen], self.rows), (_SUMS, self.terms, self.sums)
-        for label, rows, values in parts:
+        for (label, rows, values), home in zip(
+            parts, (for_rows or checkpoint, checkpoint), strict=True
+        ):
             for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
                 part = values[:, left : left + self.probe.segment]
                 key: Key = label, variable, left, part.shape[1], *box
-                put_rows(checkpoint, key, HEIGHT, rows, part)
+                put_rows(home, key, HEIGHT, rows, part)
 
 
 def gather_need(matrix: Matrix, probe: Probe) -> Need:
@@ -121,6 +124,19 @@ def _gather(checkpoints: Checkpoints, scan: Scan) -> list[Entry]:
                 gatherer.add(block)
             gatherer.leave(checkpoint)
     return checkpoint.entries
+
+
+def lost_rows(scan: Scan, left: Sequence[Entry], checkpoints: Checkpoints) -> list[Entry]:
+    """The chosen samples of a finished tile, read again if they are not among what it `left`."""
+    probe: Probe | None = scan.per_row
+    if not probe or probe.slots.max() < 0 or any(each.key[0] == _ROWS for each in left):
+        return []
+    slots = np.full(scan.rows.max() + 1, -1, np.int32)
+    slots[scan.rows] = probe.slots
+    bands = tuple(part for band in scan.tile.bands for part in wanted_parts(band, slots >= 0))
+    tile = replace(scan.tile, bands=bands, numbers=None)
+    rows_alone = Probe(slots[tile.rows], None, probe.segment)
+    return _gather(checkpoints, type(scan)(tile, scan.reading, rows_alone))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import AMPLE_DENSE_BYTES, Need, require
 from ensketch.engine.operator import Operator
 from ensketch.engine.origin import with_origin
-from ensketch.engine.pairs import Gatherer, Probe
+from ensketch.engine.pairs import Gatherer, Probe, lost_rows
 from ensketch.engine.partial_sums import PartialSums, put_rows
 from ensketch.engine.scan import Census, Scan, Strip
 from ensketch.engine.sweep import sweep_tiles, tiles_of
@@ -95,6 +95,8 @@ class Projection:
     shift: bool = False
     """Project each row's distance from a nearby one, and that one in float64. Anomalies are small
     beside the values, and would otherwise be lost in float32's rounding."""
+    holds_audited: bool = False
+    """Keep the audit's rows in memory, and read them again if the pass is resumed."""
 
     def tiling(self, matrix: Matrix, earlier: Sequence[Layout]) -> Tiling:
         """The cut of an earlier pass, if it still fits the budget."""
@@ -121,17 +123,21 @@ class Projection:
         return Product(sums, matrix.dtype, gathered, rounding, census)
 
     def _tile(self, final: bool, scan: Scan) -> tuple[_Share, Census]:
-        name = str(scan.tile.number)
-        entries = self.checkpoints.intact(name)
-        if entries is None:
+        name, held = str(scan.tile.number), Checkpoint() if self.holds_audited else None
+        if entries := self.checkpoints.intact(name):
+            home = Checkpoints() if held else self.checkpoints / "again"
+            entries = lost_rows(scan, entries, home) + entries
+        else:
             with self.checkpoints.writing(name) as checkpoint:
-                rounding = np.array([self._project(scan, checkpoint, final)])
+                rounding = np.array([self._project(scan, checkpoint, held, final)])
                 checkpoint.put((_CENSUS,), rounding=rounding, **scan.census().as_arrays())
-            entries = checkpoint.entries
+            entries = (held.entries if held else []) + checkpoint.entries
         seen = entries[-1].load()
         return (entries[:-1], float(seen["rounding"][0])), Census.from_arrays(scan.tile, seen)
 
-    def _project(self, scan: Scan, checkpoint: Checkpoint, final: bool) -> float:
+    def _project(
+        self, scan: Scan, checkpoint: Checkpoint, held: Checkpoint | None, final: bool
+    ) -> float:
         dtype = scan.tile.dtype
         out = np.zeros((len(scan.rows), self.operator.k), dtype)
         offset = np.zeros((1, self.operator.k))
@@ -147,7 +153,7 @@ class Projection:
                 values = block.shifted()
                 for add, span in adders:
                     add(values[:, span], out[block.span])
-            gatherer.leave(checkpoint)
+            gatherer.leave(checkpoint, held)
         added = offset if self.shift else None
         put_rows(checkpoint, (_PRODUCT,), self.height, scan.rows, out, added, final)
         if not self.shift:

@@ -35,14 +35,14 @@ def around(matrix: Matrix, wanted: Array) -> tuple[Matrix, Array]:
 
     It touches only the chunks that hold those rows, and may take other rows of them along.
     """
-    found = [[part for each in own for part in _parts(each, wanted)] for own in matrix.pieces]
+    found = [[part for each in own for part in wanted_parts(each, wanted)] for own in matrix.pieces]
     rows = np.unique(np.concatenate([part.rows.ravel() for own in found for part in own]))
     pieces = tuple(tuple(part.renumbered(rows.searchsorted) for part in own) for own in found)
     return replace(matrix, pieces=pieces, n_rows=len(rows)), rows
 
 
-def _parts(piece: Band, wanted: Array) -> Iterator[Band]:
-    """Members that share a chunk stay in one part, so that it is decoded once."""
+def wanted_parts(piece: Band, wanted: Array) -> Iterator[Band]:
+    """Parts that hold the marked rows. Members that share a chunk stay in one, to decode it once."""
     if isinstance(piece, Blend):
         yield from piece.only(wanted)
         return

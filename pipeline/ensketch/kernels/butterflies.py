@@ -4,7 +4,7 @@ import cmath
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -68,19 +68,23 @@ class Slots:
         self.memory[real], self.memory[imag] = value.real, value.imag
 
 
-def zipped(a: Value, b: Value) -> list[Value]:
+def _zipped(a: Value, b: Value) -> list[Value]:
     """The lanes of the two vectors in turn, as two vectors."""
     order = [lane + side for lane in range(a.lanes) for side in (0, a.lanes)]
     return [a.shuffled(order[: a.lanes], b), a.shuffled(order[a.lanes :], b)]
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
-    half = len(rows) // 2
-    for _ in range(half.bit_length()):
-        rows = [
-            each for pair in zip(rows[:half], rows[half:], strict=True) for each in zipped(*pair)
-        ]
-    return rows
+def _transpose(source: Slots, target: Slots) -> None:
+    """Of as many vectors as each has lanes."""
+    lanes, half = source.lanes, source.lanes // 2
+    places = [Lanes(2 * lanes * slot, lanes) for slot in range(lanes)]
+    for part in loop(2 * lanes, step=lanes):
+        ours, theirs = source.memory.after(part), target.memory.after(part)
+        rows = [ours[at] for at in places]
+        for _ in range(half.bit_length()):
+            rows = [each for pair in map(_zipped, rows[:half], rows[half:]) for each in pair]
+        for at, row in zip(places, rows, strict=True):
+            theirs[at] = row
 
 
 def _unrolled(x: Sequence[Complex]) -> list[Complex]:
@@ -160,9 +164,9 @@ class Transform:
     def work_slots(self) -> int:
         return (self.strips + 1) * self.bands * self.lanes + 2 * max(self.height, self.width)
 
-    @cache  # noqa: B019
+    @cached_property
     def roots(self) -> Array:
-        """The roots of unity: a vector for each strip and row, then those of height and of width."""
+        """Of unity: a vector for each strip and row, then those of the height and of the width."""
         column = np.arange(self.strips * self.lanes).reshape(-1, 1, self.lanes)
         between = column * np.arange(self.height)[:, None] / (self.height * self.width)
         single = [np.arange(n).reshape(-1, 1) / n for n in (self.height, self.width)]
@@ -172,46 +176,65 @@ class Transform:
         table[:] = parts
         return table
 
-    def apply(
-        self, pairs: Row, roots: Row, work: Slots, put: Callable[[Value, Index, Complex], None]
-    ) -> None:
-        """Transform `pairs` of real and imaginary parts, reading up to a vector of pairs too far.
+    def down_columns(self, pairs: Row, roots: Row, work: Slots, upcoming: Row) -> None:
+        """The first step, from `pairs` of real and imaginary parts into `work`.
 
-        `put(band, f2, vector)` gets frequencies from band·lanes + height·f2 on. Its lanes beyond
-        the last row mean nothing.
+        It reads up to a vector of pairs too far, and prefetches as much again of `upcoming`.
+        """
+        lanes, between = self.lanes, Slots(roots, self.lanes)
+        column = work.after(self.bands * self.strips * lanes)
+
+        def get(row: Index) -> Complex:
+            start = (strip * lanes + row * self.width) * 2
+            upcoming.prefetch((strip * self.height + row) * 2 * lanes)
+            a, b = pairs[Lanes(start, lanes)], pairs[Lanes(start + lanes, lanes)]
+            return Complex(*(a.shuffled(range(part, 2 * lanes, 2), b) for part in (0, 1)))
+
+        def put(row: Index, z: Complex) -> None:
+            upcoming.prefetch(((strip * self.height + row) * 2 + 1) * lanes)
+            column[row] = z * between[strip * self.height + row]
+
+        for strip in loop(self.strips):
+            own = between.after(self.strips * self.height).memory
+            _each_lane(self.height, get, put, own, column.after(self.bands * lanes))
+            for band in loop(self.bands):
+                _transpose(
+                    column.after(band * lanes), work.after((band * self.strips + strip) * lanes)
+                )
+
+    def along_rows(
+        self, roots: Row, work: Slots, upcoming: Row, take: Callable[[Index, Index, Complex], None]
+    ) -> None:
+        """The second step, which calls `take(slot, first frequency, vector)`.
+
+        The slots count up to bands × width. Lanes beyond the last row mean nothing.
         """
         lanes, padded = self.lanes, self.strips * self.lanes
-        between = Slots(roots, lanes)
-        down = between.after(self.strips * self.height).memory
-        column = work.after(self.bands * padded)
-        spare = column.after(self.bands * lanes)
-        for strip in loop(self.strips):
-            own, factors = pairs.after(strip * 2 * lanes), between.after(strip * self.height)
 
-            def get(row: Index, own: Row = own) -> Complex:
-                a, b = (own[Lanes(row * 2 * self.width + at, lanes)] for at in (0, lanes))
-                return Complex(*(a.shuffled(range(part, 2 * lanes, 2), b) for part in (0, 1)))
+        def get(column: Index) -> Complex:
+            upcoming.prefetch((band * self.width + column) * 2 * lanes)
+            return work[band * padded + column]
 
-            def keep(row: Index, value: Complex, factors: Slots = factors) -> None:
-                column[row] = value * factors[row]
+        def put(column: Index, z: Complex) -> None:
+            upcoming.prefetch(((band * self.width + column) * 2 + 1) * lanes)
+            take(band * self.width + column, band * lanes + column * self.height, z)
 
-            _each_lane(self.height, get, keep, down, spare)
-            for band in loop(self.bands):
-                source, target = (
-                    column.after(band * lanes),
-                    work.after(band * padded + strip * lanes),
-                )
-                for part in loop(2):
-                    places = [Lanes(2 * lanes * row, lanes) for row in range(lanes)]
-                    a, b = source.memory.after(part * lanes), target.memory.after(part * lanes)
-                    for at, value in zip(
-                        places, _transposed([a[at] for at in places]), strict=True
-                    ):
-                        b[at] = value
         for band in loop(self.bands):
-            row = work.after(band * padded)
-            along = down.after(2 * self.height)
-            _each_lane(self.width, row.__getitem__, lambda f, z: put(band, f, z), along, spare)
+            own = roots.after(2 * self.height * (padded + 1))
+            _each_lane(self.width, get, put, own, work.after(self.bands * padded))
+
+    def put_in_order(self, slots: Slots, pairs: Row) -> None:
+        """From the slots of `along_rows` to pairs by frequency, and up to a vector of them more."""
+        lanes = self.lanes
+        for column in loop(self.width):
+            for band in loop(self.bands):
+                z, start = (
+                    slots[band * self.width + column],
+                    (band * lanes + column * self.height) * 2,
+                )
+                pairs[Lanes(start, lanes)], pairs[Lanes(start + lanes, lanes)] = _zipped(
+                    z.real, z.imag
+                )
 
 
 def _each_lane(
@@ -225,15 +248,17 @@ def _each_lane(
     """The transform of n vectors, lane by lane. Every `step`th of `roots` is an nth root."""
     radix = _radices(n)[0]
     if (rest := n // radix) == 1:
-        for f, value in enumerate(_unrolled([get(i) for i in range(n)])):
-            put(f, value)
+        for f, z in enumerate(_unrolled([get(i) for i in range(n)])):
+            put(f, z)
         return
     for j in loop(rest):
-        for f, value in enumerate(_unrolled([get(j + rest * i) for i in range(radix)])):
+        for f, z in enumerate(_unrolled([get(j + rest * i) for i in range(radix)])):
             root = roots.after(j * (2 * f * step))
-            spare[j + rest * f] = value * Complex(root[0], root[1]) if f else value
-    for low in loop(radix):
-        part = spare.after(low * rest).__getitem__
-        _each_lane(
-            rest, part, lambda f, z: put(low + radix * f, z), roots, spare.after(n), step * radix
-        )
+            spare[j + rest * f] = z * Complex(root[0], root[1]) if f else z
+
+    def put_part(f: Index, z: Complex) -> None:
+        put(part + radix * f, z)
+
+    for part in loop(radix):
+        own = spare.after(part * rest)
+        _each_lane(rest, own.__getitem__, put_part, roots, spare.after(n), step * radix)

@@ -15,6 +15,7 @@ Runs = Sequence[tuple[int, slice]]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _GROUP = 1024  # words
+_WORD = np.dtype(np.uint32)
 _CACHED = 1 << 15  # keys that are made at a time
 
 
@@ -93,7 +94,7 @@ class Digest:
     def _sum(self, table: Array, rows: slice, places: Keys, start: int) -> int:
         total, down = np.zeros(1, np.uint64), self._rows[rows]
         assert len(down) == len(table) and start + table.shape[1] <= len(self._groups) * len(places)
-        _add_keyed(table, down, self._groups, places, start, total, lanes=lanes_of(total.dtype))
+        _add_keyed(table, down, self._groups, places, start, total, lanes=lanes_of(_WORD))
         return int(total[0])
 
     def add_filled(self, values: Array, rows: slice) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ensketch.array_types import Array
-from ensketch.kernels.butterflies import Complex, Slots, Transform, zipped
+from ensketch.kernels.butterflies import Complex, Slots, Transform
 from ensketch.kernels.hands import STEP_BYTES, hands, share_out
 from ensketch.kernels.streams import Stream, random_choices
 from ensketch.loops.compiling import aligned_zeros, compiled, lanes_of
@@ -113,7 +113,7 @@ class _Bound:
         plan = self.transform
         slots = plan.work_slots + 2 * plan.bands * plan.width + 1
         work = aligned_zeros(2 * plan.lanes * slots, plan.dtype)
-        arrays = values, self.factors, self.turns, plan.roots(), work, out
+        arrays = values, self.factors, self.turns, plan.roots, work, out
         _add_blocks(*arrays, self.lead, self.k, plan=plan)
 
 
@@ -134,33 +134,28 @@ def _add_blocks(
     work = Slots(memory, lanes)
     sums = work.after(plan.work_slots)
     block = sums.after(count).memory
+
+    def take(slot: Index, frequency: Index, z: Complex) -> None:
+        sums[slot] += _turned(z, quarters[Lanes(frequency, lanes)])
+
     for row in loop(values.height):
         _clear(sums.memory, 2 * lanes * count, lanes)
         for start in loop(lead + factors.size, step=size):
-            origin = start - lead
-            low, high = maximum(0, origin), minimum(factors.size, origin + size)
-            with when(high - low < size):
+            origin, quarters = start - lead, turns.after(start // size * ((k + 1) // 2))
+            low = maximum(0, origin)
+            width = minimum(factors.size, origin + size) - low
+            with when(width < size):
                 _clear(block, size, lanes)
             own, signs, signed = (
                 values[row].after(low),
                 factors.after(low),
                 block.after(low - origin),
             )
-            for at in vectors(high - low, lanes):
+            for at in vectors(width, lanes):
                 signed[at] = own[at] * signs[at]
-            quarters = turns.after(start // size * ((k + 1) // 2))
-
-            def put(band: Value, f: Index, z: Complex) -> None:
-                turn = quarters[Lanes(band * lanes + f * plan.height, lanes)]
-                sums[band * plan.width + f] += _turned(z, turn)
-
-            plan.apply(block, roots, work, put)
-        for f in loop(plan.width):
-            for band in loop(plan.bands):
-                z, first = sums[band * plan.width + f], (band * lanes + f * plan.height) * 2
-                block[Lanes(first, lanes)], block[Lanes(first + lanes, lanes)] = zipped(
-                    z.real, z.imag
-                )
+            plan.down_columns(block, roots, work, own.after(width))
+            plan.along_rows(roots, work, signs.after(width), take)
+        plan.put_in_order(sums, block)
         with when((k & 1).equals(1)):
             block[1] = (block[0] + block[1]) * math.sqrt(0.5)
         total, parts = out[row], block.after(k & 1)

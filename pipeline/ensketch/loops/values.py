@@ -203,6 +203,11 @@ class Row:
             store = _call("void", f"masked.store.{self._vector(at)}.p0", *arguments)
         listing.lines.append(store)
 
+    def prefetch(self, at: Index) -> None:
+        """Have this place brought into the cache meanwhile. It need not exist."""
+        place = f"ptr {self.after(at).pointer}"
+        listing.lines.append(_call("void", "prefetch.p0", place, "i32 0", "i32 2", "i32 1"))
+
     def _vector(self, at: Lanes) -> str:
         return f"v{at.count}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
 

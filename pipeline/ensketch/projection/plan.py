@@ -8,6 +8,7 @@ from ensketch.aliases import Memory
 from ensketch.engine.budget import budget, limits, reserved
 from ensketch.engine.cuts import Demand, Layout
 from ensketch.engine.layout import Tiling, choose_tiling
+from ensketch.engine.matrix import Matrix, Piece
 from ensketch.engine.memory import LIBRARY_BYTES, Need, require
 from ensketch.engine.moments import sums_need, variances_need
 from ensketch.engine.operator import Operator
@@ -20,6 +21,7 @@ from ensketch.engine.projection import (
     projection_demand,
     projection_need,
 )
+from ensketch.engine.scheduler import chosen_scheduler
 from ensketch.ensemble.field import flat_mask
 from ensketch.ensemble.masks import survey_passes
 from ensketch.ensemble.model import Ensemble
@@ -37,6 +39,7 @@ _WORD_BYTES = 45  # each of its labels that is text, besides the letters
 _DATE_BYTES, _NAME_BYTES = 260, 300  # each distinct date, and each distinct label or term's name
 _ENTRY_BYTES, _WIDTH_BYTES = 15, 50  # a sample's share of a design; its copies where a step is wide
 _SUM_BYTES = 40  # a sample's share of a sum that the audit takes over all samples, in its copies
+_WORTH_HOLDING, _QUICK_TO_READ = 32e6, 600e6
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
@@ -50,6 +53,8 @@ class Plan(Tabular):
     operator: Operator
     tiling: Tiling
     peak_memory: int
+    holds_audited: bool = False
+    """Whether the audit's rows stay in memory, though the sketch goes to a store."""
 
     @property
     def kind(self) -> str:
@@ -187,7 +192,19 @@ def plan_for(
     allowed = budget()
     tiling = choose_tiling(ensemble.matrix, demand, allowed, earlier)
     peak = allowed.held + LIBRARY_BYTES + need.shared + allowed.threads * need.per_task
-    return Plan(ensemble, request, operator, tiling, max(tiling.peak_memory, int(peak)))
+    peak = max(tiling.peak_memory, int(peak))
+    held = 0 if in_memory else _audited_to_hold(ensemble.matrix, allowed.memory - peak)
+    return Plan(ensemble, request, operator, tiling, peak + held, bool(held))
+
+
+def _audited_to_hold(matrix: Matrix, spare: int) -> int:
+    """The bytes of the audit's rows, if they are slow to write and quick to read again; else 0."""
+    size = min(AUDITED_SAMPLES, matrix.n_rows) * matrix.n_columns * matrix.dtype.itemsize
+    bands = [band for own in matrix.pieces for band in own]
+    if size < _WORTH_HOLDING or chosen_scheduler() or not all(isinstance(b, Piece) for b in bands):
+        return 0
+    again = size * max(band.row_reads(1) for band in bands)
+    return size if again <= _QUICK_TO_READ and size <= spare / 2 else 0
 
 
 def appending_tiling(new: Ensemble, whole: Ensemble, operator: Operator, in_memory: bool) -> Tiling:

@@ -108,7 +108,8 @@ def _last_pass(plan: Plan, audit: bool, checkpoints: Checkpoints) -> _Pass:
         logger.info("Projecting to k=%d (%s) with %s", plan.k, plan.kind, plan.tiling)
         audited = AuditedRows.of(ensemble, AUDITED_SAMPLES, request.seed) if audit else None
         own = attempt / cut_name(plan.tiling, plan.chunk_rows, audit)
-        projection = Projection(plan.operator, plan.chunk_rows, own, bool(ensemble.climatology))
+        shift = bool(ensemble.climatology)
+        projection = Projection(plan.operator, plan.chunk_rows, own, shift, plan.holds_audited)
         product = projection.run(ensemble.matrix, plan.tiling, audited.probe if audited else None)
         tidy()
         settled = replace(settled_by(ensemble, product.census), digest=product.census.digest)
