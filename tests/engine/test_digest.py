@@ -114,21 +114,20 @@ def by_definition(x):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("by_group", [False, True])
-def test_the_checksum_is_the_documented_one(dtype, by_group, monkeypatch):
+@pytest.mark.parametrize("box", [(7, 1001), (5, 1001), (1, 600), (7, 500), (3, 7)])
+def test_the_checksum_is_the_documented_one(dtype, box, monkeypatch):
     rng = np.random.default_rng(0)
     monkeypatch.setattr(missing, "_PATCH_BYTES", 30_000)
-    monkeypatch.setattr(sums, "_CACHED", 100 if by_group else 10**6)
-    x = rng.standard_normal((3, 7001)).astype(dtype)
+    monkeypatch.setattr(sums, "_CACHED", 100)
+    x = rng.standard_normal((3, 7007)).astype(dtype)
     x[:, 1000:1100] = x[1, 5000::7] = np.nan
-    for width in 7001, 4097, 1500:
-        (tile,) = tiles_of(
-            es.open_ensemble(x).matrix, Tiling([Layout(3, [width], 3, 1, 1, 0, 0)], 1, 0)
-        )
-        scan = Scan(tile, Reading())
-        assert [block for strip in scan for block in strip]
-        assert bool(len(scan.digest._columns)) != by_group
-        assert scan.census().digest == by_definition(x)
+    matrix = es.open_ensemble(x.reshape(3, 7, 1001)).matrix
+    (tile,) = tiles_of(matrix, Tiling([Layout(3, box, 3, 1, 1, 0, 0)], 1, 0))
+    scan = Scan(tile, Reading())
+    assert (max(len(strip.runs) for strip in scan for _ in strip) > 1) == (
+        box[0] > 1 and box[1] < 1001
+    )
+    assert scan.census().digest == by_definition(x)
 
 
 @pytest.mark.parametrize(

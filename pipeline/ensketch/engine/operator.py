@@ -48,6 +48,5 @@ class Operator:
         """A few numbers that depend on all entries of R's first and last rows."""
         width, out = min(self.d, 8), np.zeros((2, self.k))
         for row, start in enumerate((0, self.d - width)):
-            add = self.kernel.bind(start, np.ones(width))
-            add(np.arange(1.0, width + 1)[None], out[row : row + 1])
+            out[row] = np.arange(1.0, width + 1) @ self.kernel.rows(start, start + width)
         return [float(x) for x in (out @ np.cos(np.outer(np.arange(self.k), [1, 2, 3]))).ravel()]

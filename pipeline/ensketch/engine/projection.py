@@ -18,7 +18,7 @@ from ensketch.engine.operator import Operator
 from ensketch.engine.origin import with_origin
 from ensketch.engine.pairs import Gatherer, Probe, lost_rows
 from ensketch.engine.partial_sums import PartialSums, put_rows
-from ensketch.engine.scan import Census, Scan, Strip
+from ensketch.engine.scan import Census, Place, Scan, Strip
 from ensketch.engine.sweep import sweep_tiles, tiles_of
 from ensketch.engine.write_chunks import Finishing
 from ensketch.kernels.dense import Dense
@@ -32,7 +32,7 @@ CHUNK_BYTES = 8_000_000
 CELL_BYTES = 24  # the counts from which a cell's mask is found
 _LABEL_BYTES = 300  # for the coordinates of a new sample
 _PRODUCT, _CENSUS = "product", "census"
-_Adder = Callable[[Array, Array], None]
+_Adders = list[tuple[Callable[[Array, Array], None], slice]]
 _Share = tuple[list[Entry], float]  # what tiles left, and their largest rounding error
 
 
@@ -84,6 +84,22 @@ class Product:
         return Finishing(self.sums, kept, self.dtype, None, designs, climatology)
 
 
+class _Binder:
+    """Gives R for each run of a strip. The latest is kept, since tiles often share their strip."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._bind = operator.kernel.bind
+        self._latest: dict[DType, tuple[Place, _Adders]] = {}
+
+    def __call__(self, strip: Strip, dtype: DType) -> _Adders:
+        place, adders = self._latest.get(dtype, (None, []))
+        if place != strip.place:
+            weights = strip.weights.astype(dtype)
+            adders = [(self._bind(start, weights[span]), span) for start, span in strip.runs]
+            self._latest[dtype] = strip.place, adders
+        return adders
+
+
 @dataclass(frozen=True)
 class Projection:
     """The one pass that sketches, repairs and transforms."""
@@ -112,7 +128,7 @@ class Projection:
         tiles = None
         if only is not None:
             tiles = [tile for tile in tiles_of(matrix, tiling) if np.isin(tile.rows, only).any()]
-        kernel = partial(self._tile, final)
+        kernel = partial(self._tile, final, _Binder(self.operator))
         done = {int(name) for name in self.checkpoints.names() if name.isdecimal()}
         (entries, rounding), census = sweep_tiles(
             "read-project", matrix, tiling, kernel, _joined, probe, tiles, done
@@ -122,32 +138,40 @@ class Projection:
         sums = PartialSums.of(shares, self.height, self.operator.k)
         return Product(sums, matrix.dtype, gathered, rounding, census)
 
-    def _tile(self, final: bool, scan: Scan) -> tuple[_Share, Census]:
+    def _tile(self, final: bool, bind: _Binder, scan: Scan) -> tuple[_Share, Census]:
         name, held = str(scan.tile.number), Checkpoint() if self.holds_audited else None
         if entries := self.checkpoints.intact(name):
             home = Checkpoints() if held else self.checkpoints / "again"
             entries = lost_rows(scan, entries, home) + entries
         else:
             with self.checkpoints.writing(name) as checkpoint:
-                rounding = np.array([self._project(scan, checkpoint, held, final)])
+                rounding = np.array([self._project(scan, bind, checkpoint, held, final)])
                 checkpoint.put((_CENSUS,), rounding=rounding, **scan.census().as_arrays())
             entries = (held.entries if held else []) + checkpoint.entries
         seen = entries[-1].load()
         return (entries[:-1], float(seen["rounding"][0])), Census.from_arrays(scan.tile, seen)
 
     def _project(
-        self, scan: Scan, checkpoint: Checkpoint, held: Checkpoint | None, final: bool
+        self,
+        scan: Scan,
+        bind: _Binder,
+        checkpoint: Checkpoint,
+        held: Checkpoint | None,
+        final: bool,
     ) -> float:
         dtype = scan.tile.dtype
         out = np.zeros((len(scan.rows), self.operator.k), dtype)
         offset = np.zeros((1, self.operator.k))
         for strip in scan:
-            adders = self._bind(strip, dtype)
+            adders = bind(strip, dtype)
             gatherer = Gatherer(scan, strip)
             for block in with_origin(strip, self.shift):
                 gatherer.add(block)
                 if block.new_origin is not None:
-                    projected = self._exactly(strip, block.new_origin)
+                    projected = np.zeros_like(offset)
+                    origin = block.new_origin[None].astype(np.float64)
+                    for add, span in bind(strip, origin.dtype):
+                        add(origin[:, span], projected)
                     offset += projected
                     out[: block.span.start] -= projected
                 values = block.shifted()
@@ -162,16 +186,6 @@ class Projection:
         return float(
             np.finfo(dtype).eps * largest**0.5 + np.finfo(float).eps * np.linalg.norm(offset)
         )
-
-    def _bind(self, strip: Strip, dtype: DType) -> list[tuple[_Adder, slice]]:
-        weights, bind = strip.weights.astype(dtype), self.operator.kernel.bind
-        return [(bind(start, weights[span]), span) for start, span in strip.runs]
-
-    def _exactly(self, strip: Strip, row: Array) -> NDArray[np.float64]:
-        values, out = row[None].astype(np.float64), np.zeros((1, self.operator.k))
-        for add, span in self._bind(strip, values.dtype):
-            add(values[:, span], out)
-        return out
 
 
 def project_in_memory(

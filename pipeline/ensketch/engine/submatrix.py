@@ -42,7 +42,7 @@ def around(matrix: Matrix, wanted: Array) -> tuple[Matrix, Array]:
 
 
 def wanted_parts(piece: Band, wanted: Array) -> Iterator[Band]:
-    """Parts that hold the marked rows. Members that share a chunk stay in one, to decode it once."""
+    """Parts that hold the marked rows. Members of one chunk stay in one, to decode it once."""
     if isinstance(piece, Blend):
         yield from piece.only(wanted)
         return

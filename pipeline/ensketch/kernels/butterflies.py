@@ -213,14 +213,14 @@ class Transform:
 
         def get(column: Index) -> Complex:
             upcoming.prefetch((band * self.width + column) * 2 * lanes)
-            return work[band * padded + column]
+            return row[column]
 
         def put(column: Index, z: Complex) -> None:
             upcoming.prefetch(((band * self.width + column) * 2 + 1) * lanes)
             take(band * self.width + column, band * lanes + column * self.height, z)
 
         for band in loop(self.bands):
-            own = roots.after(2 * self.height * (padded + 1))
+            row, own = work.after(band * padded), roots.after(2 * self.height * (padded + 1))
             _each_lane(self.width, get, put, own, work.after(self.bands * padded))
 
     def put_in_order(self, slots: Slots, pairs: Row) -> None:

@@ -1,62 +1,73 @@
 """Exact squared distances between rows."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import compiled, has_plain_rows, lanes_of
-from ensketch.loops.values import Row, Table, loop, vectors
+from ensketch.loops.compiling import aligned_zeros, compiled, has_plain_rows, lanes_of
+from ensketch.loops.values import Lanes, Row, Table, Value, Variable, loop, minimum, vectors, where
 
-_CLOSE = 1e-6  # of the squared norms: below it, a Gram matrix has lost too many digits
-_TILE_VALUES = 1 << 16
+_DOUBLE = np.dtype(np.float64)
+_ROWS, _COLUMNS = 96, 512  # of each side, which stay in the cache
+_STEP = _COLUMNS + 8  # keeps the rows out of one set of the cache
 
 
 def squared_distances(
     a: Array, b: Array, weights: NDArray[np.float64] | None = None
 ) -> NDArray[np.float64]:
-    """‖(aᵢ − bⱼ)·weights‖² to about ten digits, and exactly zero for equal rows."""
-    same = a is b
-    weights = np.ones(a.shape[1]) if weights is None else weights
-    products, norms_a, norms_b = np.zeros((len(a), len(b))), np.zeros(len(a)), np.zeros(len(b))
-    step = max(512, _TILE_VALUES // len(a))
-    for left in range(0, a.shape[1], step):
-        span = slice(left, left + step)
-        origin = a[:1, span]
-        x = _centred(a[:, span], origin, weights[span])
-        y = x if same else _centred(b[:, span], origin, weights[span])
-        products += x @ y.T
-        if not same:
-            norms_a += np.vecdot(x, x)
-            norms_b += np.vecdot(y, y)
-    norms = np.add.outer(*([products.diagonal()] * 2 if same else [norms_a, norms_b]))
-    distances: NDArray[np.float64] = norms - 2 * products
-    close = distances < _CLOSE * norms
-    first, second = np.nonzero(np.tril(close, -1) if same else close)
-    step = max(1, _TILE_VALUES // a.shape[1])
-    for top in range(0, len(first), step):
-        i, j = first[top : top + step], second[top : top + step]
-        differences = _centred(a[i], b[j], weights)
-        distances[i, j] = np.vecdot(differences, differences)
-        if same:
-            distances[j, i] = distances[i, j]
-    return distances
+    """‖(aᵢ − bⱼ)·weights‖², from differences in float64. It is exactly zero for equal rows."""
+    same, lanes = a is b, lanes_of(_DOUBLE)
+    a, b, weights = map(_plain, (a, b, np.ones(a.shape[1]) if weights is None else weights))
+    if not a.shape[1] == b.shape[1] == len(weights):
+        raise ValueError(f"Rows of {a.shape} and {b.shape} do not go with {len(weights)} weights.")
+    out = np.zeros((len(a) + _ROWS, len(b) + _ROWS))
+    work = aligned_zeros(2 * _ROWS * _STEP, _DOUBLE).reshape(-1, _STEP)
+    for top, left in product(range(0, len(a), _ROWS), range(0, len(b), _ROWS)):
+        if not (same and left > top):
+            sides = a[top : top + _ROWS], b[left : left + _ROWS]
+            _add_squares(
+                *sides, weights, work, out[top:, left:], int(same and left == top), lanes=lanes
+            )
+    out = out[: len(a), : len(b)]
+    return np.tril(out) + np.tril(out).T if same else out.copy()
 
 
-def _centred(values: Array, origin: Array, weights: Array) -> Array:
-    """(values − origin)·weights in float64. One row of `origin` may serve for all."""
-    out = np.empty(values.shape)
-    values, origin, weights = (
-        each if has_plain_rows(each) else np.array(each, float, order="C")
-        for each in (values, origin, weights)
-    )
-    _centre(values, np.broadcast_to(origin, out.shape), weights, out, lanes=lanes_of(out.dtype))
-    return out
+def _plain(array: Array) -> Array:
+    plain = array.dtype in (np.float32, _DOUBLE) and has_plain_rows(array)
+    return array if plain else np.array(array, _DOUBLE, order="C")
 
 
 @compiled
-def _centre(values: Table, origins: Table, weights: Row, out: Table, lanes: int) -> None:
-    for row in loop(out.height):
-        own, origin, centred = values[row], origins[row], out[row]
-        for at in vectors(centred.size, lanes):
-            value, less = (each[at].widened(centred.dtype) for each in (own, origin))
-            centred[at] = (value - less) * weights[at]
+def _add_squares(
+    a: Table, b: Table, weights: Row, work: Table, out: Table, same: Value, lanes: int
+) -> None:
+    """If b is the `same` as a (1, else 0), only the lower triangle is whole.
+
+    Up to three rows and columns more of `out` are written to.
+    """
+    down, across = 4, lanes // 2  # their sums fill half the registers
+    other = (1 - same) * _ROWS
+    for start in loop(weights.size, step=_COLUMNS):
+        width = minimum(_COLUMNS, weights.size - start)
+        for side, first, count in ((a, 0, a.height), (b, _ROWS, (1 - same) * b.height)):
+            for row in loop(count):
+                own, factors, copy = side[row].after(start), weights.after(start), work[first + row]
+                for at in vectors(width, lanes):
+                    copy[Lanes(at.start, lanes)] = own[at].widened(_DOUBLE) * factors[at].widened(
+                        _DOUBLE
+                    )
+        for top in loop(a.height, step=down):
+            for left in loop(where(same.equals(1), top + down, b.height), step=across):
+                rows = (
+                    [work[top + i] for i in range(down)],
+                    [work[other + left + j] for j in range(across)],
+                )
+                sums = {at: Variable(0, _DOUBLE, lanes) for at in np.ndindex(down, across)}
+                for column in loop(width, step=lanes):
+                    x, y = ([row[Lanes(column, lanes)] for row in side] for side in rows)
+                    for (i, j), total in sums.items():
+                        total.value = total.value.plus_square(x[i] - y[j])
+                for (i, j), total in sums.items():
+                    out[top + i][left + j] += total.value.sum()

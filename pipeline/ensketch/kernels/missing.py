@@ -17,7 +17,7 @@ SENTINELS = (9.969209968386869e36, 9.96921e36, 1e20, float(np.float32(1e20)))
 ABSURD = 9.9e29
 """Larger than any quantity of the climate, in any unit, and just below the fill 1e30."""
 
-_PATCH_BYTES = 1 << 22
+_PATCH_BYTES = 1 << 23
 _LEAST_ROWS = 16  # what is kept for each column is then fetched seldom
 _MOST_SUSPECTS = 8  # in one patch
 

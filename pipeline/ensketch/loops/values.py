@@ -1,8 +1,8 @@
 """What a compiled function is written in: values, arrays and loops that record what is done.
 
 The function runs once, on these stand-ins. Python's own loops and branches therefore shape the
-code, and only `loop`, `vectors` and `when` remain in it. Arithmetic is never reordered or fused, so
-every processor gives the same bits.
+code, and only `loop`, `vectors` and `when` remain in it. Arithmetic is neither reordered nor,
+unasked, fused.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,6 +38,11 @@ def _name(instruction: str) -> str:
 def _type(dtype: DType, lanes: int) -> str:
     one = {"f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
     return f"<{lanes} x {one}>" if lanes else one
+
+
+def _mangled(dtype: DType, lanes: int) -> str:
+    """A vector's type as part of an intrinsic's name."""
+    return f"v{lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
 
 def _call(returned: str, intrinsic: str, *arguments: object) -> str:
@@ -87,6 +92,9 @@ class Value:
     def __sub__(self, other: "Number") -> "Value":
         return self._with(other, "fsub", "sub")
 
+    def __rsub__(self, other: float) -> "Value":
+        return Value.of(other, self.dtype) - self
+
     def __mul__(self, other: "Number") -> "Value":
         return self._with(other, "fmul", "mul")
 
@@ -129,16 +137,22 @@ class Value:
         second = self if other is None else other
         return Value(_name(f"shufflevector {self}, {second}, {mask}"), self.dtype, len(picks))
 
+    def plus_square(self, root: "Value") -> "Value":
+        """In one step, with one rounding, where the processor has that."""
+        return replace(
+            self,
+            name=_name(
+                _call(self.type, f"fmuladd.{_mangled(self.dtype, self.lanes)}", root, root, self)
+            ),
+        )
+
     def sum(self) -> "Value":
-        """Of a vector of integers."""
-        return self._reduced("add")
+        if (half := self.lanes // 2) > 0:
+            return (self.shuffled(range(half)) + self.shuffled(range(half, self.lanes))).sum()
+        return Value(_name(f"extractelement {self}, i32 0"), self.dtype)
 
     def any(self) -> "Value":
-        return self._reduced("or")
-
-    def _reduced(self, how: str) -> "Value":
-        intrinsic = f"vector.reduce.{how}.v{self.lanes}{(one := _type(self.dtype, 0))}"
-        return Value(_name(_call(one, intrinsic, self)), self.dtype)
+        return Value(_name(_call("i1", f"vector.reduce.or.v{self.lanes}i1", self)), _TRUTH)
 
 
 Number = Value | float
@@ -190,7 +204,7 @@ class Row:
         load = f"load {kind}, {place}, align 1"
         if at.mask is not None:
             arguments = place, "i32 1", at.mask, f"{kind} zeroinitializer"
-            load = _call(kind, f"masked.load.{self._vector(at)}.p0", *arguments)
+            load = _call(kind, f"masked.load.{_mangled(self.dtype, at.count)}.p0", *arguments)
         return Value(_name(load), self.dtype, at.count)
 
     def __setitem__(self, at: Index | Lanes, number: Number) -> None:
@@ -200,16 +214,13 @@ class Row:
         store = f"store {value}, {place}, align 1"
         if at.mask is not None:
             arguments = value, place, "i32 1", at.mask
-            store = _call("void", f"masked.store.{self._vector(at)}.p0", *arguments)
+            store = _call("void", f"masked.store.{_mangled(self.dtype, at.count)}.p0", *arguments)
         listing.lines.append(store)
 
     def prefetch(self, at: Index) -> None:
         """Have this place brought into the cache meanwhile. It need not exist."""
         place = f"ptr {self.after(at).pointer}"
         listing.lines.append(_call("void", "prefetch.p0", place, "i32 0", "i32 2", "i32 1"))
-
-    def _vector(self, at: Lanes) -> str:
-        return f"v{at.count}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
 
 
 @dataclass(frozen=True)

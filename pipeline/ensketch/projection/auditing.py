@@ -24,7 +24,6 @@ from ensketch.engine.pairs import (
     gather_need,
 )
 from ensketch.engine.projection import Product
-from ensketch.engine.threads import own_threads
 from ensketch.ensemble.model import Ensemble
 from ensketch.kernels.distances import squared_distances
 from ensketch.projection.distortion import MOST_LISTED, Distortion
@@ -233,12 +232,7 @@ def _distortion(
                 positions[earlier[i]],
                 positions[later[j]],
                 true[i, j],
-                _projected_distances(a, b)[i, j],
+                squared_distances(a, b)[i, j],
                 (_RESOLUTION * noise) ** 2,
             )
     return distortion.to_dataset(len(slots))
-
-
-def _projected_distances(a: Array, b: Array) -> Array:
-    with own_threads():  # those of BLAS would spin on for a tenth of a second
-        return squared_distances(a, b)
