@@ -11,7 +11,7 @@ from ensketch.engine.budget import budget, local_threads, reserve, reserved, ret
 from ensketch.engine.progress import format_size
 from ensketch_storage.errors import InputError
 
-LIBRARY_BYTES = 45_000_000  # those that a job goes on to import, and its graphs
+LIBRARY_BYTES = 55_000_000  # those that a job goes on to import, the compiler, and its graphs
 RETAINED_BYTES = 64_000_000  # of what a thread has freed, the allocator may keep this much
 ELBOW_BYTES = 24_000_000  # a pass needs this beyond its leanest cut, which may be very slow
 AMPLE_TASK_BYTES = 640_000_000  # a task may hold this for any gain in speed, however small

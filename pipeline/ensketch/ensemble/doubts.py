@@ -13,7 +13,7 @@ from ensketch.engine.scan import Census
 from ensketch.ensemble.field import Field
 from ensketch.ensemble.model import Ensemble
 from ensketch.ensemble.options import NONE
-from ensketch.kernels.missing import Mask
+from ensketch.kernels.blanking import Mask
 from ensketch.kernels.oddities import Oddities, Tally
 from ensketch_storage.chunked import absent_chunks
 from ensketch_storage.errors import DamagedError, InputError

@@ -17,7 +17,7 @@ from ensketch.ensemble.doubts import require_no_lost_chunk, require_plain_values
 from ensketch.ensemble.field import Field, split_cells
 from ensketch.ensemble.findings import MOST_NAMED, Findings, odd_values
 from ensketch.ensemble.model import Ensemble
-from ensketch.kernels.missing import Mask
+from ensketch.kernels.blanking import Mask
 from ensketch_storage.errors import InputError, MisfitError
 
 if TYPE_CHECKING:

@@ -54,7 +54,7 @@ class Blanking:
         arrays = self.values, np.array(markers, dtype), self.marks, self.holes, counts, ends
         _blank(*arrays, n_markers=len(markers), lanes=lanes)
         self.ends = float(ends[0].min()), float(ends[1].max())
-        missing, *each = counts.sum(axis=1).tolist()
+        missing, *each = map(int, counts.sum(axis=1))
         self.missing += missing
         return each
 

@@ -66,7 +66,7 @@ class Fourier:
 
     def cost(self, rows: int, width: int) -> float:
         """Rough nanoseconds for a block of this shape."""
-        return 20_000 + 0.65 * rows * (width + self.block)
+        return 20_000 + rows * (width + self.block)
 
     def bind(self, start: int, weights: Array) -> "_Bound":
         return _Bound(self, start, weights)

@@ -1,9 +1,12 @@
 """From a Python function to machine code, in the process that calls it. Nothing is stored."""
 
 import ctypes
+import mmap
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, wraps
 from itertools import count
+from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -13,13 +16,13 @@ from ensketch.array_types import Array, DType
 from ensketch.loops.values import Row, Table, Value, listing
 
 if TYPE_CHECKING:
-    from llvmlite.binding import TargetMachine
+    from llvmlite.binding import ExecutionEngine, TargetMachine
 
 Call = Callable[..., None]
 _Kind = tuple[DType, int] | None  # an array's type and dimensions, or None for an integer
 
 WIDEST_BYTES = 64
-_one_at_a_time = Lock()
+_one_at_a_time, _versions = Lock(), count()
 
 
 def compiled(function: Call) -> Call:
@@ -38,7 +41,9 @@ def compiled(function: Call) -> Call:
         if (key := (*kinds, *constants.items())) not in versions:
             with _one_at_a_time:
                 if key not in versions:
-                    versions[key] = _machine_code(_text(function, kinds, constants), len(words))
+                    name = f"{function.__name__}_{next(_versions)}"
+                    address = _machine_code(name, _text(name, function, kinds, constants))
+                    versions[key] = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(address)
         versions[key](*words)
 
     return call
@@ -74,12 +79,12 @@ def _words(argument: Array | int) -> tuple[int, ...]:
     return (argument.ctypes.data, size, len(argument), step)[: 2 * argument.ndim]
 
 
-def _text(function: Call, kinds: list[_Kind], constants: dict[str, Hashable]) -> str:
+def _text(name: str, function: Call, kinds: list[_Kind], constants: dict[str, Hashable]) -> str:
     numbers, parameters = count(), []
 
     def parameter(kind: str = "i64") -> str:
-        parameters.append(f"{kind} {(name := f'%p{next(numbers)}')}")
-        return name
+        parameters.append(f"{kind} {(own := f'%p{next(numbers)}')}")
+        return own
 
     def stand_ins() -> Iterator[Value | Row | Table]:
         for kind in kinds:
@@ -91,31 +96,45 @@ def _text(function: Call, kinds: list[_Kind], constants: dict[str, Hashable]) ->
 
     listing.lines, listing.declarations = [], set()
     function(*stand_ins(), **constants)
-    head = f"define void @run({', '.join(parameters)}) nounwind {{"
+    head = f"define void @{name}({', '.join(parameters)}) nounwind {{"
     return "\n".join([*listing.declarations, head, *listing.lines, "ret void", "}"])
 
 
-def _host() -> "TargetMachine":
+@cache
+def _compiler() -> "tuple[TargetMachine, ExecutionEngine]":
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(llvm.get_host_cpu_name(), features, jit=True)
+    features = llvm.get_host_cpu_features().flatten()
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, jit=True)
+    return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
-def _machine_code(text: str, n_words: int) -> Call:
+def _machine_code(name: str, text: str) -> int:
+    """The address of the function that the text defines. It stays as long as the process."""
     import llvmlite.binding as llvm
 
-    module, machine = llvm.parse_assembly(text), _host()
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # variables go to registers
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    engine = llvm.create_mcjit_compiler(module, machine)
+    machine, engine = _compiler()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()  # variables go to registers
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(machine.emit_object(module)))
     engine.finalize_object()
-    address = engine.get_function_address("run")
-    engine.detach()  # the code stays for as long as the process
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * n_words)(address)
+    _unload_compiler()
+    return int(engine.get_function_address(name))
+
+
+def _unload_compiler() -> None:
+    """Its code, some 45 MB, would count against the budget. Linux maps it again when it is run."""
+    if sys.platform == "linux":
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            if b" r-xp " in line and line.endswith(b"/libllvmlite.so"):
+                start, stop = (ctypes.c_size_t(int(at, 16)) for at in line.split()[0].split(b"-"))
+                ctypes.CDLL(None).madvise(
+                    start, ctypes.c_size_t(stop.value - start.value), mmap.MADV_DONTNEED
+                )
