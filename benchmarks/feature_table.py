@@ -18,7 +18,7 @@ import feature_peers as peers
 from feature_inputs import described, ensemble_source
 from harness import COMMAND, measure, on_a_client, table, times
 
-LARGE, SMALL = 1e9, 1e7  # bytes of float32
+LARGE, SMALL = 9e8, 1e7  # bytes of float32
 
 
 @dataclass(frozen=True)
