@@ -14,6 +14,7 @@ from ensketch.kernels.anomaly import Anomaly, AnomalyStep
 from ensketch.sketch.model import Sketch
 from ensketch_storage.errors import InputError
 
+_NEARLY_ALL = 0.9  # of the samples; with the rest, they have a checksum and serve any later read
 _ROUNDING = 64  # units in the last place by which two projections of one row may differ
 
 
@@ -45,7 +46,9 @@ class ExactSamples:
         """The ascending `samples`, good until the next read. Part of the last is not read anew."""
         if self._latest is None or not np.isin(samples, self._latest[0]).all():
             self.close()
-            self._latest = samples, self._checked(samples, witnesses)
+            most = len(samples) > _NEARLY_ALL * len(witnesses)
+            wanted = np.arange(len(witnesses)) if most else samples
+            self._latest = wanted, self._checked(wanted, witnesses)
         held, rows = self._latest
         return rows if len(held) == len(samples) else rows.part(np.searchsorted(held, samples))
 
