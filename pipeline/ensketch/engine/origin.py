@@ -43,11 +43,11 @@ class ShiftedMaps:
         """Add rows whose coefficients are already in `totals`."""
         add_product(self.shifted, coefficients, shifted)
 
-    def __add__(self, other: "ShiftedMaps") -> "ShiftedMaps":
-        both = ShiftedMaps(self.shifted + other.shifted, self.totals + other.totals, self.origin)
-        both.take_in(
-            other.totals[None].astype(self.shifted.dtype), other.origin[None] - self.origin
-        )
+    def plus(self, other: "ShiftedMaps", overwrite: bool) -> "ShiftedMaps":
+        """The maps of both sets of rows, in the memory of these if it may `overwrite` them."""
+        shifted = np.add(self.shifted, other.shifted, out=self.shifted if overwrite else None)
+        both = ShiftedMaps(shifted, self.totals + other.totals, self.origin)
+        both.take_in(other.totals[None].astype(shifted.dtype), other.origin[None] - self.origin)
         return both
 
     def whole(self, maps: slice | Array) -> Array:

@@ -18,7 +18,8 @@ from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import tidy
 from ensketch.engine.moments import Measured
 from ensketch.engine.origin import BlockWithOrigin, ShiftedMaps, with_origin
-from ensketch.engine.scan import Census, Place, Scan, Strip, merged_each
+from ensketch.engine.scan import Census, Place, Scan, Strip, merged
+from ensketch.engine.scheduler import chosen_scheduler
 from ensketch.engine.sweep import assemble, sweep_tiles, with_census
 from ensketch.kernels.sums import Moments, as_slice
 
@@ -30,6 +31,7 @@ Steps = Iterator[tuple[Strip, BlockWithOrigin, ShiftedMaps]]
 """Each block from a strip's origin on, already shifted, with that strip and its maps so far."""
 Sums = dict[bytes, Array]
 """Arrays that add up over the tiles. Those with a row for each of a scan's are keyed by `rows`."""
+_Found = tuple[dict[Place, ShiftedMaps], dict[Place, Moments], Sums]
 
 
 @dataclass(frozen=True)
@@ -144,10 +146,17 @@ def _passed(requests: Sequence[ProductRequest], tiling: Tiling) -> list[Products
     coefficients, numbers = _joined([each.rows.coefficients for each in requests])
     measured = next(filter(None, (each.rows.measured for each in requests)), None)
     kernel = partial(with_census, partial(_multiply, first.further))
+    # A scheduler may run a task twice, so there its inputs must stay as they are.
+    combine = partial(_combined, overwrite=not chosen_scheduler())
     (maps, moments, further), census = sweep_tiles(
-        first.name, first.matrix, tiling, kernel, merged_each, PerRow(coefficients, measured)
+        first.name, first.matrix, tiling, kernel, combine, PerRow(coefficients, measured)
     )
     return [Products(_whole(first.matrix, maps, own), moments, further, census) for own in numbers]
+
+
+def _combined(a: _Found, b: _Found, overwrite: bool) -> _Found:
+    both = {place: a[0][place].plus(b[0][place], overwrite) for place in a[0].keys() & b[0].keys()}
+    return a[0] | b[0] | both, merged(a[1], b[1]), merged(a[2], b[2])
 
 
 def _joined(parts: Sequence[Array]) -> tuple[Array, list[Array]]:
@@ -179,9 +188,7 @@ def _whole(matrix: Matrix, maps: Mapping[Place, ShiftedMaps], numbers: Array) ->
     return whole.T
 
 
-def _multiply(
-    further: Callable[[Scan, Steps], Sums] | None, scan: Scan
-) -> tuple[dict[Place, ShiftedMaps], dict[Place, Moments], Sums]:
+def _multiply(further: Callable[[Scan, Steps], Sums] | None, scan: Scan) -> _Found:
     rows: PerRow = scan.per_row
     maps, moments = {}, {}
     coefficients = rows.coefficients.astype(scan.tile.dtype)

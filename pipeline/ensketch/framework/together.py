@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
-import numpy as np
-
-from ensketch.array_types import Array
 from ensketch.engine.budget import budget, local_threads
 from ensketch.engine.memory import KEPT_ROWS, SHARED_READS, SIDE_WORK, Need, Share
 from ensketch.engine.product_pass import sharing_reads
 from ensketch.engine.progress import busy
-from ensketch.engine.rows import held
+from ensketch.engine.rows import Rows, held
 from ensketch.engine.scheduler import active_client
 from ensketch.framework.admission import Shape
 from ensketch.framework.analysis import Analysis
@@ -47,17 +44,28 @@ def together(
                 if reads:
                     reading[number] = needs[number]
         aside, every = 0, list(needs.values())
-        if every and not active_client() and _fit(every, SHARED_READS):
-            if local_threads() > 1 and _fit(every, SIDE_WORK):
-                aside = SIDE_WORK.bytes()
-                if on_spare_room:
-                    on_spare_room(aside // 2)
-            sketch = _with_rows_held(sketch) if len(every) > 1 else sketch
+        roomy = bool(every) and not active_client() and _fit(every, SHARED_READS)
+        if roomy and local_threads() > 1 and _fit(every, SIDE_WORK):
+            aside = SIDE_WORK.bytes()
+            if on_spare_room:
+                on_spare_room(aside // 2)
         alone = [[number] for number in range(len(wanted)) if number not in reading]
         for group in _groups(reading) + alone:
-            answers = sharing_reads([partial(wanted[each][2], sketch) for each in group], aside)
-            found.update(zip(group, answers, strict=True))
+            calls = [wanted[number][2] for number in group]
+            found.update(zip(group, _side_by_side(calls, sketch, roomy, aside), strict=True))
     return [found[number] for number in range(len(wanted))]
+
+
+def _side_by_side(
+    calls: Sequence[Callable[[Sketch], T]], sketch: Sketch, roomy: bool, aside: int
+) -> list[T]:
+    """If `roomy`, they share one copy of the sketch's rows until the first read of the source."""
+    if len(calls) == 1 or not roomy:
+        return sharing_reads([partial(call, sketch) for call in calls], aside)
+    one = _SharedSketch.of(sketch)
+    # The last job's turn comes once the others wait. It leaves the rows' memory to their pass.
+    jobs = [*(partial(call, one) for call in calls), one.shared.clear]
+    return cast(list[T], sharing_reads(jobs, aside)[:-1])
 
 
 def _fit(needs: Sequence[Need], share: Share) -> bool:
@@ -81,18 +89,16 @@ def _groups(needs: dict[int, Need]) -> list[list[int]]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _HeldSketch(Sketch):
-    """A stored sketch whose rows were read once, for all analyses."""
+class _SharedSketch(Sketch):
+    """A sketch whose rows, while there are any in `shared`, need not be read again."""
 
-    values: Array
+    shared: list[Rows]
+
+    @classmethod
+    def of(cls, sketch: Sketch) -> "_SharedSketch":
+        parts = {each.name: getattr(sketch, each.name) for each in fields(Sketch)}
+        return cls(**parts, shared=[held(sketch.matrix, KEPT_ROWS)])
 
     @property
-    def matrix(self) -> Array:
-        return self.values
-
-
-def _with_rows_held(sketch: Sketch) -> Sketch:
-    if not isinstance(values := held(sketch.matrix, KEPT_ROWS), np.ndarray):
-        return sketch
-    parts = {each.name: getattr(sketch, each.name) for each in fields(Sketch)}
-    return _HeldSketch(**parts, values=values)
+    def matrix(self) -> Rows:
+        return self.shared[0] if self.shared else super().matrix

@@ -11,7 +11,7 @@ from ensketch.analyses.mssa.peaks import MonteCarlo
 from ensketch.analyses.mssa.verdict import summary, tested, verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
-from ensketch.engine.rows import selected
+from ensketch.engine.rows import Rows, selected
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
@@ -55,8 +55,7 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     sketch, level = job.sketch, options.level
     used, windows = _windows(sketch, options.window)
     reader = job.reader() if options.refine and not sketch.exact else None
-    matrix = sketch.matrix if used.all() else selected(sketch.matrix, used)
-    rough = channels_of(matrix, used, job.axes)
+    rough = channels_of(_rows(sketch, used), used, job.axes)
     channels = corrected(rough, reader, used) if reader else rough
     series, total = channels.series, channels.window_variance(windows)
     variances, vectors = decompose(series, windows, options.n_modes)
@@ -68,7 +67,7 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
         result = _with_composites(result, modes, used, job)
     if options.surrogates:
         test = MonteCarlo(options.surrogates, level, options.seed)
-        result = tested(result, impartial(rough, matrix), modes, sketch, used, test)
+        result = tested(result, impartial(rough, _rows(sketch, used)), modes, sketch, used, test)
     result.attrs = {
         "summary": summary(result, level, int((~used).sum())),
         "verdict": verdict(result),
@@ -82,6 +81,10 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
         "period_units": result["period"].units,
     }
     return result
+
+
+def _rows(sketch: Sketch, used: Array) -> Rows:
+    return sketch.matrix if used.all() else selected(sketch.matrix, used)
 
 
 def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
