@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
+from ensketch.loops.compiling import compiled, has_plain_rows, lanes_of
+from ensketch.loops.values import Row, Table, loop, vectors
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 _WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying product
 _TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
+_ROWS_AT_ONCE = 8  # for each time that the sums are loaded and stored
 
 
 def as_slice(rows: Array | slice) -> Array | slice:
@@ -57,6 +60,12 @@ class Moments:
 
     def add(self, values: Array, terms: "csr_array | None") -> None:
         """Take in samples, with their sparse rows × terms (None if there are no terms)."""
+        plain = values if has_plain_rows(values) else np.array(values, float, order="C")
+        _add_moments(plain, self.origin, self.total, self.squares, lanes=lanes_of(self.total.dtype))
+        self.count += len(values)
+        if terms is None:
+            return
+        self.term_counts += terms.sum(axis=0)
         for left in range(0, values.shape[1], _TILE_WIDTH):
             span = slice(left, left + _TILE_WIDTH)
             strip = values[:, span]
@@ -64,13 +73,7 @@ class Moments:
             for top in range(0, len(values), step):
                 shifted = strip[top : top + step].astype(np.float64)
                 shifted -= self.origin[span]
-                self.total[span] += np.einsum("ij->j", shifted)
-                self.squares[span] += np.einsum("ij,ij->j", shifted, shifted)
-                if terms is not None:
-                    add_sums(terms[top : top + step], shifted, self.term_sums[:, span])
-        self.count += len(values)
-        if terms is not None:
-            self.term_counts += terms.sum(axis=0)
+                add_sums(terms[top : top + step], shifted, self.term_sums[:, span])
 
     def spread(self, anomaly: "Anomaly | None") -> NDArray[np.float64]:
         """The sum of squares about the mean, once any `Anomaly` is removed."""
@@ -89,3 +92,17 @@ class Moments:
             self.term_counts + other.term_counts,
             self.term_sums + other.term_sums + np.outer(other.term_counts, shift),
         )
+
+
+@compiled
+def _add_moments(values: Table, origin: Row, total: Row, squares: Row, lanes: int) -> None:
+    whole = values.height & -_ROWS_AT_ONCE
+    for start, stop, count in ((0, whole, _ROWS_AT_ONCE), (whole, values.height, 1)):
+        for top in loop(stop, start, count):
+            rows = [values[top + number] for number in range(count)]
+            for at in vectors(origin.size, lanes):
+                about, first, second = origin[at], total[at], squares[at]
+                for row in rows:
+                    shifted = row[at].widened(about.dtype) - about
+                    first, second = first + shifted, second + shifted * shifted
+                total[at], squares[at] = first, second
