@@ -70,6 +70,7 @@ def test_the_metadata_is_what_zarr_writes(tmp_path):
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
     given = every_kind().drop_dims("empty").drop_vars(["words", "verdict", "member"])
+    given = given.drop_vars("of_bool")  # which earlier versions of xarray store as bytes
     codecs = {"compressors": [ZstdCodec(level=1), Crc32cCodec()]}
     encoding = {name: codecs | {"chunks": each.shape} for name, each in given.variables.items()}
     given.to_zarr(tmp_path, encoding=encoding, zarr_format=3, consolidated=False)
@@ -85,3 +86,10 @@ def test_the_metadata_is_what_zarr_writes(tmp_path):
 def test_a_name_that_is_a_path_is_refused(name):
     with pytest.raises(InputError, match="cannot be stored"):
         groups.as_files({"": xr.Dataset({name: 1})})
+
+
+def test_truth_values_that_xarray_stored_as_bytes_come_back():
+    stored = xr.Dataset({"used": ("x", np.array([0, 1], "i1"), {"dtype": "bool"})})
+    found = groups.as_dataset(groups.as_files({"": stored}))
+    xr.testing.assert_identical(found, xr.Dataset({"used": ("x", [False, True])}))
+    assert found["used"].dtype == bool
