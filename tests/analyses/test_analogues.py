@@ -71,7 +71,7 @@ def test_short_lists_are_lengthened_and_small_panels_agree(monkeypatch, scratch_
     assert lengths == [12, 80] and scratch_folders and result["certain"].all()
 
 
-@pytest.mark.parametrize("route", ["_Groups", "exhaustive", "_differences"])
+@pytest.mark.parametrize("route", ["listed_squares", "exhaustive"])
 def test_float32_routes_rank_near_ties_and_copies_as_float64_does(data, route, monkeypatch):
     data = data.copy(data=data.values - np.float32(280))
     data[1, :20] = data.values[0, 20:40]
@@ -81,9 +81,7 @@ def test_float32_routes_rank_near_ties_and_copies_as_float64_does(data, route, m
     monkeypatch.setattr(home, name, lambda *a: ran.append(a[-1]) or real(*a))
     monkeypatch.setattr(pairs, "CHEAP_VALUES", 0)
     monkeypatch.setattr(ranking, "CHEAP_VALUES", 0 if route == "exhaustive" else np.inf)
-    monkeypatch.setattr(pairs, "LONGEST_RUN", 100)
-    monkeypatch.setattr(pairs, "_DENSE", 0)
-    monkeypatch.setattr(ranking, "_CLOSE", 1e9 * (route == "_differences"))
+    monkeypatch.setattr(ranking, "_WORTH_LISTING", 0)
     result = es.analogues(es.project(data, k=200, audit=False), n=5, exclude=0)
     assert getattr(ran[0], "chosen", ran[0]).dtype != np.float64 and result["certain"].all()
     assert result.samples_read == 180  # near ties are settled without another read
@@ -100,7 +98,7 @@ def test_where_the_sketch_rules_out_too_few_all_are_compared(query, on_disk, mon
     noise = temperatures(3, 48, (12, 20))
     monkeypatch.setattr(ranking, "CHEAP_VALUES", 0)
     monkeypatch.setattr(exhaustive, "_PANEL_ROWS", 30)
-    monkeypatch.setattr(exhaustive, "LONGEST_RUN", 70)
+    monkeypatch.setattr(exhaustive, "_COLUMNS", 70)
     monkeypatch.setattr(chosen_rows, "_SEGMENT_VALUES", 4000)
     monkeypatch.setattr(chosen_rows, "CHOSEN_ROWS", Share(0 if on_disk else 1))
     old, new = noise[:2], noise[2]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ensketch.analyses.analogues.lists import Shortlist, Table, nearest, panel_height
-from ensketch.analyses.analogues.pairs import LONGEST_RUN, ROUNDING
+from ensketch.analyses.analogues.pairs import ROUNDING
 from ensketch.analyses.analogues.queries import Eligibility, Queries
 from ensketch.array_types import Array
 from ensketch.engine.chosen_rows import ChosenRows
@@ -13,6 +13,7 @@ from ensketch.engine.scheduler import on_driver
 from ensketch.framework.exact import ExactSamples
 
 _PANEL_ROWS = 1536
+_COLUMNS = 2048  # at a time: longer float32 sums would lose digits
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def exhaustive(
     """The `length` nearest eligible samples for the queries numbered `which`, of all there are."""
     n, asked = exact.sketch.n_samples, queries.samples[which]
     chosen = exact.read(np.arange(len(witnesses)), witnesses)
-    height = panel_height(_PANEL_ROWS, LONGEST_RUN * chosen.dtype.itemsize)
+    height = panel_height(_PANEL_ROWS, _COLUMNS * chosen.dtype.itemsize)
 
     def panels(samples: Array) -> list[_Panel]:
         parts = enumerate(np.array_split(samples, -(-len(samples) // height)))
@@ -57,7 +58,7 @@ def _measured(left: _Panel, right: _Panel) -> Table:
     squares = np.zeros((len(left.rows), len(right.rows)))
     lengths = [np.zeros(len(each.rows)) for each in sides]
     products = np.empty(squares.shape, left.chosen.dtype)
-    for runs in zip(*(each.chosen.runs(LONGEST_RUN) for each in sides), strict=True):
+    for runs in zip(*(each.chosen.runs(_COLUMNS) for each in sides), strict=True):
         squares += np.matmul(runs[0], runs[-1].T, out=products)
         for own, run in zip(lengths, runs, strict=True):
             own += np.vecdot(run, run)

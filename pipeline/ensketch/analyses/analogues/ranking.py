@@ -23,9 +23,8 @@ from ensketch.sketch.model import Sketch
 CANDIDATE_BYTES = 100
 _PILOTS = 32  # queries whose candidates tell how many the others will have
 _FIRST_LENGTH = 1_500_000  # places on the first lists of fewer queries together
-_WORTH_LISTING = 1 / 20  # of all pairs; more are quicker to get from products of whole panels
+_WORTH_LISTING = 1 / 14  # of all pairs; more are quicker to get from products of whole panels
 _GUESS_EXACT = 0.01  # covers what the shortlist takes off for rounding
-_CLOSE = 1 / 12  # of the typical squared distance
 _DIGITS = 1e-4  # the most that rounding may change a squared distance that is reported
 _SCOUTED = 4  # a read of the nearest alone pays if the full one is so many times as large
 
@@ -148,8 +147,7 @@ def _rank(
         if not len(query):
             break
         pairs = queries.samples[which[query]], listed.samples[query, place]
-        close = bool(np.mean(rough[query, place] < _CLOSE * listed.typical) > 0.1)
-        true, error = exact_squares(exact, *pairs, witnesses, close, bool(doubtful.any()))
+        true, error = exact_squares(exact, *pairs, witnesses, bool(doubtful.any()))
         squares[query, place], errors[query, place], unread[query, place] = true, error, False
         most_true = true + error
         stretched = rough[query, place][most_true > 0] / most_true[most_true > 0] - 1
