@@ -87,8 +87,8 @@ def test_the_need_and_the_budget_are_both_totals(holding):
     with limits(memory="50MB"), pytest.raises(TooLargeError) as refusal:
         require(Need(300e6, 100e6), "Thinking", "think less")
     assert str(refusal.value) == (
-        "Thinking needs at least 580 MB of memory for the whole process, and its budget is 50 MB; "
-        'pass memory="580 MB" (--memory 580MB), or think less.'
+        "Thinking needs at least 590 MB of memory for the whole process, and its budget is 50 MB; "
+        'pass memory="590 MB" (--memory 590MB), or think less.'
     )
 
 

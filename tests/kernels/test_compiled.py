@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from ensketch.kernels import distances, fourier
 from ensketch.kernels.blanking import Blanking
 from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.fourier import Fourier
+from ensketch.kernels.sums import Moments, add_sums
 from ensketch.loops.compiling import compiled
 from ensketch.loops.values import loop
 
@@ -100,6 +102,20 @@ def test_distances_are_those_of_scipy(dtype, n, m, width, monkeypatch):
     for other in a, b, np.asfortranarray(b):
         expected = cdist(a.astype(float), other.astype(float), "sqeuclidean", w=weights**2)
         np.testing.assert_allclose(squared_distances(a, other, weights), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "?"])
+@pytest.mark.parametrize(("n", "width"), [(1, 1), (19, 4103)])
+def test_sums_and_moments_are_those_of_numpy(dtype, n, width):
+    rng = np.random.default_rng(n)
+    x = fenced((rng.normal(288, 5, (n, width)) * (rng.random((n, width)) < 0.7)).astype(dtype))
+    terms, out = rng.random((n, 5)) * (rng.random((n, 5)) < 0.4), fenced(np.ones((5, width)))
+    add_sums(csr_array(terms), x, out)
+    np.testing.assert_allclose(out, 1 + terms.T @ x, rtol=1e-13)
+    moments, shifted = Moments.around(x[0], 5), x.astype(float) - x[0]
+    moments.add(x, csr_array(terms))
+    np.testing.assert_allclose(moments.spread(None), n * x.var(axis=0, dtype=float), rtol=1e-11)
+    np.testing.assert_allclose(moments.term_sums, terms.T @ shifted, atol=1e-9)
 
 
 def test_arrays_that_a_loop_would_misread_are_refused():

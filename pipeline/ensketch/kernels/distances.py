@@ -6,10 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import aligned_zeros, compiled, has_plain_rows, lanes_of
-from ensketch.loops.values import Lanes, Row, Table, Value, Variable, loop, minimum, vectors, where
+from ensketch.loops.compiling import aligned_zeros, compiled, lanes_of, plain_floats
+from ensketch.loops.values import (
+    DOUBLE,
+    Lanes,
+    Row,
+    Table,
+    Value,
+    Variable,
+    loop,
+    minimum,
+    vectors,
+    where,
+)
 
-_DOUBLE = np.dtype(np.float64)
 _ROWS, _COLUMNS = 96, 512  # of each side, which stay in the cache
 _STEP = _COLUMNS + 8  # keeps the rows out of one set of the cache
 
@@ -18,12 +28,12 @@ def squared_distances(
     a: Array, b: Array, weights: NDArray[np.float64] | None = None
 ) -> NDArray[np.float64]:
     """‖(aᵢ − bⱼ)·weights‖², from differences in float64. It is exactly zero for equal rows."""
-    same, lanes = a is b, lanes_of(_DOUBLE)
-    a, b, weights = map(_plain, (a, b, np.ones(a.shape[1]) if weights is None else weights))
+    same, lanes = a is b, lanes_of(DOUBLE)
+    a, b, weights = map(plain_floats, (a, b, np.ones(a.shape[1]) if weights is None else weights))
     if not a.shape[1] == b.shape[1] == len(weights):
         raise ValueError(f"Rows of {a.shape} and {b.shape} do not go with {len(weights)} weights.")
     out = np.zeros((len(a) + _ROWS, len(b) + _ROWS))
-    work = aligned_zeros(2 * _ROWS * _STEP, _DOUBLE).reshape(-1, _STEP)
+    work = aligned_zeros(2 * _ROWS * _STEP, DOUBLE).reshape(-1, _STEP)
     for top, left in product(range(0, len(a), _ROWS), range(0, len(b), _ROWS)):
         if not (same and left > top):
             sides = a[top : top + _ROWS], b[left : left + _ROWS]
@@ -32,11 +42,6 @@ def squared_distances(
             )
     out = out[: len(a), : len(b)]
     return np.tril(out) + np.tril(out).T if same else out.copy()
-
-
-def _plain(array: Array) -> Array:
-    plain = array.dtype in (np.float32, _DOUBLE) and has_plain_rows(array)
-    return array if plain else np.array(array, _DOUBLE, order="C")
 
 
 @compiled
@@ -55,8 +60,8 @@ def _add_squares(
             for row in loop(count):
                 own, factors, copy = side[row].after(start), weights.after(start), work[first + row]
                 for at in vectors(width, lanes):
-                    copy[Lanes(at.start, lanes)] = own[at].widened(_DOUBLE) * factors[at].widened(
-                        _DOUBLE
+                    copy[Lanes(at.start, lanes)] = own[at].widened(DOUBLE) * factors[at].widened(
+                        DOUBLE
                     )
         for top in loop(a.height, step=down):
             for left in loop(where(same.equals(1), top + down, b.height), step=across):
@@ -64,7 +69,7 @@ def _add_squares(
                     [work[top + i] for i in range(down)],
                     [work[other + left + j] for j in range(across)],
                 )
-                sums = {at: Variable(0, _DOUBLE, lanes) for at in np.ndindex(down, across)}
+                sums = {at: Variable(0, DOUBLE, lanes) for at in np.ndindex(down, across)}
                 for column in loop(width, step=lanes):
                     x, y = ([row[Lanes(column, lanes)] for row in side] for side in rows)
                     for (i, j), total in sums.items():

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import compiled, has_plain_rows, lanes_of
-from ensketch.loops.values import Row, Table, loop, vectors
+from ensketch.loops.compiling import compiled, lanes_of, plain_floats
+from ensketch.loops.values import DOUBLE, INDEX, Row, Table, Variable, loop, minimum, vectors
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from ensketch.kernels.anomaly import Anomaly
 
-_WIDE = 2048  # from here on a NumPy call for each row beats SciPy's copying product
-_TILE_WIDTH, _TILE_VALUES = 8192, 1 << 17  # a tile and its sums stay in cache
-_ROWS_AT_ONCE = 8  # for each time that the sums are loaded and stored
+_CACHED_COLUMNS = 4096  # their sums stay in the cache
+_ROWS_AT_ONCE = 8  # as many streams as a processor reads ahead in
 
 
 def as_slice(rows: Array | slice) -> Array | slice:
@@ -27,18 +26,46 @@ def as_slice(rows: Array | slice) -> Array | slice:
     return slice(rows[0], rows[-1] + 1)
 
 
-def add_sums(terms: "csr_array", values: Array, out: NDArray[np.float64]) -> None:
-    """out += termsᵀ·values, for sparse (CSR) rows × terms."""
-    if values.shape[1] < _WIDE:
-        if len(out) <= terms.nnz:
-            out += terms.T @ values
-        else:  # each member has terms of its own, and a block touches few
-            used = np.unique(terms.indices)
-            out[used] += terms[:, used].T @ values
-        return
-    rows = np.repeat(np.arange(len(values)), np.diff(terms.indptr))
-    for row, term, weight in zip(rows, terms.indices, terms.data, strict=True):
-        out[term] += values[row] if weight == 1 else weight * values[row]
+def add_sums(
+    terms: "csr_array", values: Array, out: NDArray[np.float64], origin: Array | None = None
+) -> None:
+    """out += termsᵀ·(values − origin), for sparse (CSR) rows × terms."""
+    origin = np.zeros(values.shape[1]) if origin is None else origin
+    if terms.shape != (len(values), len(out)) or not values.shape[1] == out.shape[1] == len(origin):
+        raise ValueError(f"Terms of {terms.shape} do not take {values.shape} to {out.shape}.")
+    sparse = terms.indptr.astype(INDEX), terms.indices.astype(INDEX), terms.data.astype(DOUBLE)
+    values = values.view(np.uint8) if values.dtype == bool else plain_floats(values)
+    _add_sums(*sparse, values, origin, out, lanes=lanes_of(DOUBLE))
+
+
+@compiled
+def _add_sums(
+    starts: Row, terms: Row, weights: Row, values: Table, origin: Row, out: Table, lanes: int
+) -> None:
+    for left in loop(origin.size, step=_CACHED_COLUMNS):
+        width, less = minimum(_CACHED_COLUMNS, origin.size - left), origin.after(left)
+        for row in loop(values.height):
+            for entry in loop(starts[row + 1], starts[row]):
+                own, total = values[row].after(left), out[terms[entry]].after(left)
+                weight = weights[entry]
+                for at in vectors(width, lanes):
+                    total[at] += (own[at].widened(DOUBLE) - less[at]) * weight
+
+
+@compiled
+def _add_moments(values: Table, origin: Row, total: Row, squares: Row, lanes: int) -> None:
+    for top in loop(values.height, step=_ROWS_AT_ONCE):
+        for at in vectors(origin.size, lanes):
+            first, second, less = (
+                Variable(total[at], DOUBLE, lanes),
+                Variable(squares[at], DOUBLE, lanes),
+                origin[at],
+            )
+            for row in loop(minimum(values.height, top + _ROWS_AT_ONCE), top):
+                shifted = values[row][at].widened(DOUBLE) - less
+                first.value += shifted
+                second.value += shifted * shifted
+            total[at], squares[at] = first.value, second.value
 
 
 @dataclass
@@ -60,20 +87,14 @@ class Moments:
 
     def add(self, values: Array, terms: "csr_array | None") -> None:
         """Take in samples, with their sparse rows × terms (None if there are no terms)."""
-        plain = values if has_plain_rows(values) else np.array(values, float, order="C")
-        _add_moments(plain, self.origin, self.total, self.squares, lanes=lanes_of(self.total.dtype))
+        if values.shape[1] != len(self.origin):
+            raise ValueError(f"Samples of {values.shape} do not have {len(self.origin)} columns.")
+        values = plain_floats(values)
+        _add_moments(values, self.origin, self.total, self.squares, lanes=lanes_of(DOUBLE))
         self.count += len(values)
-        if terms is None:
-            return
-        self.term_counts += terms.sum(axis=0)
-        for left in range(0, values.shape[1], _TILE_WIDTH):
-            span = slice(left, left + _TILE_WIDTH)
-            strip = values[:, span]
-            step = _TILE_VALUES // strip.shape[1]
-            for top in range(0, len(values), step):
-                shifted = strip[top : top + step].astype(np.float64)
-                shifted -= self.origin[span]
-                add_sums(terms[top : top + step], shifted, self.term_sums[:, span])
+        if terms is not None:
+            add_sums(terms, values, self.term_sums, self.origin)
+            self.term_counts += terms.sum(axis=0)
 
     def spread(self, anomaly: "Anomaly | None") -> NDArray[np.float64]:
         """The sum of squares about the mean, once any `Anomaly` is removed."""
@@ -92,17 +113,3 @@ class Moments:
             self.term_counts + other.term_counts,
             self.term_sums + other.term_sums + np.outer(other.term_counts, shift),
         )
-
-
-@compiled
-def _add_moments(values: Table, origin: Row, total: Row, squares: Row, lanes: int) -> None:
-    whole = values.height & -_ROWS_AT_ONCE
-    for start, stop, count in ((0, whole, _ROWS_AT_ONCE), (whole, values.height, 1)):
-        for top in loop(stop, start, count):
-            rows = [values[top + number] for number in range(count)]
-            for at in vectors(origin.size, lanes):
-                about, first, second = origin[at], total[at], squares[at]
-                for row in rows:
-                    shifted = row[at].widened(about.dtype) - about
-                    first, second = first + shifted, second + shifted * shifted
-                total[at], squares[at] = first, second

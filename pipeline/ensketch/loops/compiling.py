@@ -52,10 +52,14 @@ def compiled(function: Call) -> Call:
 @cache
 def lanes_of(dtype: DType) -> int:
     """How many such numbers make a vector that suits this processor."""
+    return WIDEST_BYTES // dtype.itemsize // (1 if "+avx512f" in _features() else 2)
+
+
+@cache
+def _features() -> str:
     import llvmlite.binding as llvm
 
-    narrow = not llvm.get_host_cpu_features().get("avx512f")
-    return WIDEST_BYTES // dtype.itemsize // (1 + narrow)
+    return str(llvm.get_host_cpu_features().flatten())
 
 
 def aligned_zeros(size: int, dtype: DType) -> Array:
@@ -68,6 +72,12 @@ def has_plain_rows(array: Array) -> bool:
     """Whether a compiled function can take it: in each row, adjacent numbers of native form."""
     adjacent = array.strides[-1] == array.itemsize or array.shape[-1] < 2 or not array.size
     return adjacent and array.dtype.isnative and array.flags.aligned
+
+
+def plain_floats(array: Array) -> Array:
+    """The array itself if a compiled function can take it as floats, or else a copy in float64."""
+    plain = array.dtype in (np.float32, np.float64) and has_plain_rows(array)
+    return array if plain else np.array(array, np.float64, order="C")
 
 
 def _words(argument: Array | int) -> tuple[int, ...]:
@@ -107,8 +117,7 @@ def _compiler() -> "tuple[TargetMachine, ExecutionEngine]":
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    features = llvm.get_host_cpu_features().flatten()
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, jit=True)
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), _features(), jit=True)
     return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ensketch.array_types import DType
 
-INDEX, _TRUTH = np.dtype(np.int64), np.dtype(bool)
+INDEX, DOUBLE, _TRUTH = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 _numbers = count()
 
 
@@ -125,10 +125,10 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
     def widened(self, dtype: DType) -> "Value":
-        """A float as a larger float, or a truth or an unsigned integer as a larger integer."""
+        """A float, a truth or an unsigned integer as a type that holds it exactly."""
         if dtype == self.dtype:
             return self
-        how = "fpext" if dtype.kind == "f" else "zext"
+        how = "zext" if dtype.kind != "f" else "fpext" if self.dtype.kind == "f" else "uitofp"
         return Value(_name(f"{how} {self} to {_type(dtype, self.lanes)}"), dtype, self.lanes)
 
     def shuffled(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
