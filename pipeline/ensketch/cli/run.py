@@ -1,7 +1,7 @@
 """`ensketch run`."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ensketch.cli import collector
@@ -57,7 +57,6 @@ def run(
     from ensketch.projection import api as entry
     from ensketch.reporting.leftovers import warnings
     from ensketch.reporting.sections import Sections
-    from ensketch.sketch.format import open_sketch
     from ensketch_storage.location import Location, redact
 
     if report and no_report:
@@ -85,7 +84,7 @@ def run(
             )
             if not sketch.store.keep_settings(text):
                 print("run.toml in the store may be yours, so it stays as it is.", file=sys.stderr)
-            with Sections(open_sketch(out)) as sections:
+            with Sections(replace(sketch, recent={})) as sections:
                 done, failures = run_steps(steps, sketch, sections if page else None)
                 if page:
                     from ensketch.reporting.page import write_page

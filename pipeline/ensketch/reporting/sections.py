@@ -46,6 +46,7 @@ class Sections(ExitStack):
         sketch = self.sketch
         size = _DRAWING_BYTES + 8 * _RESULT_COLUMNS * (len(sketch.mask) + sketch.n_samples)
         if size <= room and sketch.n_samples * sketch.k >= _LEAST_VALUES:
+            sketch.labels.with_dates  # noqa: B018  (making them sets the warning filters)
             self._pool = ThreadPoolExecutor(1)
             self.callback(self._pool.shutdown, cancel_futures=True)
             self.shares = self._pool.submit(self.shares).result
