@@ -39,8 +39,8 @@ def outputs(sketch):
     return f"{sketch}.out"
 
 
-def window(source):
-    return min(60, _stored(source, "tas").shape[-3] // 3)
+def window(sketch):
+    return min(60, int(np.bincount(_stored(sketch, "order/series")[:]).max()) // 3)
 
 
 def _fields(source):
@@ -167,7 +167,7 @@ def mssa(source, sketch):
     from scipy.signal import lfilter
     from sklearn.utils.extmath import randomized_svd
 
-    lags = window(source)
+    lags = window(sketch)
 
     def decompose(series, steps):
         windows = sliding_window_view(series, lags, axis=0).reshape(-1, lags * series.shape[1])

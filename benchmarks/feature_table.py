@@ -94,7 +94,7 @@ FEATURES = {
     ),
     "eof": Feature(lambda c: es.eof(c.sketch), "eof {c.sketch}", peers.eof),
     "mssa": Feature(
-        lambda c: es.mssa(c.sketch, peers.window(c.source), surrogates=peers.SURROGATES),
+        lambda c: es.mssa(c.sketch, peers.window(c.sketch), surrogates=peers.SURROGATES),
         f"mssa {{c.sketch}} --window={{window}} --surrogates={peers.SURROGATES}",
         peers.mssa,
     ),
@@ -153,7 +153,7 @@ FEATURES = {
 
 def command(name, case):
     words = FEATURES[name].words.split()
-    words = [each.format(c=case, window=peers.window(case.source)) for each in words]
+    words = [each.format(c=case, window=peers.window(case.sketch)) for each in words]
     return partial(subprocess.run, [COMMAND, *words], check=True, capture_output=True)
 
 
