@@ -3,12 +3,16 @@
 import struct
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import deflate
 import google_crc32c
 import numpy as np
 
+from ensketch_loops.compiling import compiled, lanes_of
+from ensketch_loops.values import Row, Table, vectors
 from ensketch_storage.array_types import Array
 from ensketch_storage.reading import Bytes
 
@@ -20,7 +24,6 @@ DECODING_ERRORS = (
     *(struct.error, zlib.error, deflate.DeflateError),
 )
 _UNWRITTEN = 0xA5  # seldom the last byte of a chunk, which is then just decoded again
-_CACHED_VALUES = 1 << 17
 _COSTS = {"blosc": 0.2, "lz4": 0.2, "shuffle": 0.2, "crc32c": 0.05, "fletcher32": 0.2}
 
 
@@ -87,19 +90,17 @@ def _unshuffled(data: Bytes, width: int, out: Bytes) -> Bytes:
     """`out`, filled from `data`, which has all first bytes of the values, then all second ones."""
     end = len(data) - len(data) % width
     planes, out[end:] = data[:end].reshape(width, -1), data[end:]
-    if width not in (2, 4, 8):
-        for byte, plane in enumerate(planes):
-            out[byte:end:width] = plane
-        return out
-    # To widen and shift whole planes takes half as long as to scatter their bytes.
-    values = out[:end].view(f"<u{width}")
-    for start in range(0, len(values), _CACHED_VALUES):
-        span = slice(start, start + _CACHED_VALUES)
-        parts: Array = planes[:, span]
-        while (size := 2 * parts.itemsize) <= width:
-            wide = values[None, span] if size == width else np.empty_like(parts[::2], f"<u{size}")
-            wide[...] = parts[1::2]
-            wide <<= 4 * size
-            wide |= parts[::2]
-            parts = wide
+    if width in (2, 4, 8):
+        values = out[:end].view(f"<u{width}")
+        _join_planes(planes, values, lanes=lanes_of(values.dtype))
+    else:
+        out[:end].reshape(-1, width)[...] = planes.T
     return out
+
+
+@compiled
+def _join_planes(planes: Table, values: Row, lanes: int) -> None:
+    own = [planes[byte] for byte in range(values.dtype.itemsize)]
+    for at in vectors(values.size, lanes):
+        parts = (plane[at].widened(values.dtype) * 256**byte for byte, plane in enumerate(own))
+        values[at] = reduce(or_, parts)

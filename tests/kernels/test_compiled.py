@@ -17,8 +17,8 @@ from ensketch.kernels.blanking import Blanking
 from ensketch.kernels.distances import squared_distances
 from ensketch.kernels.fourier import Fourier
 from ensketch.kernels.sums import Moments, add_sums
-from ensketch.loops.compiling import compiled
-from ensketch.loops.values import loop
+from ensketch_loops.compiling import compiled
+from ensketch_loops.values import loop
 
 
 def fenced(values):

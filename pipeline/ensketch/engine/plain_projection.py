@@ -12,7 +12,7 @@ from ensketch.engine.budget import local_threads
 from ensketch.engine.operator import Operator
 from ensketch.engine.runtime import map_tasks
 from ensketch.kernels.fourier import Fourier
-from ensketch.loops.compiling import has_plain_rows
+from ensketch_loops.compiling import has_plain_rows
 from ensketch_storage.errors import InputError
 
 _COPY_VALUES = 4_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import compiled, lanes_of
-from ensketch.loops.values import (
+from ensketch_loops.compiling import compiled, lanes_of
+from ensketch_loops.values import (
     Lanes,
     Row,
     Table,

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from ensketch.array_types import Array, DType
-from ensketch.loops.compiling import WIDEST_BYTES, aligned_zeros
-from ensketch.loops.values import Index, Lanes, Number, Row, Value, loop
+from ensketch_loops.compiling import WIDEST_BYTES, aligned_zeros
+from ensketch_loops.values import Index, Lanes, Number, Row, Value, loop
 
 _UNROLLED = 12  # a transform of up to this length stays in the registers
 

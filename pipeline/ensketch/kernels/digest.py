@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import compiled, lanes_of
-from ensketch.loops.values import Row, Table, Value, Variable, loop, maximum, minimum, vectors
+from ensketch_loops.compiling import compiled, lanes_of
+from ensketch_loops.values import Row, Table, Value, Variable, loop, maximum, minimum, vectors
 
 Keys = NDArray[np.uint64]
 Runs = Sequence[tuple[int, slice]]

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import aligned_zeros, compiled, lanes_of, plain_floats
-from ensketch.loops.values import (
+from ensketch_loops.compiling import aligned_zeros, compiled, lanes_of, plain_floats
+from ensketch_loops.values import (
     DOUBLE,
     Lanes,
     Row,

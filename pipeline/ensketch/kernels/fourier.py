@@ -16,8 +16,8 @@ from ensketch.array_types import Array
 from ensketch.kernels.butterflies import Complex, Slots, Transform
 from ensketch.kernels.hands import STEP_BYTES, hands, share_out
 from ensketch.kernels.streams import Stream, random_choices
-from ensketch.loops.compiling import aligned_zeros, compiled, lanes_of
-from ensketch.loops.values import (
+from ensketch_loops.compiling import aligned_zeros, compiled, lanes_of
+from ensketch_loops.values import (
     Index,
     Lanes,
     Row,

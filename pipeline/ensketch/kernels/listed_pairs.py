@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from ensketch.array_types import Array
 from ensketch.kernels.pulse import pulse
-from ensketch.loops.compiling import compiled, lanes_of
-from ensketch.loops.values import Row, Table, Variable, loop, minimum, vectors
+from ensketch_loops.compiling import compiled, lanes_of
+from ensketch_loops.values import Row, Table, Variable, loop, minimum, vectors
 
 _COLUMNS = 512  # at a time: longer float32 sums would lose digits
 _TOGETHER = 4  # pairs, so that no sum waits for its own last step

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensketch.array_types import Array
-from ensketch.loops.compiling import compiled, lanes_of, plain_floats
-from ensketch.loops.values import DOUBLE, INDEX, Row, Table, Variable, loop, minimum, vectors
+from ensketch_loops.compiling import compiled, lanes_of, plain_floats
+from ensketch_loops.values import DOUBLE, INDEX, Row, Table, Variable, loop, minimum, vectors
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -8,16 +8,17 @@ from functools import cache, wraps
 from itertools import count
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ensketch.array_types import Array, DType
-from ensketch.loops.values import Row, Table, Value, listing
+from ensketch_loops.values import DType, Row, Table, Value, listing
 
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
 
+Array = NDArray[Any]
 Call = Callable[..., None]
 _Kind = tuple[DType, int] | None  # an array's type and dimensions, or None for an integer
 
@@ -71,7 +72,7 @@ def aligned_zeros(size: int, dtype: DType) -> Array:
 def has_plain_rows(array: Array) -> bool:
     """Whether a compiled function can take it: in each row, adjacent numbers of native form."""
     adjacent = array.strides[-1] == array.itemsize or array.shape[-1] < 2 or not array.size
-    return adjacent and array.dtype.isnative and array.flags.aligned
+    return adjacent and array.dtype.isnative and array.strides[0] % array.itemsize == 0
 
 
 def plain_floats(array: Array) -> Array:

@@ -12,8 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from ensketch.array_types import DType
-
+DType = np.dtype[np.generic]
 INDEX, DOUBLE, _TRUTH = np.dtype(np.int64), np.dtype(np.float64), np.dtype(bool)
 _numbers = count()
 
