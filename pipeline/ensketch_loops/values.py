@@ -136,14 +136,11 @@ class Value:
         second = self if other is None else other
         return Value(_name(f"shufflevector {self}, {second}, {mask}"), self.dtype, len(picks))
 
-    def plus_square(self, root: "Value") -> "Value":
-        """In one step, with one rounding, where the processor has that."""
-        return replace(
-            self,
-            name=_name(
-                _call(self.type, f"fmuladd.{_mangled(self.dtype, self.lanes)}", root, root, self)
-            ),
-        )
+    def plus_product(self, a: "Number", b: "Number") -> "Value":
+        """This vector + a·b, with one rounding where the processor has that."""
+        factors = (Value.of(each, self.dtype, self.lanes) for each in (a, b))
+        intrinsic = f"fmuladd.{_mangled(self.dtype, self.lanes)}"
+        return replace(self, name=_name(_call(self.type, intrinsic, *factors, self)))
 
     def sum(self) -> "Value":
         if (half := self.lanes // 2) > 0:

@@ -73,6 +73,6 @@ def _add_squares(
                 for column in loop(width, step=lanes):
                     x, y = ([row[Lanes(column, lanes)] for row in side] for side in rows)
                     for (i, j), total in sums.items():
-                        total.value = total.value.plus_square(x[i] - y[j])
+                        total.value = total.value.plus_product(gap := x[i] - y[j], gap)
                 for (i, j), total in sums.items():
                     out[top + i][left + j] += total.value.sum()
