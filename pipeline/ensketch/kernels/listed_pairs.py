@@ -33,6 +33,6 @@ def _add_squares(rows: Table, first: Row, second: Row, out: Row, lanes: int) -> 
         sums = [Variable(0, rows.first.dtype, lanes) for _ in sides]
         for at in vectors(rows.first.size, lanes):
             for (a, b), total in zip(sides, sums, strict=True):
-                total.value = total.value.plus_square(a[at] - b[at])
+                total.value = total.value.plus_product(gap := a[at] - b[at], gap)
         for step, total in enumerate(sums):
             out[start + step] += total.value.sum().widened(out.dtype)
