@@ -15,7 +15,7 @@ LIBRARY_BYTES = 55_000_000  # those that a job goes on to import, the compiler, 
 RETAINED_BYTES = 64_000_000  # of what a thread has freed, the allocator may keep this much
 ELBOW_BYTES = 24_000_000  # a pass needs this beyond its leanest cut, which may be very slow
 AMPLE_TASK_BYTES = 640_000_000  # a task may hold this for any gain in speed, however small
-AMPLE_PRODUCT_BYTES = 320_000_000  # the same, where it multiplies by a thin matrix
+AMPLE_PRODUCT_BYTES = 180_000_000  # the same, where it multiplies by a thin matrix
 AMPLE_DENSE_BYTES = 900_000_000  # the same, where it regenerates a dense R for each block
 _MARGIN, _DRIFT = 1.03, 15_000_000  # the next try starts from a process of another size
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from ensketch.array_types import Array
 from ensketch.engine.scan import Block, Strip
-
-_CACHED_VALUES, _LEAST_COLUMNS = 1 << 19, 512
+from ensketch.kernels.thin import add_product
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class ShiftedMaps:
 
     def take_in(self, coefficients: Array, shifted: Array) -> None:
         """Add rows whose coefficients are already in `totals`."""
-        add_product(self.shifted, coefficients, shifted)
+        add_product(self.shifted, coefficients.T, shifted)
 
     def plus(self, other: "ShiftedMaps", overwrite: bool) -> "ShiftedMaps":
         """The maps of both sets of rows, in the memory of these if it may `overwrite` them."""
@@ -55,14 +54,6 @@ class ShiftedMaps:
         found = np.outer(self.totals[maps].astype("f8"), self.origin)
         found += self.shifted[maps]
         return found
-
-
-def add_product(out: Array, left: Array, right: Array) -> None:
-    """out += leftᵀ·right, in parts that are added while they are in cache."""
-    step = max(_LEAST_COLUMNS, _CACHED_VALUES // max(1, len(out)))
-    multiply = np.multiply if len(left) == 1 else np.matmul  # which is slow for an outer product
-    for start in range(0, out.shape[1], step):
-        out[:, start : start + step] += multiply(left.T, right[:, start : start + step])
 
 
 def with_origin(strip: Strip, wanted: bool = True) -> Iterator[BlockWithOrigin]:

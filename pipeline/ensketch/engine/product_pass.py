@@ -204,10 +204,9 @@ def _multiply(further: Callable[[Scan, Steps], Sums] | None, scan: Scan) -> _Fou
                     continue
                 if own is None:
                     later = rows.coefficients[block.span.start :].sum(axis=0)
-                    first = coefficients[block.span].T @ block.shifted()
-                    own = ShiftedMaps(first, later, block.origin)
-                else:
-                    own.take_in(coefficients[block.span], block.shifted())
+                    zeros = np.zeros((len(later), strip.width), coefficients.dtype)
+                    own = ShiftedMaps(zeros, later, block.origin)
+                own.take_in(coefficients[block.span], block.shifted())
                 yield strip, block, own
             if own and coefficients.size:
                 maps[strip.place] = own

@@ -12,10 +12,10 @@ from ensketch.engine.cuts import Demand
 from ensketch.engine.layout import pass_need
 from ensketch.engine.matrix import Matrix
 from ensketch.engine.memory import AMPLE_PRODUCT_BYTES, Need
-from ensketch.engine.origin import add_product
 from ensketch.engine.product_pass import PerRow, ProductRequest, Steps, Sums, read
 from ensketch.engine.scan import Census, Place, Scan
 from ensketch.kernels.sums import Moments
+from ensketch.kernels.thin import add_product
 
 Whole = Literal["rows", "columns"] | None
 
@@ -118,9 +118,11 @@ def _across_rows(kept: Array, origin: Array, columns: Array, scan: Scan, steps: 
             offset = block.new_origin - origin
             lift = offset @ columns
         own = scores[block.span]
-        own[...] = (block.values @ columns + lift) * kept[scan.rows[block.span], None]
-        add_product(images, own, block.values)
-    add_product(images, scores.sum(axis=0, dtype="f8")[None].astype(scores.dtype), offset[None])
+        add_product(own, block.values, columns)
+        own += lift
+        own *= kept[scan.rows[block.span], None]
+        add_product(images, own.T, block.values)
+    add_product(images, scores.sum(axis=0, dtype="f8")[:, None].astype(scores.dtype), offset[None])
     return {scan.rows.tobytes(): scores, _IMAGES: images.T}
 
 

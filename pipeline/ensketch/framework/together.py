@@ -64,7 +64,7 @@ def _side_by_side(
         return sharing_reads([partial(call, sketch) for call in calls], aside)
     one = _SharedSketch.of(sketch)
     # The last job's turn comes once the others wait. It leaves the rows' memory to their pass.
-    jobs = [*(partial(call, one) for call in calls), one.shared.clear]
+    jobs: list[Callable[[], object]] = [*(partial(call, one) for call in calls), one.shared.clear]
     return cast(list[T], sharing_reads(jobs, aside)[:-1])
 
 
