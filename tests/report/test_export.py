@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -109,6 +110,17 @@ def test_only_an_unchanged_export_is_written_over(tmp_path):
             es.export(result, other)
         assert other.read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_seal_of_either_kind_shows_one_changed_byte(tmp_path):
+    result, file = es.eof(temperatures(), 2), tmp_path / "modes.nc"
+    data, mark, own = es.export(result, file).read_bytes().partition(b"\nwritten by ensketch")
+    for seal in own, b" export, sha256 " + sha256(data).hexdigest().encode():
+        file.write_bytes(data[:-1] + bytes([data[-1] ^ 1]) + mark + seal)
+        with pytest.raises(es.InputError, match="has been changed"):
+            es.export(result, file)
+        file.write_bytes(data + mark + seal)
+        assert b"export, crc32c " in es.export(result, file).read_bytes()
 
 
 def test_the_command_writes_a_result_or_its_fields(tmp_path, monkeypatch, capsys, client):

@@ -196,9 +196,7 @@ def _demand(share: float, terms: int, kernel: Kernel | None) -> Demand:
 
 
 def _checkpoints(size: int, stack: ExitStack) -> Checkpoints:
-    with on_driver():  # rows in memory come to this process, which may be small beside its workers
-        fits = CHOSEN_ROWS.holds(size)
-    if fits and CHOSEN_ROWS.holds(size):
+    if CHOSEN_ROWS.holds_here(size):
         return Checkpoints()
     folder = stack.enter_context(scratch_folder())
     if size > (free := shutil.disk_usage(folder).free):

@@ -9,6 +9,7 @@ from math import ceil, floor, inf, log10
 
 from ensketch.engine.budget import budget, local_threads, reserve, reserved, return_freed_memory
 from ensketch.engine.progress import format_size
+from ensketch.engine.scheduler import on_driver
 from ensketch_storage.errors import InputError
 
 LIBRARY_BYTES = 55_000_000  # those that a job goes on to import, the compiler, and its graphs
@@ -108,6 +109,12 @@ class Share:
 
     def holds(self, size: float) -> bool:
         return size <= self.bytes()
+
+    def holds_here(self, size: float) -> bool:
+        """For what tasks send to this process, which may be small beside its workers."""
+        with on_driver():
+            fits = self.holds(size)
+        return fits and self.holds(size)
 
 
 # Rows that stay in this process, and would otherwise be read or computed again on each use.

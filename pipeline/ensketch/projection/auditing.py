@@ -112,7 +112,7 @@ def audit_separately(
     column_bytes = len(sample.rows) * ensemble.dtype.itemsize + 8 * terms * TILES_WITH_SUMS
     with ExitStack() as stack:
         checkpoints = Checkpoints()
-        if not AUDITED_ROWS.holds(column_bytes * ensemble.matrix.n_columns):
+        if not AUDITED_ROWS.holds_here(column_bytes * ensemble.matrix.n_columns):
             checkpoints = Checkpoints(Location.of(stack.enter_context(scratch_folder())))
         entries = gather(ensemble.matrix, sample.probe, checkpoints)
         return _compare(sketch, ensemble, sample, entries, pairs=pairs, eps=eps)
@@ -223,7 +223,7 @@ def _distortion(
                 wanted &= np.add.outer(earlier, later * (later - 1) // 2) < pairs
             i, j = np.nonzero(wanted)
             true = gathered.distances(slots[earlier], slots[later])
-            sizes = [np.linalg.norm(rows.astype(float), axis=1) for rows in (a, b)]
+            sizes = [squared_distances(rows, 0 * rows[:1])[:, 0] ** 0.5 for rows in (a, b)]
             noise = (
                 np.finfo(sketch.dtype).eps * np.minimum(sizes[0][i], sizes[1][j])
                 + sketch.facts.rounding

@@ -13,6 +13,7 @@ import dask.config
 import numpy as np
 import pandas as pd
 import xarray as xr
+from google_crc32c import Checksum
 
 from ensketch.aliases import PathLike
 from ensketch.engine.threads import own_threads
@@ -21,8 +22,9 @@ from ensketch.framework.unstacking import unstack
 from ensketch_storage.dates import as_numbers
 from ensketch_storage.errors import InputError
 
-_SEAL = b"\nwritten by ensketch export, sha256 "
-_SEAL_BYTES = len(_SEAL) + 64
+_SEAL = b"\nwritten by ensketch export, "
+_DIGESTS = {b"crc32c ": Checksum, b"sha256 ": sha256}  # files with the slower one exist
+_SEAL_BYTES = len(_SEAL) + 7 + 64
 _CHUNK_VALUES = 100_000
 _MOST_DIMS = 3  # that CDO reads, apart from time
 _DEGREES = {"lat": "north", "latitude": "north", "lon": "east", "longitude": "east"}
@@ -59,7 +61,7 @@ def export(result: xr.Dataset | xr.DataArray, path: PathLike) -> Path:
         # One process writes the file, whatever client is active.
         with own_threads() as pool, dask.config.set(scheduler="threads", pool=pool):
             dataset.to_netcdf(draft, engine="netcdf4")
-        seal = _seal(draft, draft.stat().st_size)
+        seal = _seal(draft, draft.stat().st_size, b"crc32c ")
         with draft.open("ab") as file:
             file.write(seal)
         draft.replace(checked_file(path))
@@ -79,7 +81,8 @@ def checked_file(path: PathLike) -> Path:
         with file.open("rb") as earlier:
             earlier.seek(max(0, size - _SEAL_BYTES))
             seal = earlier.read()
-        if not seal.startswith(_SEAL) or seal != _seal(file, size - _SEAL_BYTES):
+        kind = seal[len(_SEAL) : -64]
+        if kind not in _DIGESTS or seal != _seal(file, size - _SEAL_BYTES, kind):
             raise InputError(
                 f"{path} is not an export of ensketch, or has been changed since; "
                 "choose another path, or remove it."
@@ -87,13 +90,13 @@ def checked_file(path: PathLike) -> Path:
     return file
 
 
-def _seal(file: Path, size: int) -> bytes:
+def _seal(file: Path, size: int, kind: bytes) -> bytes:
     """Goes after the data, where HDF5 ignores it. Other programs would hand an attribute on."""
-    digest = sha256()
+    digest = _DIGESTS[kind]()
     with file.open("rb") as stream:
         for start in range(0, size, 1 << 22):
             digest.update(stream.read(min(1 << 22, size - start)))
-    return _SEAL + digest.hexdigest().encode()
+    return _SEAL + kind + bytes(digest.digest()).hex().zfill(64).encode()
 
 
 def _record_dim(dataset: xr.Dataset, sample_dims: list[str]) -> str | None:
