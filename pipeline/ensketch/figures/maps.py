@@ -151,7 +151,7 @@ class Gallery:
             if DOTS in self.patterns.coords:
                 own = self.patterns[number]
                 self.painter.stipple(axes, own[DOTS].transpose(*own.dims).values)
-            axes.set_title(title, loc="left", fontsize=11)
+            axes.set_title(title, loc="left", fontsize=11, y=self.painter.title_height)
             if self.painter.coloured and not common:
                 self._bar(band, pattern, norm, cax=axes.inset_axes((1.03, 0, 0.035, 1)))
         if self.painter.coloured and common:

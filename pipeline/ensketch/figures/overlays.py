@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
-from scipy.ndimage import gaussian_filter
 
 from ensketch.array_types import Array
 
@@ -38,6 +37,8 @@ class Lattice:
         if count < _FEWEST_CELLS or min(cells.shape) < 2 or not _smooth(field, cells):
             return
         if (points_a_cell := known.sum() / count) > 1:  # or the lines would follow cells' edges
+            from scipy.ndimage import gaussian_filter
+
             width = 0.6 * points_a_cell**0.5
             total, weight = (gaussian_filter(a, width) for a in (np.nan_to_num(field), 1.0 * known))
             field = total / np.where(known, weight, np.nan)

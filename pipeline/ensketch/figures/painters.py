@@ -33,6 +33,8 @@ class Painter:
     shape: float
     """Height over width."""
     coloured: bool = True
+    title_height: float | None = None
+    """None has matplotlib seek one that clears the axes' offsets, which is slow."""
 
 
 def position(patterns: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
@@ -119,7 +121,7 @@ def _on_sphere(patterns: xr.DataArray, east: xr.DataArray, north: xr.DataArray) 
         else:
             dots(axes, *view.to_page(lon[significant], lat[significant]), size=2.5)
 
-    return Painter(paint, stipple, shape)
+    return Painter(paint, stipple, shape, title_height=1)
 
 
 def _padded(view: View, share: float) -> View:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from ensketch_storage.errors import InputError
 
@@ -81,7 +81,7 @@ def powers_of_ten(axis: Axis) -> None:
         plain_logarithms(axis)
     else:
         axis.set_major_formatter(label)
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())
 
 
 def literal(text: object) -> str:

@@ -11,7 +11,7 @@ from ensketch.analyses.mssa.peaks import MonteCarlo
 from ensketch.analyses.mssa.verdict import summary, tested, verdict
 from ensketch.array_types import Array
 from ensketch.engine.memory import Need
-from ensketch.engine.rows import Rows, selected
+from ensketch.engine.rows import rows_need, selected
 from ensketch.framework.admission import Shape
 from ensketch.framework.job import Job
 from ensketch.framework.labelling import Variables, labelled, with_maps
@@ -31,32 +31,32 @@ def need(shape: Shape, options: MssaOptions) -> Need:
     n, k, source = shape.n, shape.k, shape.source
     window, modes, channels = min(window, n), min(modes, n), most_channels(n, k)
     series = 8 * n * channels
+    mixtures = 8 * n * min(channels, 128)
     choosing = scores_need(n, k, shape.itemsize, min(channels, 128))
+    choosing |= rows_need(n, k, shape.itemsize) + Need(series + 2 * mixtures + 12 * 128 * k)
     if source and refine and not shape.exact:
         correcting = principal_need(n, channels, 8, 8) | Need(series)
         correcting |= reading_need(source.matrix, 8, moment_terms(source))
-        choosing |= correcting + Need(2 * series)
+        choosing |= correcting + Need(2 * series + mixtures)
     lagged = 8 * window * (n + 2 * window)
     dense = 4 * 8 * n**2 if n <= min(2500, window * channels) else 0
-    finding = Need(series + lagged + dense + 8 * n * max(20, 3 * modes), lagged)
-    testing = Need(2 * series + 2 * lagged + 300 * n + 8 * 128 * k * (n > 128))
+    finding = Need(1.5 * series + lagged + dense + 8 * n * max(20, 3 * modes))
     maps = 4 * modes if source else 0  # eight phases of each pair
+    testing = Need(2 * series + 2 * lagged + 300 * n + 8 * maps * shape.cells)
     mapping = shape.maps_need(maps) + Need(24 * maps * n + 2 * lagged)
     found = Need(2 * series + 32 * modes * n + 16 * modes * window * channels)
-    return choosing | found + (
-        finding
-        | testing + Need(8 * maps * shape.cells)
-        | mapping
-        | shape.result_need(3 * modes, 0, maps)
-    )
+    return choosing | found + (finding | testing | mapping | shape.result_need(3 * modes, 0, maps))
 
 
 def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     sketch, level = job.sketch, options.level
     used, windows = _windows(sketch, options.window)
     reader = job.reader() if options.refine and not sketch.exact else None
-    rough = channels_of(_rows(sketch, used), used, job.axes)
-    channels = corrected(rough, reader, used) if reader else rough
+    matrix = sketch.matrix if used.all() else selected(sketch.matrix, used)
+    channels = channels_of(matrix, used, job.axes)
+    mixtures = impartial(channels, matrix) if options.surrogates else None
+    del matrix  # before the reads, for which other analyses may keep this one waiting
+    channels = corrected(channels, reader, used) if reader else channels
     series, total = channels.series, channels.window_variance(windows)
     variances, vectors = decompose(series, windows, options.n_modes)
     modes = LaggedModes(series, windows, vectors * signs(vectors))
@@ -65,9 +65,9 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
     result = _dataset(variables, sketch)
     if options.maps and job.source and len(pairs):  # first, as others may wait for this read
         result = _with_composites(result, modes, used, job)
-    if options.surrogates:
+    if mixtures is not None:
         test = MonteCarlo(options.surrogates, level, options.seed)
-        result = tested(result, impartial(rough, _rows(sketch, used)), modes, sketch, used, test)
+        result = tested(result, mixtures, modes, sketch, used, test)
     result.attrs = {
         "summary": summary(result, level, int((~used).sum())),
         "verdict": verdict(result),
@@ -76,15 +76,11 @@ def compute(job: Job, options: MssaOptions) -> xr.Dataset:
         "channels": series.shape[1],
         "surrogates": options.surrogates,
         "level": level,
-        "refined": int(channels is not rough),
+        "refined": int(reader is not None),
         "seed": options.seed,
         "period_units": result["period"].units,
     }
     return result
-
-
-def _rows(sketch: Sketch, used: Array) -> Rows:
-    return sketch.matrix if used.all() else selected(sketch.matrix, used)
 
 
 def _windows(sketch: Sketch, window: int | None) -> tuple[Array, Windows]:
