@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache, wraps
@@ -24,6 +25,9 @@ _Kind = tuple[DType, int] | None  # an array's type and dimensions, or None for 
 
 WIDEST_BYTES = 64
 _one_at_a_time, _versions = Lock(), count()
+if sys.platform != "win32":  # a child would wait for ever for a thread that it does not have
+    _free = _one_at_a_time.release
+    os.register_at_fork(before=_one_at_a_time.acquire, after_in_parent=_free, after_in_child=_free)
 
 
 def compiled(function: Call) -> Call:
@@ -42,7 +46,7 @@ def compiled(function: Call) -> Call:
         if (key := (*kinds, *constants.items())) not in versions:
             with _one_at_a_time:
                 if key not in versions:
-                    name = f"{function.__name__}_{next(_versions)}"
+                    name = f"loop_{next(_versions)}"
                     address = _machine_code(name, _text(name, function, kinds, constants))
                     versions[key] = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(address)
         versions[key](*words)

@@ -35,7 +35,8 @@ def _name(instruction: str) -> str:
 
 
 def _type(dtype: DType, lanes: int) -> str:
-    one = {"f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    others = {"f4": "float", "f8": "double", "b1": "i1"}
+    one = f"i{8 * dtype.itemsize}" if dtype.kind in "iu" else others[dtype.str[1:]]
     return f"<{lanes} x {one}>" if lanes else one
 
 
@@ -63,6 +64,8 @@ class Value:
         if not isinstance(number, Value):
             exact = np.array(number, dtype).astype(float).view(np.uint64)
             number = cls(f"0x{exact:016X}" if dtype.kind == "f" else str(int(number)), dtype)
+        if number.dtype != dtype:
+            raise TypeError(f"A value of {number.dtype} stands where one of {dtype} belongs.")
         if number.lanes == lanes:
             return number
         one = _name(f"insertelement {_type(dtype, 1)} poison, {number}, i32 0")
@@ -206,7 +209,6 @@ class Row:
     def __setitem__(self, at: Index | Lanes, number: Number) -> None:
         at = at if isinstance(at, Lanes) else Lanes(at, 0)
         value, place = Value.of(number, self.dtype, at.count), f"ptr {self.after(at.start).pointer}"
-        assert value.dtype == self.dtype
         store = f"store {value}, {place}, align 1"
         if at.mask is not None:
             arguments = value, place, "i32 1", at.mask

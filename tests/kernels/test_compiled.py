@@ -5,6 +5,7 @@ import mmap
 import subprocess
 import sys
 
+import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
+from ensketch.engine.operator import Operator
+from ensketch.engine.plain_projection import project_lazily
 from ensketch.kernels import distances, fourier
 from ensketch.kernels.blanking import Blanking
 from ensketch.kernels.distances import squared_distances
@@ -19,6 +22,7 @@ from ensketch.kernels.fourier import Fourier
 from ensketch.kernels.sums import Moments, add_sums
 from ensketch_loops.compiling import compiled
 from ensketch_loops.values import loop
+from ensketch_storage.errors import InputError
 
 
 def fenced(values):
@@ -139,6 +143,39 @@ def test_a_branch_of_python_on_an_unknown_value_is_an_error():
 
     with pytest.raises(TypeError, match="not known while compiling"):
         clip(np.ones(3))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
+    script = """
+import os, signal, threading, numpy as np
+from ensketch_loops.compiling import compiled
+begun, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+slow = compiled(lambda row: begun.set() or forking.wait())
+threading.Thread(target=slow, args=[np.ones(1)]).start()
+begun.wait()
+if not os.fork():
+    signal.alarm(60)
+    compiled(lambda row: row.__setitem__(0, 7))(row := np.ones(1))
+    os._exit(int(row[0]))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"7"
+
+
+def test_unpacking_that_would_overflow_is_an_error():
+    patch = Blanking(np.full((2, 3), -10, "f4"), np.zeros(3, "u4"), None)
+    patch.blank([])
+    with pytest.raises(InputError, match="too large for float32"):
+        patch.unpack(1e38, 0)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f2", ">f8"])
+def test_dask_blocks_are_taken_as_the_type_that_was_declared(dtype):
+    x, operator = np.arange(60.0).reshape(3, 20), Operator.random("fourier", 9, 0, 20)
+    lazy = da.from_array(x, 2).map_blocks(lambda block: block.astype(dtype), meta=x[:0, :0])
+    np.testing.assert_allclose(project_lazily(operator, lazy), x @ operator.kernel.rows(0, 20))
 
 
 def test_a_processor_without_wide_vectors_gives_the_same_bits():

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from ensketch.array_types import Array
+from ensketch.array_types import Array, DType
 from ensketch.engine.budget import local_threads
 from ensketch.engine.operator import Operator
 from ensketch.engine.runtime import map_tasks
@@ -36,7 +36,7 @@ def project_lazily(operator: Operator, x: da.Array) -> da.Array:
         x = x.rechunk({1: max(x.chunks[1]) * -(-operator.k // max(x.chunks[1]))})
     starts = da.from_array(np.cumsum([0, *x.chunks[1][:-1]]), 1)
     shares: da.Array = da.blockwise(
-        partial(_share, operator),
+        partial(_share, operator, x.dtype),
         "ijk",
         *(x, "ij", starts, "j"),
         new_axes={"k": operator.k},
@@ -49,10 +49,10 @@ def project_lazily(operator: Operator, x: da.Array) -> da.Array:
     return product
 
 
-def _share(operator: Operator, block: Array, start: NDArray[np.int64]) -> Array:
-    out = np.zeros((block.shape[0], operator.k), block.dtype)
+def _share(operator: Operator, dtype: DType, block: Array, start: NDArray[np.int64]) -> Array:
+    out = np.zeros((block.shape[0], operator.k), dtype)
     if len(out):
-        _add(operator, np.ma.filled(block, np.nan), int(start[0]), out)
+        _add(operator, np.ma.filled(block.astype(dtype, copy=False), np.nan), int(start[0]), out)
     return out[:, None]
 
 

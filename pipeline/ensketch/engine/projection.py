@@ -141,6 +141,7 @@ class Projection:
     def _tile(self, final: bool, bind: _Binder, scan: Scan) -> tuple[_Share, Census]:
         name, held = str(scan.tile.number), Checkpoint() if self.holds_audited else None
         if entries := self.checkpoints.intact(name):
+            # The run that left it may have held the audit's rows, whatever this one does.
             home = Checkpoints() if held else self.checkpoints / "again"
             entries = lost_rows(scan, entries, home) + entries
         else:

@@ -21,6 +21,7 @@ from ensketch_loops.values import (
     when,
     where,
 )
+from ensketch_storage.errors import InputError
 
 Mask = NDArray[np.bool_]
 
@@ -72,6 +73,8 @@ class Blanking:
 
     def unpack(self, scale: float, offset: float) -> None:
         dtype = self.values.dtype
+        if max(abs(end * scale + offset) for end in self.ends) > float(np.finfo(dtype).max):
+            raise InputError(f"With a scale_factor of {scale:g}, values are too large for {dtype}.")
         _unpack(self.values, self.marks, np.array([scale, offset], dtype), lanes=lanes_of(dtype))
 
 

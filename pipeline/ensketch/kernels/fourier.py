@@ -8,6 +8,7 @@ level for combs whose teeth fall on one position of every block.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -98,6 +99,7 @@ class _Bound:
         self.transform = Transform.of(operator.block // 2, lanes_of(dtype), dtype)
         self.factors = operator._signs(start, stop, dtype)
         self.factors *= weights
+        # The last block's vectors reach beyond its frequencies, and what they find there is unused.
         self.turns = operator._turns(start, stop, operator.block // 2 + self.transform.lanes)
 
     def __call__(self, values: Array, out: Array) -> None:
@@ -111,10 +113,18 @@ class _Bound:
 
     def _add(self, values: Array, out: Array) -> None:
         plan = self.transform
-        slots = plan.work_slots + 2 * plan.bands * plan.width + 1
-        work = aligned_zeros(2 * plan.lanes * slots, plan.dtype)
+        work = aligned_zeros(_scratch(plan)[-1], plan.dtype)
         arrays = values, self.factors, self.turns, plan.roots, work, out
         _add_blocks(*arrays, self.lead, self.k, plan=plan)
+
+
+def _scratch(plan: Transform) -> list[int]:
+    """Where the parts of `_add_blocks`' memory end: the transform's, the sums, and one block.
+
+    The block has a slot more, since it is read and written a vector too far.
+    """
+    spectrum = plan.bands * plan.width
+    return [2 * plan.lanes * end for end in accumulate([plan.work_slots, spectrum, spectrum + 1])]
 
 
 @compiled
@@ -130,16 +140,15 @@ def _add_blocks(
     plan: Transform,
 ) -> None:
     """out += values·R, where the values begin `lead` features into a block."""
-    lanes, size, count = plan.lanes, 2 * plan.height * plan.width, plan.bands * plan.width
-    work = Slots(memory, lanes)
-    sums = work.after(plan.work_slots)
-    block = sums.after(count).memory
+    lanes, size, ends = plan.lanes, 2 * plan.height * plan.width, _scratch(plan)
+    work, sums = Slots(memory, lanes), Slots(memory.after(ends[0]), lanes)
+    block = memory.after(ends[1])
 
     def take(slot: Index, frequency: Index, z: Complex) -> None:
         sums[slot] += _turned(z, quarters[Lanes(frequency, lanes)])
 
     for row in loop(values.height):
-        _clear(sums.memory, 2 * lanes * count, lanes)
+        _clear(sums.memory, ends[1] - ends[0], lanes)
         for start in loop(lead + factors.size, step=size):
             origin, quarters = start - lead, turns.after(start // size * ((k + 1) // 2))
             low = maximum(0, origin)

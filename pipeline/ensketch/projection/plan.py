@@ -39,7 +39,7 @@ _WORD_BYTES = 45  # each of its labels that is text, besides the letters
 _DATE_BYTES, _NAME_BYTES = 260, 300  # each distinct date, and each distinct label or term's name
 _ENTRY_BYTES, _WIDTH_BYTES = 15, 50  # a sample's share of a design; its copies where a step is wide
 _SUM_BYTES = 40  # a sample's share of a sum that the audit takes over all samples, in its copies
-_WORTH_HOLDING, _QUICK_TO_READ = 32e6, 600e6
+_WORTH_HOLDING, _QUICK_TO_READ = 32e6, 600e6  # bytes: of the audit's rows, and of their chunks
 _JOINING_BYTES = 120  # for each sample: its old and new place, and the sorting between them
 _CHUNK_COPIES = 12  # an old chunk, and the same in float64 with each of the two climatologies
 
