@@ -103,12 +103,15 @@ def decorrelation_lag(matrix: Rows, series: Array) -> int:
     if len(lags) < 2:
         return 1
     row_bytes = matrix.shape[1] * matrix.dtype.itemsize
-    affordable = LAGGED_ROWS.bytes() // (row_bytes * (len(lags) + 1))
+    affordable = LAGGED_ROWS.bytes() // (row_bytes * (len(lags) + 5))
     picked = np.random.default_rng(0).permutation(starts)[: np.clip(affordable, *_ANCHORS)]
-    wanted, where = np.unique(picked[:, None] + np.r_[0, lags], return_inverse=True)
-    rows = compute(matrix[wanted])[0]
-    squares = [np.square(rows[later] - rows[first], dtype="f8").sum(1) for first, *later in where]
+    places = np.r_[0, lags][:, None] + picked
+    if not isinstance(rows := matrix, np.ndarray):
+        wanted, places = np.unique(places, return_inverse=True)
+        rows = compute(matrix[wanted])[0]
+    first = rows[places[0]]
+    squares = [np.square(rows[later] - first, dtype="f8").sum(1) for later in places[1:]]
     # The upper quartile, so that repeated samples do not pass for memory. In many dimensions
     # distances hardly vary, and even a faint memory sets neighbours in time apart from the rest.
-    near, far = np.quantile(squares, [0.25, 0.75], axis=0)
+    near, far = np.quantile(squares, [0.25, 0.75], axis=1)
     return int(lags[np.argmax(far >= max(far.max() / 2, near.max()))])
