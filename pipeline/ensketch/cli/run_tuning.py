@@ -4,10 +4,12 @@ Each stage frees large arrays and the next asks for others. Fresh pages for all 
 tenth of the time, so they come from one heap, which keeps what is freed.
 """
 
+import gc
 import sys
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # glibc's numbers for them
 _SWITCH_SECONDS = 2e-4
+_YOUNG_OBJECTS = 20_000
 
 
 def before_any_thread() -> None:
@@ -26,6 +28,7 @@ def reuse_freed_memory() -> None:
         if FREED_MEMORY.holds(FREED_MEMORY.most):
             _set_malloc(_MMAP_MAX, 0)
             _set_malloc(_TRIM_THRESHOLD, int(FREED_MEMORY.most))
+            gc.set_threshold(_YOUNG_OBJECTS)  # figures make so many that it would run all the time
 
 
 def _set_malloc(parameter: int, value: int) -> None:

@@ -3,6 +3,7 @@
 from io import BytesIO
 from math import log10
 from typing import Literal
+from zlib import Z_RLE
 
 import xarray as xr
 from matplotlib.axes import Axes
@@ -31,7 +32,7 @@ class Sheet(Figure):
     def png(self) -> bytes:
         stream = BytesIO()
         # `savefig` would draw everything twice.
-        canvas, quick = FigureCanvasAgg(self), {"compress_level": 3}  # and hardly larger
+        canvas, quick = FigureCanvasAgg(self), {"compress_type": Z_RLE}  # and hardly larger
         canvas.print_png(stream, pil_kwargs=quick)  # type: ignore[no-untyped-call]
         return stream.getvalue()
 

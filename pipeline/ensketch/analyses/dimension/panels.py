@@ -16,7 +16,7 @@ from ensketch.engine.rows import Rows
 from ensketch.engine.runtime import Needs, compute, reduce_tasks
 
 _PANEL_ROWS = 2048
-_PANEL_BYTES = 64_000_000
+_PANEL_BYTES = 48_000_000
 _ANCHORS = 4, 256
 
 _Tile = tuple[Array, Array, tuple[Array, Array]]
