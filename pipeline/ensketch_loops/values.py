@@ -259,8 +259,10 @@ def when(condition: Value) -> Iterator[None]:
     listing.lines += [f"br label %{after}", f"{after}:"]
 
 
-def loop(stop: Index, start: Index = 0, step: int = 1) -> Iterator[Value]:
-    """Like `range`. The caller must not leave it early."""
+def loop(start: Index, stop: Index | None = None, step: int = 1) -> Iterator[Value]:
+    """Like `range`, upwards. The caller must not leave it early."""
+    if stop is None:
+        start, stop = 0, start
     counter = Variable(start)
     test, body, after = (f"{label}{next(_numbers)}" for label in ("test", "body", "after"))
     listing.lines += [f"br label %{test}", f"{test}:"]
@@ -274,7 +276,7 @@ def loop(stop: Index, start: Index = 0, step: int = 1) -> Iterator[Value]:
 def vectors(size: Index, lanes: int) -> Iterator[Lanes]:
     """The places from 0 to `size`, so many at a time. `lanes` is a power of two."""
     whole = Value.of(size) & -lanes
-    for start in loop(whole, step=lanes):
+    for start in loop(0, whole, lanes):
         yield Lanes(start, lanes)
     with when(whole < size):
         steps = Value(f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", INDEX, lanes)

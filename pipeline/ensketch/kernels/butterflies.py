@@ -78,7 +78,7 @@ def _transpose(source: Slots, target: Slots) -> None:
     """Of as many vectors as each has lanes."""
     lanes, half = source.lanes, source.lanes // 2
     places = [Lanes(2 * lanes * slot, lanes) for slot in range(lanes)]
-    for part in loop(2 * lanes, step=lanes):
+    for part in loop(0, 2 * lanes, lanes):
         ours, theirs = source.memory.after(part), target.memory.after(part)
         rows = [ours[at] for at in places]
         for _ in range(half.bit_length()):

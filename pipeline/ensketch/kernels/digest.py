@@ -43,7 +43,7 @@ def _add_keyed(
     """
     size, stop = places.size, start + table.first.size
     for row in loop(table.height):
-        for group in loop((stop + size - 1) // size, start // size):
+        for group in loop(start // size, (stop + size - 1) // size):
             low, high = maximum(group * size, start), minimum(group * size + size, stop)
             entries, keys = table[row].after(low - start), places.after(low - group * size)
             sums = Variable(0, total.dtype, lanes)

@@ -54,7 +54,7 @@ def _add_squares(
     """
     down, across = 4, lanes // 2  # their sums fill half the registers
     other = (1 - same) * _ROWS
-    for start in loop(weights.size, step=_COLUMNS):
+    for start in loop(0, weights.size, _COLUMNS):
         width = minimum(_COLUMNS, weights.size - start)
         for side, first, count in ((a, 0, a.height), (b, _ROWS, (1 - same) * b.height)):
             for row in loop(count):
@@ -63,14 +63,14 @@ def _add_squares(
                     copy[Lanes(at.start, lanes)] = own[at].widened(DOUBLE) * factors[at].widened(
                         DOUBLE
                     )
-        for top in loop(a.height, step=down):
-            for left in loop(where(same.equals(1), top + down, b.height), step=across):
+        for top in loop(0, a.height, down):
+            for left in loop(0, where(same.equals(1), top + down, b.height), across):
                 rows = (
                     [work[top + i] for i in range(down)],
                     [work[other + left + j] for j in range(across)],
                 )
                 sums = {at: Variable(0, DOUBLE, lanes) for at in np.ndindex(down, across)}
-                for column in loop(width, step=lanes):
+                for column in loop(0, width, lanes):
                     x, y = ([row[Lanes(column, lanes)] for row in side] for side in rows)
                     for (i, j), total in sums.items():
                         total.value = total.value.plus_product(gap := x[i] - y[j], gap)

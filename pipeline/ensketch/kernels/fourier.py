@@ -149,7 +149,7 @@ def _add_blocks(
 
     for row in loop(values.height):
         _clear(sums.memory, ends[1] - ends[0], lanes)
-        for start in loop(lead + factors.size, step=size):
+        for start in loop(0, lead + factors.size, size):
             origin, quarters = start - lead, turns.after(start // size * ((k + 1) // 2))
             low = maximum(0, origin)
             width = minimum(factors.size, origin + size) - low
@@ -173,7 +173,7 @@ def _add_blocks(
 
 
 def _clear(memory: Row, size: int, lanes: int) -> None:
-    for start in loop(size, step=lanes):
+    for start in loop(0, size, lanes):
         memory[Lanes(start, lanes)] = 0
 
 

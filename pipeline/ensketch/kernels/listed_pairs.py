@@ -27,7 +27,7 @@ def listed_squares(first: Array, second: Array, rows: Array) -> NDArray[np.float
 @compiled
 def _add_squares(rows: Table, first: Row, second: Row, out: Row, lanes: int) -> None:
     """Up to three numbers more of `out` are written to."""
-    for start in loop(first.size, step=_TOGETHER):
+    for start in loop(0, first.size, _TOGETHER):
         places = [minimum(first.size - 1, start + step) for step in range(_TOGETHER)]
         sides = [(rows[first[at]], rows[second[at]]) for at in places]
         sums = [Variable(0, rows.first.dtype, lanes) for _ in sides]

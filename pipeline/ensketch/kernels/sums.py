@@ -42,10 +42,10 @@ def add_sums(
 def _add_sums(
     starts: Row, terms: Row, weights: Row, values: Table, origin: Row, out: Table, lanes: int
 ) -> None:
-    for left in loop(origin.size, step=_CACHED_COLUMNS):
+    for left in loop(0, origin.size, _CACHED_COLUMNS):
         width, less = minimum(_CACHED_COLUMNS, origin.size - left), origin.after(left)
         for row in loop(values.height):
-            for entry in loop(starts[row + 1], starts[row]):
+            for entry in loop(starts[row], starts[row + 1]):
                 own, total = values[row].after(left), out[terms[entry]].after(left)
                 weight = weights[entry]
                 for at in vectors(width, lanes):
@@ -54,14 +54,14 @@ def _add_sums(
 
 @compiled
 def _add_moments(values: Table, origin: Row, total: Row, squares: Row, lanes: int) -> None:
-    for top in loop(values.height, step=_ROWS_AT_ONCE):
+    for top in loop(0, values.height, _ROWS_AT_ONCE):
         for at in vectors(origin.size, lanes):
             first, second, less = (
                 Variable(total[at], DOUBLE, lanes),
                 Variable(squares[at], DOUBLE, lanes),
                 origin[at],
             )
-            for row in loop(minimum(values.height, top + _ROWS_AT_ONCE), top):
+            for row in loop(top, minimum(values.height, top + _ROWS_AT_ONCE)):
                 shifted = values[row][at].widened(DOUBLE) - less
                 first.value += shifted
                 second.value += shifted * shifted

@@ -42,13 +42,13 @@ def add_product(out: Array, left: Array, right: Array) -> None:
 def _add_product(out: Table, left: Table, right: Table, lanes: int) -> None:
     dtype, across = out.first.dtype, 2 * lanes
     down = lanes * dtype.itemsize // 8  # so that the sums fill half the registers
-    for first in loop(right.height, step=_DEPTH):
+    for first in loop(0, right.height, _DEPTH):
         for at in vectors(out.first.size, across):
-            for top in loop(out.height, step=down):
+            for top in loop(0, out.height, down):
                 rows = [minimum(out.height - 1, top + number) for number in range(down)]
                 factors = [left[row] for row in rows]
                 sums = [Variable(0, dtype, across) for _ in rows]
-                for term in loop(minimum(right.height, first + _DEPTH), first):
+                for term in loop(first, minimum(right.height, first + _DEPTH)):
                     for line in range(0, across, WIDEST_BYTES // dtype.itemsize):
                         right[term].prefetch(Value.of(at.start) + _AHEAD * across + line)
                     values = right[term][at]

@@ -23,8 +23,8 @@ from ensketch_storage.dates import as_numbers
 from ensketch_storage.errors import InputError
 
 _SEAL = b"\nwritten by ensketch export, "
-_DIGESTS = {b"crc32c ": Checksum, b"sha256 ": sha256}  # files with the slower one exist
-_SEAL_BYTES = len(_SEAL) + 7 + 64
+_QUICK, _SLOW = b"crc32c ", b"sha256 "  # earlier exports have the second
+_SEAL_BYTES = len(_SEAL + _QUICK) + 64
 _CHUNK_VALUES = 100_000
 _MOST_DIMS = 3  # that CDO reads, apart from time
 _DEGREES = {"lat": "north", "latitude": "north", "lon": "east", "longitude": "east"}
@@ -61,7 +61,7 @@ def export(result: xr.Dataset | xr.DataArray, path: PathLike) -> Path:
         # One process writes the file, whatever client is active.
         with own_threads() as pool, dask.config.set(scheduler="threads", pool=pool):
             dataset.to_netcdf(draft, engine="netcdf4")
-        seal = _seal(draft, draft.stat().st_size, b"crc32c ")
+        seal = _seal(draft, draft.stat().st_size, _QUICK)
         with draft.open("ab") as file:
             file.write(seal)
         draft.replace(checked_file(path))
@@ -82,7 +82,7 @@ def checked_file(path: PathLike) -> Path:
             earlier.seek(max(0, size - _SEAL_BYTES))
             seal = earlier.read()
         kind = seal[len(_SEAL) : -64]
-        if kind not in _DIGESTS or seal != _seal(file, size - _SEAL_BYTES, kind):
+        if kind not in (_QUICK, _SLOW) or seal != _seal(file, size - _SEAL_BYTES, kind):
             raise InputError(
                 f"{path} is not an export of ensketch, or has been changed since; "
                 "choose another path, or remove it."
@@ -92,7 +92,7 @@ def checked_file(path: PathLike) -> Path:
 
 def _seal(file: Path, size: int, kind: bytes) -> bytes:
     """Goes after the data, where HDF5 ignores it. Other programs would hand an attribute on."""
-    digest = _DIGESTS[kind]()
+    digest = Checksum() if kind == _QUICK else sha256()
     with file.open("rb") as stream:
         for start in range(0, size, 1 << 22):
             digest.update(stream.read(min(1 << 22, size - start)))

@@ -91,7 +91,7 @@ def checked_page(path: str | os.PathLike[str]) -> Path:
 def _render(made: Sections) -> str:
     sketch, left, found = made.sketch, made.shares(), made.all()
     results = [(each.topic, each.result) for each in found]
-    sections = [_section(each, each.png) for each in found if each.png]
+    sections = [_section(each, each.png) for each in found if each.png is not None]
     # The check of distances comes after the findings.
     sections.sort(key=lambda each: (not each["finding"], not each["found"]))
     calls = Calls.of(sketch, results)
