@@ -21,6 +21,7 @@ from ensketch.engine.origin import BlockWithOrigin, ShiftedMaps, with_origin
 from ensketch.engine.scan import Census, Place, Scan, Strip, merged
 from ensketch.engine.scheduler import chosen_scheduler
 from ensketch.engine.sweep import assemble, sweep_tiles, with_census
+from ensketch.engine.threads import own_threads
 from ensketch.kernels.sums import Moments, as_slice
 
 T = TypeVar("T")
@@ -181,10 +182,14 @@ def _whole(matrix: Matrix, maps: Mapping[Place, ShiftedMaps], numbers: Array) ->
     """The maps with these numbers as columns. They are made a few at a time, within the cache."""
     whole = np.empty((len(numbers), matrix.n_columns))
     step = max(1, _CACHED_VALUES * len(maps) // matrix.n_columns)
-    for start in range(0, len(numbers), step):
+
+    def fill(start: int) -> None:
         some = numbers[start : start + step]
         parts = {place: each.whole(some) for place, each in maps.items()}
         whole[start : start + step] = assemble(matrix, parts, some.shape)
+
+    with own_threads() as pool:
+        list(pool.map(fill, range(0, len(numbers), step)))
     return whole.T
 
 
