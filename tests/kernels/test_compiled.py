@@ -70,6 +70,16 @@ def test_the_width_of_the_processors_vectors_changes_no_bit(k, monkeypatch):
     assert len(set(found)) == 1
 
 
+def test_a_long_row_keeps_its_digits():
+    values = np.random.default_rng(0).normal(288, 5, (1, 3_000_001)).astype("f4")
+    exact = projected(30, 7, values.astype(float), np.ones(values.size))
+    error = projected(30, 7, values, np.ones(values.size, "f4")) - exact
+    assert np.linalg.norm(error) < 1e-6 * np.linalg.norm(exact)
+    halves = [(7, values[:, :1234]), (1241, values[:, 1234:])]
+    parts = [projected(30, at, x.astype(float), np.ones(x.size)) for at, x in halves]
+    np.testing.assert_allclose(sum(parts), exact, rtol=1e-9)
+
+
 def test_an_infinite_row_leaves_the_next_alone():
     values = np.random.default_rng(0).standard_normal((2, 500))
     alone = projected(70, 0, values[1:], np.ones(500))

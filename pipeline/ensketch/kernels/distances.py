@@ -58,21 +58,30 @@ def _add_squares(
         width = minimum(_COLUMNS, weights.size - start)
         for side, first, count in ((a, 0, a.height), (b, _ROWS, (1 - same) * b.height)):
             for row in loop(count):
-                own, factors, copy = side[row].after(start), weights.after(start), work[first + row]
-                for at in vectors(width, lanes):
-                    copy[Lanes(at.start, lanes)] = own[at].widened(DOUBLE) * factors[at].widened(
-                        DOUBLE
-                    )
+                _weigh(
+                    side[row].after(start), weights.after(start), work[first + row], width, lanes
+                )
         for top in loop(0, a.height, down):
             for left in loop(0, where(same.equals(1), top + down, b.height), across):
-                rows = (
-                    [work[top + i] for i in range(down)],
-                    [work[other + left + j] for j in range(across)],
-                )
-                sums = {at: Variable(0, DOUBLE, lanes) for at in np.ndindex(down, across)}
-                for column in loop(0, width, lanes):
-                    x, y = ([row[Lanes(column, lanes)] for row in side] for side in rows)
-                    for (i, j), total in sums.items():
-                        total.value = total.value.plus_product(gap := x[i] - y[j], gap)
-                for (i, j), total in sums.items():
+                ours = [work[top + i] for i in range(down)]
+                theirs = [work[other + left + j] for j in range(across)]
+                for (i, j), total in _squares(ours, theirs, width, lanes).items():
                     out[top + i][left + j] += total.value.sum()
+
+
+def _weigh(values: Row, weights: Row, out: Row, width: Value, lanes: int) -> None:
+    """`out` gets the weighted values in float64, and zeros to the end of their last vector."""
+    for at in vectors(width, lanes):
+        out[Lanes(at.start, lanes)] = values[at].widened(DOUBLE) * weights[at].widened(DOUBLE)
+
+
+def _squares(
+    a: list[Row], b: list[Row], width: Value, lanes: int
+) -> dict[tuple[int, ...], Variable]:
+    """For each pair of rows, a vector that adds up to their squared distance."""
+    sums = {at: Variable(0, DOUBLE, lanes) for at in np.ndindex(len(a), len(b))}
+    for column in loop(0, width, lanes):
+        x, y = ([row[Lanes(column, lanes)] for row in side] for side in (a, b))
+        for (i, j), total in sums.items():
+            total.value = total.value.plus_product(gap := x[i] - y[j], gap)
+    return sums

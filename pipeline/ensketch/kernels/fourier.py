@@ -32,6 +32,8 @@ from ensketch_loops.values import (
     where,
 )
 
+_BLOCKS_IN_A_SUM = 256  # a longer one would lose digits
+
 
 def smooth_length(least: int) -> int:
     """The first 2^a 3^b 5^c ≥ least. R depends on it, so SciPy's changeable rule won't do."""
@@ -144,32 +146,33 @@ def _add_blocks(
     work, sums = Slots(memory, lanes), Slots(memory.after(ends[0]), lanes)
     block = memory.after(ends[1])
 
-    def take(slot: Index, frequency: Index, z: Complex) -> None:
-        sums[slot] += _turned(z, quarters[Lanes(frequency, lanes)])
+    def add_block(row: Row, start: Value) -> None:
+        def take(slot: Index, frequency: Index, z: Complex) -> None:
+            sums[slot] += _turned(z, quarters[Lanes(frequency, lanes)])
 
+        origin, quarters = start - lead, turns.after(start // size * ((k + 1) // 2))
+        low = maximum(0, origin)
+        width = minimum(factors.size, origin + size) - low
+        with when(width < size):
+            _clear(block, size, lanes)
+        own, signs, signed = row.after(low), factors.after(low), block.after(low - origin)
+        for at in vectors(width, lanes):
+            signed[at] = own[at] * signs[at]
+        plan.down_columns(block, roots, work, own.after(width))
+        plan.along_rows(roots, work, signs.after(width), take)
+
+    end, stretch = lead + factors.size, _BLOCKS_IN_A_SUM * size
     for row in loop(values.height):
-        _clear(sums.memory, ends[1] - ends[0], lanes)
-        for start in loop(0, lead + factors.size, size):
-            origin, quarters = start - lead, turns.after(start // size * ((k + 1) // 2))
-            low = maximum(0, origin)
-            width = minimum(factors.size, origin + size) - low
-            with when(width < size):
-                _clear(block, size, lanes)
-            own, signs, signed = (
-                values[row].after(low),
-                factors.after(low),
-                block.after(low - origin),
-            )
-            for at in vectors(width, lanes):
-                signed[at] = own[at] * signs[at]
-            plan.down_columns(block, roots, work, own.after(width))
-            plan.along_rows(roots, work, signs.after(width), take)
-        plan.put_in_order(sums, block)
-        with when((k & 1).equals(1)):
-            block[1] = (block[0] + block[1]) * math.sqrt(0.5)
-        total, parts = out[row], block.after(k & 1)
-        for at in vectors(k, lanes):
-            total[at] += parts[at]
+        for first in loop(0, end, stretch):
+            _clear(sums.memory, ends[1] - ends[0], lanes)
+            for start in loop(first, minimum(end, first + stretch), size):
+                add_block(values[row], start)
+            plan.put_in_order(sums, block)
+            with when((k & 1).equals(1)):
+                block[1] = (block[0] + block[1]) * math.sqrt(0.5)
+            total, parts = out[row], block.after(k & 1)
+            for at in vectors(k, lanes):
+                total[at] += parts[at]
 
 
 def _clear(memory: Row, size: int, lanes: int) -> None:
