@@ -83,9 +83,9 @@ class Gatherer:
     def leave(self, checkpoint: Checkpoint, for_rows: Checkpoint | None = None) -> None:
         variable, ends = self.strip.place
         box = [end for pair in ends for end in pair]
-        parts = (_ROWS, self.probe.slots[self.chosen], self.rows), (_SUMS, self.terms, self.sums)
-        for (label, rows, values), home in zip(
-            parts, (for_rows or checkpoint, checkpoint), strict=True
+        for home, label, rows, values in (
+            (for_rows or checkpoint, _ROWS, self.probe.slots[self.chosen], self.rows),
+            (checkpoint, _SUMS, self.terms, self.sums),
         ):
             for left in range(0, self.strip.width if len(rows) else 0, self.probe.segment):
                 part = values[:, left : left + self.probe.segment]
